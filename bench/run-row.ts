@@ -1,7 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { describeFailure } from '#src/cli/failure.js';
 import type { LargeMemory } from './large-memory.js';
-import { runProgram } from './programs.js';
+import { runProgram } from '../test/support/programs.js';
 import { type Figures, Report } from './report.js';
 import type { Row, RowResult, Settings } from './row.js';
 

@@ -1,7 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { Adapter } from 'farlane/verbs';
 import { runCalls } from '#src/cli/load/run-calls.js';
-import { Program } from './programs.js';
+import { Program } from '../test/support/programs.js';
 
 const TARGET_SCRIPT = fileURLToPath(new URL('./verbs-target-main.js', import.meta.url));
 const CHECK_STRIDE_BYTES = 1024;

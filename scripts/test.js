@@ -1,9 +1,10 @@
 // Runs the built tests, each file in its own process. Arguments keep only the files whose path contains one of them.
-//   FARLANE_STRICT=1       a skipped test is a failure
+//   FARLANE_STRICT=1       a skipped test is a failure, unless it only lacks another project's program or data
 //   FARLANE_SKIP_GUEST=1   skips the tests that boot the Soft-RoCE guest
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
+import { isAllowedSkip } from '../build/test/support/requirements.js';
 import { readResults, reporterFlags } from '../build/test/support/results.js';
 import { filesIn, root } from './lib/files.js';
 
@@ -61,14 +62,17 @@ function printFailures(file, { results, output }) {
 
 function printSummary(results) {
   const having = (outcome) => results.filter((result) => result.outcome === outcome);
-  const strict = Boolean(process.env.FARLANE_STRICT);
+  const isRefused = (reason) => Boolean(process.env.FARLANE_STRICT) && !isAllowedSkip(reason);
   const skips = having('skipped');
   for (const reason of new Set(skips.map((skip) => skip.detail))) {
     const names = skips.filter((skip) => skip.detail === reason).map((skip) => skip.name);
-    console.log(`${strict ? 'FAILED, as FARLANE_STRICT allows no skip' : 'Skipped'} (${reason}): ${names.join('; ')}`);
+    console.log(
+      `${isRefused(reason) ? 'FAILED, as FARLANE_STRICT allows no such skip' : 'Skipped'} (${reason}): ${names.join('; ')}`,
+    );
   }
-  const failedCount = having('failed').length + (strict ? skips.length : 0);
-  console.log(`${having('passed').length} passed, ${failedCount} failed, ${strict ? 0 : skips.length} skipped`);
+  const refusedCount = skips.filter((skip) => isRefused(skip.detail)).length;
+  const failedCount = having('failed').length + refusedCount;
+  console.log(`${having('passed').length} passed, ${failedCount} failed, ${skips.length - refusedCount} skipped`);
   process.exitCode = failedCount > 0 ? 1 : 0;
 }
 

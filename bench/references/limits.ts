@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import { Program, runProgram } from '../programs.js';
+import { Program, runProgram } from '../../test/support/programs.js';
 import type { Report, Series, SeriesInfo } from '../report.js';
 
 const SOURCE = fileURLToPath(new URL('../../../bench/limits.c', import.meta.url));

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import type { Operation } from '#src/cli/load/target.js';
 import { formatSize } from '#src/cli/units.js';
-import { Program, runProgram, TIED_TO_PARENT } from '../programs.js';
+import { Program, runProgram, TIED_TO_PARENT } from '../../test/support/programs.js';
 
 const ENVIRONMENT = { MC_TCP_ENABLE_CONNECTION_POOL: '1' };
 

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { Operation } from '#src/cli/load/target.js';
 import { MIB } from '#src/cli/units.js';
-import { Program, runProgram } from '../programs.js';
+import { Program, runProgram } from '../../test/support/programs.js';
 
 const TCP_LISTEN_STATE = '0A';
 

@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url';
 import { randomSecret, SecondProcess } from '#src/cli/load/second-process.js';
 import { formatSize, MIB } from '#src/cli/units.js';
 import type { IdleCost } from '../idle-main.js';
-import { runProgram } from '../programs.js';
+import { runProgram } from '../../test/support/programs.js';
 import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
 

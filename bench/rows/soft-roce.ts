@@ -2,7 +2,7 @@ import { fileURLToPath } from 'node:url';
 import { OPERATIONS } from '#src/cli/load/target.js';
 import { KIB } from '#src/cli/units.js';
 import { pairWithMooncake } from '../against-mooncake.js';
-import { isInstalled } from '../programs.js';
+import { isInstalled } from '../../test/support/programs.js';
 import { runPerftest } from '../references/perftest.js';
 import type { Report, Series } from '../report.js';
 import { MEGABYTES_A_SECOND, Rig } from '../rig.js';

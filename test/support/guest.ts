@@ -1,10 +1,9 @@
-import { spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
+import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { needs, projectRoot, type Requirement } from './requirements.js';
-import { readResults, reporterFlags } from './results.js';
+import { relayTests } from './relay.js';
+import { needs, PEER_VARIABLES, projectRoot, type Requirement } from './requirements.js';
 
 const launcher = join(projectRoot, 'tools/rdma-vm');
 const guestRequirements: Requirement[] = [
@@ -34,17 +33,7 @@ export async function testInGuest(title: string, files: URL[], requirements: Req
   if (skip) return test(title, { skip });
 
   const paths = [new URL('guest-main.js', import.meta.url), ...files].map((file) => fileURLToPath(file));
-  const guest = spawn(launcher, [process.execPath, ...reporterFlags, ...paths], {
-    env: { ...process.env, RDMA_VM_LINKS: '2' },
-    stdio: ['ignore', 'pipe', 'pipe'],
-  });
-  const ended = once(guest, 'exit').then(([status, signal]) => (signal ?? status) as number | string);
-  const { results, output } = await readResults(guest, ended);
-  if (output) console.error(output);
-  for (const { name, outcome, detail } of results) {
-    test(name, { skip: outcome === 'skipped' ? detail : undefined }, () => {
-      // The stack that matters is the guest's.
-      if (outcome === 'failed') throw Object.assign(new Error(), { name: 'AssertionError', stack: detail });
-    });
-  }
+  // The guest inherits next to nothing of the environment.
+  const variables = PEER_VARIABLES.map((name) => `${name}=${process.env[name] ?? ''}`);
+  await relayTests([launcher, 'env', ...variables], paths, { RDMA_VM_LINKS: '2' });
 }

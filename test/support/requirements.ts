@@ -1,10 +1,19 @@
 import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 /** Tests run from `build/test`. */
 export const projectRoot = fileURLToPath(new URL('../../..', import.meta.url));
+
+/** Public data sets that are too large for the repository. Tests that read them need `shared-data`. */
+export const sharedData = join(projectRoot, '../shared/data');
+
+/** The variables that say where other projects' programs are. */
+export const PEER_VARIABLES = ['MOONCAKE_BENCH', 'BRPC_BIN'];
+
+/** Mooncake's build puts it beside `transfer_engine_bench`, but its Python package leaves it out. */
+export const mooncakeValidator = join(dirname(process.env.MOONCAKE_BENCH ?? ''), 'transfer_engine_validator');
 
 function hasProgram(name: string): boolean {
   const folders = [...(process.env.PATH ?? '').split(':'), '/usr/sbin', '/sbin'];
@@ -19,8 +28,17 @@ function hasHeader(name: string): boolean {
   );
 }
 
-/** Debian's packages by name, and `root`. */
+/** What no package provides, so CI cannot install it. A variable that is set to a wrong path fails its tests. */
+const optionalProbes = {
+  MOONCAKE_BENCH: () => Boolean(process.env.MOONCAKE_BENCH),
+  transfer_engine_validator: () => Boolean(process.env.MOONCAKE_BENCH) && existsSync(mooncakeValidator),
+  BRPC_BIN: () => Boolean(process.env.BRPC_BIN),
+  'shared-data': () => existsSync(sharedData),
+};
+
+/** Besides those: Debian's packages by name, and `root`. */
 const probes = {
+  ...optionalProbes,
   root: () => process.getuid?.() === 0,
   'busybox-static': () => hasProgram('busybox') && spawnSync('sh', ['-c', 'ldd "$(command -v busybox)"']).status !== 0,
   cpio: () => hasProgram('cpio'),
@@ -41,4 +59,10 @@ export type Requirement = keyof typeof probes;
 export function needs(...requirements: Requirement[]): { skip?: string } {
   const missing = requirements.filter((requirement) => !probes[requirement]());
   return missing.length > 0 ? { skip: `needs ${missing.join(' ')}` } : {};
+}
+
+/** Whether FARLANE_STRICT lets a test be skipped for this reason: only if all that it lacks is optional. */
+export function isAllowedSkip(reason: string): boolean {
+  const missing = /^needs (.+)$/.exec(reason)?.[1]?.split(' ');
+  return missing?.every((name) => Object.hasOwn(optionalProbes, name)) ?? false;
 }

@@ -42,10 +42,10 @@ export class Program implements AsyncDisposable {
   }
 
   /** Asks `probe` until it has an answer. Rejects if the program ends first. */
-  async until<Answer>(probe: (output: Output) => Answer | undefined): Promise<Answer> {
+  async until<Answer>(probe: (output: Output) => Answer | undefined | Promise<Answer | undefined>): Promise<Answer> {
     const deadlineMs = performance.now() + READY_TIMEOUT_MS;
     for (;;) {
-      const answer = probe(this.output);
+      const answer = await probe(this.output);
       if (answer !== undefined) return answer;
       if (this.#ending) throw this.#failure(`ended early with ${this.#ending}`);
       if (performance.now() > deadlineMs) throw this.#failure(`gave no answer in ${READY_TIMEOUT_MS} ms`);
@@ -59,9 +59,13 @@ export class Program implements AsyncDisposable {
     return this.output;
   }
 
-  async [Symbol.asyncDispose](): Promise<void> {
-    this.#child.kill('SIGKILL');
+  async stop(signal: NodeJS.Signals): Promise<void> {
+    this.#child.kill(signal);
     await this.#ended;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.stop('SIGKILL');
   }
 
   #failure(what: string): Error {
