@@ -26,8 +26,8 @@ Held<Target> createTarget(Object fields) {
     require(target->byteLength <= target->mapping->byteLength() && (target->mapping->writable() || !target->writable),
             "a mapping");
   }
+  if (fields.has("address")) target->address = fields.get<uint64_t>("address");
   if (fields.has("remoteKeys")) {
-    target->rdmaAddress = fields.get<uint64_t>("rdmaAddress");
     auto keys = fields.get<std::span<uint32_t>>("remoteKeys");
     require(keys.size() <= kMaxDevices, "a list of keys");
     std::ranges::copy(keys, target->remoteKeys.begin());

@@ -74,7 +74,13 @@ bool read(Scope scope, napi_value value, As<bool>) {
 
 uint64_t read(Scope scope, napi_value value, As<uint64_t>) {
   int64_t result;
-  ok(napi_get_value_int64(scope.env, value, &result));
+  if (napi_get_value_int64(scope.env, value, &result) != napi_ok) {
+    uint64_t wide;
+    bool isExact;
+    ok(napi_get_value_bigint_uint64(scope.env, value, &wide, &isExact));
+    require(isExact, "a number outside 64 bits");
+    return wide;
+  }
   require(result >= 0, "a negative number");
   return result;
 }

@@ -65,7 +65,7 @@ bool RdmaLane::postChain() {
       // How many slices of the chain may have landed, if this request is refused.
       requests_[chain.requests].wr_id = chain.slices + (chain.requests > firstRequest);
       ibv_sge local{localAddress + piece.localOffset, static_cast<uint32_t>(piece.length), localKey};
-      addRequest(chain.requests++, job.isWrite, local, job.target->rdmaAddress + piece.remoteOffset, remoteKey);
+      addRequest(chain.requests++, job.isWrite, local, job.target->address + piece.remoteOffset, remoteKey);
     });
     chain.slices++;
     bytes += slice->bytes;

@@ -17,7 +17,7 @@ struct Target : Resource {
   std::shared_ptr<Memory> mapping;
   uint32_t boardSlot = 0;
 
-  uint64_t rdmaAddress = 0;
+  uint64_t address = 0;
   std::array<uint32_t, kMaxDevices> remoteKeys{};
 
   void requireAccess(bool isWrite, uint64_t offset, uint64_t length) const {

@@ -35,7 +35,8 @@ export interface TargetFields {
   writable: boolean;
   mapping?: Handle<'memory'>;
   boardSlot?: number;
-  rdmaAddress?: number;
+  /** Where the region begins, for a transport that goes by address. A Mooncake peer's may lie above 2^53. */
+  address?: number | bigint;
   remoteKeys?: Uint32Array;
 }
 

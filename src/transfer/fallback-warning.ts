@@ -1,5 +1,6 @@
 import { FarlaneError } from '../core/errors.js';
 import type { Link } from './link/link.js';
+import type { SessionLink } from './link/session-link.js';
 import type { Drivers } from './transports/drivers.js';
 
 /** Says once for each engine that traffic meant for RDMA goes over TCP. Diagnostics tell of each case. */
@@ -11,17 +12,17 @@ export class FallbackWarning {
     this.#drivers = drivers;
   }
 
-  give({ session }: Link, reason: FarlaneError): void {
+  give({ peerAddress }: Link, reason: FarlaneError): void {
     if (this.#wasGiven) return;
     this.#wasGiven = true;
-    process.emitWarning(`Farlane uses TCP in place of RDMA for ${session.peerAddress}: ${reason.message}`, {
+    process.emitWarning(`Farlane uses TCP in place of RDMA for ${peerAddress}: ${reason.message}`, {
       code: 'FARLANE_RDMA_FALLBACK',
       detail: `${reason.hint ?? ''} Set \`transports\` to make this an error, or to leave RDMA out.`.trim(),
     });
   }
 
   /** For a link on which RDMA was never tried, because one side could not set it up. */
-  checkNewLink(link: Link): void {
+  checkNewLink(link: SessionLink): void {
     if (link.router.best !== 'tcp') return;
     const { drivers, rdmaProblem, expectsRdma } = this.#drivers;
     const { peer, peerAddress } = link.session;
@@ -31,7 +32,7 @@ export class FallbackWarning {
       reason = new FarlaneError('UNSUPPORTED', `${peerAddress} says: ${peer.rdmaProblem}`);
     }
     if (!reason) return;
-    link.session.report('fallback', `not rdma: ${reason.message}`, 'tcp');
+    link.report('fallback', `not rdma: ${reason.message}`, 'tcp');
     this.give(link, reason);
   }
 }

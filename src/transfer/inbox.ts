@@ -56,7 +56,7 @@ export class Inbox {
         const { link, message } = this.#queue.shift()!;
         this.#bytes -= costOf(message);
         this.#count(link, -1);
-        link.notifications.noteTaken(message);
+        link.noteTaken?.(message);
         this.#recipient.deliver(link, message);
       }
     } finally {

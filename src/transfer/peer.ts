@@ -5,7 +5,6 @@ import { checkWaitOptions, waitOptionNames, type WaitOptions } from '../core/dea
 import { hasCode, type FarlaneError } from '../core/errors.js';
 import { describeMessage } from './calls/describe.js';
 import { RegionHandle } from './calls/region-handle.js';
-import { NAMES_PER_PAGE } from './control/messages.js';
 import { limits } from './limits.js';
 import type { Link } from './link/link.js';
 import type { Operation } from './link/operation.js';
@@ -25,17 +24,17 @@ export class Peer implements AsyncDisposable {
 
   /** The `id` of its engine. */
   get id(): string {
-    return this.#link.session.peer.engineId;
+    return this.#link.peerId;
   }
 
   /** The `name` that its engine was started with. */
   get name(): string | undefined {
-    return this.#link.session.peer.name;
+    return this.#link.peerName;
   }
 
   /** The address that we dialed, or else the one that it gave. */
   get address(): string {
-    return this.#link.session.peerAddress;
+    return this.#link.peerAddress;
   }
 
   /** The best transport that works now. */
@@ -60,7 +59,7 @@ export class Peer implements AsyncDisposable {
   async regions(options: WaitOptions = {}): Promise<RemoteRegion[]> {
     waitOptionNames.check(options);
     return this.#run(`listing the regions of ${this.address}`, options, async (operation) => {
-      const names = await this.#listNames(operation);
+      const names = await this.#link.listNames(operation);
       const open = (name: string): Promise<RemoteRegion[]> =>
         this.#open(name, true, operation).then(
           (region) => [region],
@@ -79,9 +78,14 @@ export class Peer implements AsyncDisposable {
   async notify(message: string | Uint8Array, options: WaitOptions = {}): Promise<void> {
     const bytes = describeMessage('the message', message);
     waitOptionNames.check(options);
-    return this.#run(`notifying ${this.address}`, options, (operation) =>
-      this.#link.notifications.send(bytes, operation),
-    );
+    this.#link.checkNotification?.(bytes);
+    return this.#run(`notifying ${this.address}`, options, (operation) => this.#link.notify(bytes, operation));
+  }
+
+  /** Resolves once the peer has answered. That takes its event loop, which reads and writes do not. */
+  async probe(options: WaitOptions = {}): Promise<void> {
+    waitOptionNames.check(options);
+    return this.#run(`probing ${this.address}`, options, (operation) => this.#link.ping(operation));
   }
 
   /**
@@ -106,22 +110,11 @@ export class Peer implements AsyncDisposable {
     return this.#link.watchdog.run(subject, options, work);
   }
 
-  async #listNames(operation: Operation): Promise<Set<string>> {
-    const names = new Set<string>();
-    for (let after = 0, pages = 0; pages * NAMES_PER_PAGE <= limits.exposedRegions; pages++) {
-      const page = await operation.waitFor("the peer's event loop", this.#link.session.requests.ask('list', { after }));
-      for (const name of page.names) names.add(name);
-      if (page.names.length < NAMES_PER_PAGE) break;
-      after = page.last;
-    }
-    return names;
-  }
-
   /** Opens the path too, so that calls need nothing more from the owner's event loop. */
   async #open(name: string, follows: boolean, operation: Operation): Promise<RemoteRegion> {
     const link = this.#link;
     for (;;) {
-      const binding = await link.bindings.lookUp(name, operation);
+      const binding = await link.lookUp(name, operation);
       if (binding.isStale) continue;
       binding.users.add(operation);
       try {

@@ -19,7 +19,7 @@ import { Porter } from '../core/control/porter.js';
 import { introduction, purpose, type Introduction } from './control/purposes.js';
 import { Session, type SessionSetup } from './control/session.js';
 import { limits } from './limits.js';
-import { Link, type LinkHost } from './link/link.js';
+import { SessionLink, type SessionLinkHost } from './link/session-link.js';
 import { TcpLink } from './transports/tcp.js';
 
 const RESTART_CHECK_LIMIT_MS = 1000;
@@ -27,23 +27,21 @@ const RESTART_CHECK_LIMIT_MS = 1000;
 /** Without an introduction, the listener's own dial to us has won, and we wait for that one. */
 const welcome = v.object({ introduction: v.optional(introduction) });
 
-export interface SwitchboardHost extends Omit<LinkHost, 'findsAnotherEngine'> {
-  engineId: string;
+export interface SwitchboardHost extends Omit<SessionLinkHost, 'findsAnotherEngine'> {
   secret: Buffer;
   introduce(): Omit<Introduction, 'dials'>;
-  onLinkEnded(link: Link): void;
 }
 
 /** Makes links, by dialing and by accepting, and sees to it that there is only one to each engine. */
 export class Switchboard {
   /** Until each has released everything. */
-  readonly links = new Set<Link>();
-  readonly #host: SwitchboardHost & LinkHost;
-  readonly #byEngineId = new Map<string, Link>();
-  readonly #byAddress = new Map<string, Link>();
-  readonly #acceptedBySessionId = new Map<string, Link>();
-  readonly #probes = new WeakMap<Link, Promise<void>>();
-  readonly #connects = new SharedWork<string, Link>();
+  readonly links = new Set<SessionLink>();
+  readonly #host: SwitchboardHost & SessionLinkHost;
+  readonly #byEngineId = new Map<string, SessionLink>();
+  readonly #byAddress = new Map<string, SessionLink>();
+  readonly #acceptedBySessionId = new Map<string, SessionLink>();
+  readonly #probes = new WeakMap<SessionLink, Promise<void>>();
+  readonly #connects = new SharedWork<string, SessionLink>();
   /** By engine id: dials that have asked to open and have no answer yet. */
   readonly #opening = new Set<string>();
   readonly #changed = new Occasion();
@@ -59,12 +57,11 @@ export class Switchboard {
     this.#host = { ...host, findsAnotherEngine: (session) => this.#findsAnotherEngine(session) };
   }
 
-  connect(address: Address): Promise<Link> {
+  connect(address: Address): Promise<SessionLink> {
     const shown = formatAddress(address);
     return this.#connects.run(shown, async () => {
       const known = this.#byAddress.get(shown);
-      const isSound = known && !known.refusal && known.session.stream.isConnected && !known.session.peerIsKnownGone();
-      const link = isSound ? known : await this.#dialUntilLinked(address, shown);
+      const link = known?.isSound ? known : await this.#dialUntilLinked(address, shown);
       await this.#probes.get(link);
       if (!link.session.hasEnded) this.#byAddress.set(shown, link);
       return link;
@@ -91,7 +88,7 @@ export class Switchboard {
     return await work(deadline).finally(() => this.#dials.delete(deadline));
   }
 
-  #dialUntilLinked(address: Address, shown: string): Promise<Link> {
+  #dialUntilLinked(address: Address, shown: string): Promise<SessionLink> {
     return this.#within(STALL_LIMIT_MS, async (deadline) => {
       for (;;) {
         if (this.#stopped) throw this.#stopped;
@@ -109,7 +106,7 @@ export class Switchboard {
   }
 
   /** Resolves with nothing if it is worth dialing again. */
-  async #dial(connection: Connection, peerAddress: string, deadline: Deadline): Promise<Link | undefined> {
+  async #dial(connection: Connection, peerAddress: string, deadline: Deadline): Promise<SessionLink | undefined> {
     const { engineId, ...key } = await greet(connection, this.#host.secret, undefined, deadline);
     while (this.#opening.has(engineId)) await deadline.race(this.#changed.next());
     const existing = this.#byEngineId.get(engineId);
@@ -144,12 +141,11 @@ export class Switchboard {
     }
   }
 
-  async #probe(link: Link): Promise<void> {
+  async #probe(link: SessionLink): Promise<void> {
     try {
       await link.probe(`connecting to ${link.session.peerAddress}`);
     } catch (error) {
-      using deadline = new Deadline('closing', { timeoutMs: 0 });
-      await link.close(deadline, false).catch(ignore);
+      await link.discard();
       throw error;
     }
   }
@@ -214,9 +210,9 @@ export class Switchboard {
     throw new FarlaneError('UNSUPPORTED', message, { hint: 'Allow a common one in `transports` on both sides.' });
   }
 
-  #link(setup: SessionSetup, connection: Connection): Link {
+  #link(setup: SessionSetup, connection: Connection): SessionLink {
     this.#checkCommonTransport(setup.peer);
-    const link = new Link(this.#host, new Session(setup));
+    const link = new SessionLink(this.#host, new Session(setup));
     const { peer, key, dialAddress } = setup;
     this.links.add(link);
     // An engine that dials itself has both ends, and `connect` gives the one that dialed.
@@ -229,7 +225,7 @@ export class Switchboard {
     return link;
   }
 
-  #forget(link: Link): void {
+  #forget(link: SessionLink): void {
     this.links.delete(link);
     const { engineId } = link.session.peer;
     if (this.#byEngineId.get(engineId) === link) this.#byEngineId.delete(engineId);

@@ -12,8 +12,10 @@ export const hex = (digits: number): v.GenericSchema<string> =>
 export const shownText = (maxLength: number): v.GenericSchema<string> =>
   v.pipe(v.string(), v.maxLength(maxLength), v.transform(printable));
 
-export const listUpTo = <Item>(maxLength: number, item: v.GenericSchema<Item>): v.GenericSchema<Item[]> =>
-  v.pipe(v.array(item), v.maxLength(maxLength));
+export const listUpTo = <Item>(
+  maxLength: number,
+  item: v.GenericSchema<unknown, Item>,
+): v.GenericSchema<unknown, Item[]> => v.pipe(v.array(item), v.maxLength(maxLength));
 
 const MAX_ERROR_LENGTH = 1000;
 

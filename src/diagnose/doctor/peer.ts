@@ -2,7 +2,7 @@ import { formatAddress, type Address } from '../../core/address.js';
 import { hintFor } from '../../core/causes.js';
 import type { Deadline } from '../../core/deadline.js';
 import { hasCode, messageOf } from '../../core/errors.js';
-import type { Link } from '../../transfer/link/link.js';
+import type { SessionLink } from '../../transfer/link/session-link.js';
 import { RdmaLink } from '../../transfer/transports/rdma-link.js';
 import { portName } from '../../verbs/pairing.js';
 import { causeOf, findingFrom } from './failures.js';
@@ -50,7 +50,7 @@ function explainNoSession(error: unknown, address: Address): Finding {
   return finding('error', 'peer-gone', message, fix);
 }
 
-async function examine(link: Link, ports: HostPort[], deadline: Deadline): Promise<PeerReport> {
+async function examine(link: SessionLink, ports: HostPort[], deadline: Deadline): Promise<PeerReport> {
   const rdma = link.router.transports.find((transport) => transport instanceof RdmaLink);
   const { trials, findings } = rdma
     ? await tryRdma(link, rdma, ports, deadline)
@@ -70,7 +70,7 @@ function toPath({ local, remote, ok, failedStep, reason, mtuBytes, bytesPerSecon
   return { local, remote, ok, failedStep, reason, mtuBytes, bytesPerSecond };
 }
 
-function explainNoRdma({ session, router }: Link, ports: HostPort[]): Finding[] {
+function explainNoRdma({ session, router }: SessionLink, ports: HostPort[]): Finding[] {
   const { peer, peerAddress } = session;
   const outcome = `so Farlane will use ${router.best}`;
   if (peer.transports.includes('rdma')) {
@@ -89,7 +89,7 @@ function explainNoRdma({ session, router }: Link, ports: HostPort[]): Finding[] 
 }
 
 async function tryRdma(
-  link: Link,
+  link: SessionLink,
   { paths }: RdmaLink,
   ports: HostPort[],
   deadline: Deadline,
@@ -115,7 +115,7 @@ async function tryRdma(
 }
 
 /** A path needs only one locked page, so it can work where no region does. */
-async function checkPeerLocking({ session: { requests } }: Link): Promise<Finding[]> {
+async function checkPeerLocking({ session: { requests } }: SessionLink): Promise<Finding[]> {
   try {
     const [name] = (await requests.ask('list', { after: 0 })).names;
     if (name === undefined) return [];

@@ -5,7 +5,7 @@ import { Deadline } from '../../core/deadline.js';
 import { FarlaneError, ignore } from '../../core/errors.js';
 import { Runtime } from '../../core/runtime.js';
 import { Exposures } from '../../transfer/exposures.js';
-import type { Link } from '../../transfer/link/link.js';
+import type { SessionLink } from '../../transfer/link/session-link.js';
 import { readSettings, type EngineOptions, type Settings } from '../../transfer/options.js';
 import { Switchboard } from '../../transfer/switchboard.js';
 import { openDrivers, type Drivers } from '../../transfer/transports/drivers.js';
@@ -54,7 +54,7 @@ export class Visitor implements AsyncDisposable {
     }
   }
 
-  connect(address: Address): Promise<Link> {
+  connect(address: Address): Promise<SessionLink> {
     return this.#switchboard.connect(address);
   }
 

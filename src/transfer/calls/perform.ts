@@ -22,7 +22,8 @@ function count({ handle, isWrite, bytes, requests }: Call): void {
 }
 
 /** Throws what is known to be wrong with the call before it begins. */
-export function checkCall({ handle, isWrite, lastOffset, lastLength }: Call): void {
+export function checkCall({ handle, isWrite, lastOffset, lastLength, notification }: Call): void {
+  if (notification) handle.link.checkNotification?.(notification);
   if (handle.closed) throw new FarlaneError('CLOSED', `the handle of ${handle.title} is closed`);
   const binding = handle.link.refusal ? undefined : handle.current();
   if (binding) handle.checkAccess(binding, isWrite, lastOffset, lastLength);
@@ -79,7 +80,7 @@ async function follow(call: Call, mover: Mover, operation: Operation): Promise<v
       if (!hasCode(error, 'REGION_GONE')) throw error;
       void handle.link.bindings.retire(binding);
       // A read is simply done again. A write would be left in two regions.
-      if (isWrite && operation.touchedTarget) throw handle.gone(GONE_MIDWAY);
+      if (isWrite && operation.touchedTarget && !handle.link.reachesByAddress) throw handle.gone(GONE_MIDWAY);
       operation.noteRestart();
     } finally {
       binding.users.delete(operation);
@@ -102,7 +103,7 @@ async function performWatched(call: Call, options: WaitOptions): Promise<void> {
   try {
     mover = moverFor(call, operation);
     await follow(call, mover, operation);
-    if (notification) await link.notifications.send(notification, operation);
+    if (notification) await link.notify(notification, operation);
     count(call);
   } catch (error) {
     link.counts.errors += call.requests;

@@ -21,7 +21,7 @@ export class RegionHandle {
     this.link = link;
     this.binding = binding;
     this.follows = follows;
-    this.title = `${JSON.stringify(binding.name)} at ${link.session.peerAddress}`;
+    this.title = `${JSON.stringify(binding.name)} at ${link.peerAddress}`;
     this.readSubject = `a read of ${this.title}`;
     this.writeSubject = `a write to ${this.title}`;
   }
@@ -37,7 +37,7 @@ export class RegionHandle {
   async refresh(operation: Operation): Promise<void> {
     if (!this.follows) throw this.gone('has been closed or has lost its name');
     try {
-      await this.link.bindings.lookUp(this.binding.name, operation);
+      await this.link.lookUp(this.binding.name, operation);
     } catch (error) {
       throw hasCode(error, 'REGION_NOT_FOUND') ? this.gone('has been closed') : error;
     }

@@ -14,6 +14,8 @@ const CALLS_KEPT_FROM_ONE_THREAD = 16;
 const RETRIES_WITHOUT_PAUSE = 3;
 const MAX_RETRY_PAUSE_MS = 250;
 
+const regionGone = (): FarlaneError => new FarlaneError('REGION_GONE', 'the region has gone');
+
 /** Ranges that native code has planned. */
 export interface Job {
   handle: Handle<'job'>;
@@ -65,7 +67,7 @@ async function recover(link: Link, route: Route, failures: number, operation: Op
   const failure = route.transport.lanes.lastFailure;
   operation.lastFailure = failure;
   link.counts.retries++;
-  link.session.report('retry', `a call goes on after: ${failure?.message ?? 'a lost path'}`, route.transport.name);
+  link.report('retry', `a call goes on after: ${failure?.message ?? 'a lost path'}`, route.transport.name);
   if (link.refusedLanes.size > 0)
     await operation.waitFor("the peer's word on a refused key", link.refusedLanes.emptied());
   if (failures > RETRIES_WITHOUT_PAUSE) {
@@ -84,6 +86,7 @@ export async function runJob(link: Link, job: Job, binding: Binding, operation: 
     if (job.isWrite && link.unfencedLanes.size > 0) continue;
     operation.waitingFor = undefined;
     const wasStale = binding.isStale;
+    if (wasStale && link.reachesByAddress) throw regionGone();
     const outcome = await start(link, job, route, operation);
     if (outcome === Outcome.done) {
       operation.touchedTarget = true;
@@ -104,6 +107,6 @@ export async function runJob(link: Link, job: Job, binding: Binding, operation: 
     }
     // A write that has begun cannot move, so it tries once more while the owner still waits for it.
     const triesAgain = !binding.isStale || (job.isWrite && operation.touchedTarget && !wasStale);
-    if (outcome === Outcome.regionGone || !triesAgain) throw new FarlaneError('REGION_GONE', 'the region has gone');
+    if (outcome === Outcome.regionGone || !triesAgain) throw regionGone();
   }
 }

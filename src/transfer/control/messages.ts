@@ -25,6 +25,7 @@ export type RegionDescriptor = v.InferOutput<typeof descriptor>;
 
 /** What either peer can ask of the other: the body and the reply of each request. See docs/wire-format.md. */
 export const requestSchemas = {
+  ping: [nothing, nothing],
   lookup: [v.object({ name }), descriptor],
   list: [v.object({ after: exposureId }), v.object({ names: listUpTo(NAMES_PER_PAGE, name), last: exposureId })],
   retire: [v.object({ exposureId }), nothing],

@@ -1,7 +1,6 @@
-import { SharedWork, WorkSet } from '../../core/async.js';
+import { WorkSet } from '../../core/async.js';
 import { ignore } from '../../core/errors.js';
 import type { RegionDescriptor } from '../control/messages.js';
-import type { Session } from '../control/session.js';
 import type { Reach, TransportLink } from '../transports/transport.js';
 import type { Operation } from './operation.js';
 
@@ -47,34 +46,24 @@ export class Binding {
   }
 }
 
-/** The regions of one peer that we have looked up. The peer tells us when one is closed or loses its name. */
+/** The regions of one peer that we have looked up. */
 export class Bindings {
-  readonly #session: Session;
   readonly #byName = new Map<string, Binding>();
   readonly #byId = new Map<number, Binding>();
-  readonly #lookups = new SharedWork<string, Binding>();
-
-  constructor(session: Session) {
-    this.#session = session;
-    session.requests.handle('retire', async ({ exposureId }) => {
-      const binding = this.#byId.get(exposureId);
-      if (binding) await this.retire(binding);
-      return {};
-    });
-  }
 
   known(name: string): Binding | undefined {
     return this.#byName.get(name);
   }
 
-  async lookUp(name: string, operation: Operation): Promise<Binding> {
-    for (;;) {
-      const known = this.known(name);
-      if (known) return known;
-      const ask = (): Promise<Binding> =>
-        this.#session.requests.askAndTake('lookup', { name }, (descriptor) => this.#add(new Binding(name, descriptor)));
-      await operation.waitFor("the peer's event loop to look up the region", this.#lookups.run(name, ask));
-    }
+  withId(exposureId: number): Binding | undefined {
+    return this.#byId.get(exposureId);
+  }
+
+  add(name: string, descriptor: RegionDescriptor): Binding {
+    const binding = new Binding(name, descriptor);
+    this.#byName.set(name, binding);
+    this.#byId.set(descriptor.exposureId, binding);
+    return binding;
   }
 
   async retire(binding: Binding): Promise<void> {
@@ -83,13 +72,7 @@ export class Bindings {
     if (this.#byId.get(binding.descriptor.exposureId) === binding) this.#byId.delete(binding.descriptor.exposureId);
   }
 
-  close(): void {
+  retireAll(): void {
     for (const binding of [...this.#byId.values(), ...this.#byName.values()]) void this.retire(binding);
-  }
-
-  #add(binding: Binding): Binding {
-    this.#byName.set(binding.name, binding);
-    this.#byId.set(binding.descriptor.exposureId, binding);
-    return binding;
   }
 }

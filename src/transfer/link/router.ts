@@ -1,6 +1,5 @@
 import { FarlaneError, hasCode, inContext } from '../../core/errors.js';
 import type { Memory } from '../../core/memory.js';
-import type { Session } from '../control/session.js';
 import type { TransportLink } from '../transports/transport.js';
 import type { Transport } from '../types.js';
 import type { Binding, Route } from './bindings.js';
@@ -13,23 +12,24 @@ const SLOWEST_REGISTRATION_BYTES_PER_MS = 200_000;
 const isFinal = (error: FarlaneError): boolean =>
   hasCode(error, 'UNSUPPORTED', 'LIMIT_EXCEEDED', 'ACCESS_DENIED', 'PROTOCOL_ERROR');
 
+type FallbackListener = (failed: Transport, reason: FarlaneError, chosen: Transport) => void;
+
 /** Picks the transport for each call: the best that reaches the peer, its region and the local memory. */
 export class Router {
   /** Those that both engines allow, best first. */
   readonly transports: TransportLink[] = [];
-  readonly #session: Session;
   readonly #watchdog: Watchdog;
-  readonly #onRdmaFallback: (reason: FarlaneError) => void;
+  readonly #onFallback: FallbackListener;
   #epoch = 0;
 
-  constructor(session: Session, watchdog: Watchdog, onRdmaFallback: (reason: FarlaneError) => void) {
-    this.#session = session;
+  constructor(watchdog: Watchdog, onFallback: FallbackListener) {
     this.#watchdog = watchdog;
-    this.#onRdmaFallback = onRdmaFallback;
+    this.#onFallback = onFallback;
   }
 
+  /** A Mooncake peer that is known only from its notifications has no transport yet, and those came by TCP. */
   get best(): Transport {
-    return (this.transports.find(({ lanes }) => !lanes.outage) ?? this.transports.at(-1)!).name;
+    return (this.transports.find(({ lanes }) => !lanes.outage) ?? this.transports.at(-1))?.name ?? 'tcp';
   }
 
   /** Has every region choose again. */
@@ -130,10 +130,7 @@ export class Router {
   }
 
   #reportFallback(chosen: Transport, failures: Map<Transport, FarlaneError>): void {
-    for (const [failed, error] of failures) {
-      this.#session.report('fallback', `not ${failed}: ${error.message}`, chosen);
-      if (failed === 'rdma') this.#onRdmaFallback(error);
-    }
+    for (const [failed, error] of failures) this.#onFallback(failed, error, chosen);
   }
 }
 

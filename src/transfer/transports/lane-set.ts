@@ -4,7 +4,7 @@ import { isRefusal } from '../../verbs/errors.js';
 import { LANE_STALL_MS } from '../limits.js';
 import type { PathStats } from '../stats.js';
 import type { Transport } from '../types.js';
-import type { LinkContext } from './transport.js';
+import type { LaneContext } from './transport.js';
 
 const FIRST_REPAIR_PAUSE_MS = 200;
 const MAX_REPAIR_PAUSE_MS = 5000;
@@ -37,7 +37,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   outage: FarlaneError | undefined;
   lastFailure: FarlaneError | undefined;
   readonly #transport: Transport;
-  readonly #context: LinkContext;
+  readonly #context: LaneContext;
   readonly #maker: LaneMaker;
   readonly #watched = new Map<number, Watched<Kind>>();
   /** By local and remote end. Lanes that are up add their own figures to these. */
@@ -48,7 +48,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   #repairPauseMs = FIRST_REPAIR_PAUSE_MS;
   #closed = false;
 
-  constructor(transport: Transport, context: LinkContext, maker: LaneMaker) {
+  constructor(transport: Transport, context: LaneContext, maker: LaneMaker) {
     this.#transport = transport;
     this.#context = context;
     this.#maker = maker;
@@ -78,14 +78,14 @@ export class LaneSet<Kind extends Lane = Lane> {
   }
 
   add(lane: Kind): void {
-    const { runtime, session } = this.#context;
+    const { runtime } = this.#context;
     this.#watched.set(lane.id, { lane, advance: 0, stalledMs: 0 });
     runtime.listen(lane.handle, () => {
       const failure = addon.sourceFailure(lane.handle);
       this.fail(lane, this.#maker.explain(failure, lane), isRefusal(failure));
     });
     const kind = this.outage || this.pathOf(lane).errors > 0 ? 'recover' : 'connect';
-    session.report(kind, `${lane.local} reaches ${lane.remote}`, this.#transport);
+    this.#context.report(kind, `${lane.local} reaches ${lane.remote}`, this.#transport);
     this.outage = undefined;
     if (this.size === 1) this.#context.onLanesChanged();
   }
@@ -93,7 +93,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   /** Its jobs end as failed, and go on from where they stopped. */
   fail(lane: Kind, error: FarlaneError, wasRefused = false): void {
     if (!this.#watched.has(lane.id)) return;
-    const { session, unfencedLanes, refusedLanes } = this.#context;
+    const { unfencedLanes, refusedLanes } = this.#context;
     const { lostWrites } = this.#remove(lane);
     this.pathOf(lane).errors++;
     this.lastFailure = error;
@@ -105,13 +105,13 @@ export class LaneSet<Kind extends Lane = Lane> {
       refusedLanes.delete(lane);
     };
     this.tellDropped(lane.id).then(confirmed, ignore);
-    session.report(this.size > 0 ? 'failover' : 'retry', error.message, this.#transport);
+    this.#context.report(this.size > 0 ? 'failover' : 'retry', error.message, this.#transport);
     this.repairSoon();
     if (this.size === 0) this.#context.onLanesChanged();
   }
 
   tellDropped(laneId: number): Promise<unknown> {
-    return this.#context.session.requests.ask('dropLane', { transport: this.#transport, laneId });
+    return this.#context.confirmDropped(this.#transport, laneId);
   }
 
   /** The other side has found that this transport does not work. */
@@ -191,7 +191,7 @@ export class LaneSet<Kind extends Lane = Lane> {
       this.#repairLater();
       if (this.size > 0) return;
       const hadOutage = this.outage !== undefined;
-      this.outage = inContext(`no ${this.#transport} path to ${this.#context.session.peerAddress}`, error);
+      this.outage = inContext(`no ${this.#transport} path to ${this.#context.peerAddress}`, error);
       if (!hadOutage) this.#context.onLanesChanged();
       throw this.outage;
     }

@@ -50,7 +50,7 @@ export class RdmaLink implements TransportLink {
 
   reach(descriptor: RegionDescriptor): Promise<Reach> {
     return this.#context.session.requests.askAndTake('rdmaKeys', { exposureId: descriptor.exposureId }, (reply) =>
-      reachWith(descriptor, { rdmaAddress: reply.address, remoteKeys: Uint32Array.from(reply.keys) }),
+      reachWith(descriptor, { address: reply.address, remoteKeys: Uint32Array.from(reply.keys) }),
     );
   }
 

@@ -119,7 +119,7 @@ export class RdmaPaths {
       this.#probing.add(lane);
       const remoteKeys = new Uint32Array(deviceSlot + 1).fill(scratchKey);
       const scratchFields = { exposureId: 0, byteLength: SCRATCH_BYTES, writable: true };
-      remoteScratch = addon.createTarget({ ...scratchFields, rdmaAddress: scratchAddress, remoteKeys });
+      remoteScratch = addon.createTarget({ ...scratchFields, address: scratchAddress, remoteKeys });
       const mtuBytes = Math.min(endpoint.mtuBytes, queuePair.endpoint.mtuBytes);
       const path = `${portName(local)} (${formatGid(localGid)}) to ${portName(remote)} (${formatGid(remoteGid)}) at MTU ${mtuBytes}`;
       const subject = { runtime, channel, lane, scratch: memory, remoteScratch, mtuBytes, path };

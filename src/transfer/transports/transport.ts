@@ -1,6 +1,7 @@
 import type { Handle } from '../../core/addon.js';
 import type { WorkSet } from '../../core/async.js';
 import type { Deadline } from '../../core/deadline.js';
+import type { DiagnosticKind } from '../../core/diagnostics.js';
 import type { Memory } from '../../core/memory.js';
 import type { Runtime } from '../../core/runtime.js';
 import type { RegionDescriptor } from '../control/messages.js';
@@ -9,17 +10,26 @@ import type { Doorkeeper, Exposures } from '../exposures.js';
 import type { Transport } from '../types.js';
 import type { LaneSet } from './lane-set.js';
 
-/** What a transport needs of the link to one peer. */
-export interface LinkContext {
-  runtime: Runtime;
-  session: Session;
-  exposures: Exposures;
+/** What our lanes need of the link to one peer. */
+export interface LaneContext {
+  readonly runtime: Runtime;
+  /** For people. */
+  readonly peerAddress: string;
+  report(kind: DiagnosticKind, reason: string, transport?: Transport): void;
   /** Broken lanes on which a write may still land. While there is one, no write or notification is sent. */
   unfencedLanes: WorkSet<object>;
   /** Lanes on which a key was refused, until the owner's answer has brought any news of its regions. */
   refusedLanes: WorkSet<object>;
   /** A transport has lost its last lane, or has one again. */
   onLanesChanged(): void;
+  /** We have given a lane up. Resolves once nothing sent on it can land, and any news of regions has come. */
+  confirmDropped(transport: Transport, laneId: number): Promise<unknown>;
+}
+
+/** What a transport needs of the link to another Farlane engine. */
+export interface LinkContext extends LaneContext {
+  session: Session;
+  exposures: Exposures;
 }
 
 /** A peer's region, made reachable by one transport. */
