@@ -97,8 +97,9 @@ void exportRdmaDevices(Exports& exports) {
     return events;
   });
 
-  exports.add("registerMemory", [](Scope, Held<Device> device, Held<Memory> memory, int access, uint64_t addressBase) {
-    return Background([=] { return std::make_shared<Registration>(device, memory, access, addressBase); });
+  exports.add("registerMemory", [](Scope, Held<Device> device, Held<Memory> memory, int access, uint64_t addressBase,
+                                   bool isStable) {
+    return Background([=] { return std::make_shared<Registration>(device, memory, access, addressBase, isStable); });
   });
 
   exports.add("describeRegistration", [](Scope scope, Held<Registration> registration) -> napi_value {

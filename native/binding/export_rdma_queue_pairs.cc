@@ -105,8 +105,11 @@ void exportRdmaQueuePairs(Exports& exports) {
 
   exports.add("createRdmaLane", [](Scope scope, Held<Channel> channel, Held<QueuePair> queuePair, Object fields) {
     RdmaPath path{fields.get<uint32_t>("remoteDeviceSlot"), fields.get<int>("numaNode"),
-                  fields.get<Held<Registration>>("localScratch"), fields.get<uint64_t>("remoteScratchAddress"),
-                  fields.get<uint32_t>("remoteScratchKey")};
+                  fields.get<Held<Registration>>("localScratch")};
+    if (fields.has("remoteScratchAddress")) {
+      path.remoteScratchAddress = fields.get<uint64_t>("remoteScratchAddress");
+      path.remoteScratchKey = fields.get<uint32_t>("remoteScratchKey");
+    }
     uint64_t lane = startSource(scope, std::make_shared<RdmaLane>(channel, queuePair, std::move(path)));
     // Only the lane may close it from now on, since a reactor posts to it.
     scope.registry.forget(queuePair->handle);

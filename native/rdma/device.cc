@@ -1,13 +1,14 @@
 #include "rdma/device.h"
 
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "runtime/runtime.h"
 
 namespace farlane {
 namespace {
 
-// A made-up address must lie at the same place in its page as the real one, also in a huge page.
+// A made-up address must lie at the same place in its page as the real one, and does best to in a huge page too.
 constexpr uint64_t kHugePageBytes = 2 << 20;
 constexpr size_t kMaxKeptEvents = 4096;
 
@@ -45,7 +46,7 @@ Device::~Device() {
 }
 
 Registration::Registration(std::shared_ptr<Device> device, std::shared_ptr<Memory> memory, int access,
-                           uint64_t addressBase)
+                           uint64_t addressBase, bool isStable)
     : device_(std::move(device)), memory_(std::move(memory)) {
   const Verbs& verbs = *device_->verbs;
   address = reinterpret_cast<uint64_t>(memory_->data());
@@ -54,7 +55,7 @@ Registration::Registration(std::shared_ptr<Device> device, std::shared_ptr<Memor
     memory_->localKeys[device_->slot] = region_->lkey;
     memory_->nearestNumaNode = memory_->numaNode();
   } else {
-    address = addressBase + address % kHugePageBytes;
+    address = addressBase + address % (isStable ? getpagesize() : kHugePageBytes);
     region_ = created(verbs.regMrIova(device_->domain, memory_->data(), memory_->byteLength(), address, access),
                       "ibv_reg_mr");
   }

@@ -39,7 +39,9 @@ class Device : public Resource {
 class Registration : public Resource {
  public:
   // With an `addressBase`, peers reach the memory at an address just above it in place of the real one.
-  Registration(std::shared_ptr<Device> device, std::shared_ptr<Memory> memory, int access, uint64_t addressBase);
+  // If `isStable`, that address does not depend on where in a huge page the memory was mapped.
+  Registration(std::shared_ptr<Device> device, std::shared_ptr<Memory> memory, int access, uint64_t addressBase,
+               bool isStable);
   ~Registration() override { destroy(device_->verbs->deregMr, region_); }
   // Once this returns, no peer can reach the memory with this key.
   void revoke();

@@ -76,7 +76,13 @@ bool RdmaLane::postChain() {
   if (requests_[chain.requests - 1].opcode == IBV_WR_RDMA_WRITE) {
     requests_[chain.requests].wr_id = chain.slices;
     ibv_sge local{path_.localScratch->address, 1, path_.localScratch->localKey};
-    addRequest(chain.requests++, false, local, path_.remoteScratchAddress, path_.remoteScratchKey);
+    if (path_.remoteScratchAddress != 0) {
+      addRequest(chain.requests++, false, local, path_.remoteScratchAddress, path_.remoteScratchKey);
+    } else {
+      const ibv_send_wr& last = requests_[chain.requests - 1];
+      addRequest(chain.requests++, false, local, last.wr.rdma.remote_addr + last.sg_list->length - 1,
+                 last.wr.rdma.rkey);
+    }
   }
   requests_[chain.requests - 1].send_flags |= IBV_SEND_SIGNALED;
   requests_[chain.requests - 1].next = nullptr;

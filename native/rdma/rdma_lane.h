@@ -10,8 +10,9 @@ struct RdmaPath {
   int numaNode;
   // A byte on each side that means nothing, for the read that follows writes.
   std::shared_ptr<Registration> localScratch;
-  uint64_t remoteScratchAddress;
-  uint32_t remoteScratchKey;
+  // 0 for a peer that has no such byte: the last one written is read instead.
+  uint64_t remoteScratchAddress = 0;
+  uint32_t remoteScratchKey = 0;
 };
 
 // Posts slices on a connected queue pair, in chains of which only the last request is signalled.

@@ -67,8 +67,9 @@ export interface RdmaPathFields {
   remoteDeviceSlot: number;
   numaNode: number;
   localScratch: Handle<'registration'>;
-  remoteScratchAddress: number;
-  remoteScratchKey: number;
+  /** Without these, the read that follows writes takes the last byte written. */
+  remoteScratchAddress?: number;
+  remoteScratchKey?: number;
 }
 
 export interface QueuePairShape {
@@ -145,6 +146,7 @@ export interface RdmaFunctions extends ManagerFunctions, WorkQueueFunctions {
     memory: Handle<'memory'>,
     access: number,
     addressBase: number,
+    isStable: boolean,
   ): Promise<Handle<'registration'>>;
   describeRegistration(registration: Handle<'registration'>): { address: number; remoteKey: number };
   revokeRegistration(registration: Handle<'registration'>): Promise<unknown>;

@@ -1,4 +1,4 @@
-import { FarlaneError } from '../core/errors.js';
+import { FarlaneError, printable } from '../core/errors.js';
 import { Device } from './device.js';
 import { noManagerOnInfiniBand, verbsError } from './errors.js';
 import { rankGids } from './gid.js';
@@ -8,6 +8,10 @@ import { portName, type PortOffer } from './pairing.js';
 export interface DeviceChoice {
   /** Names such as `mlx5_0`, or `mlx5_0:2` for one port. By default all. */
   devices?: string[];
+  /** A list that a whole cluster shares, so this host need not have every device in it. */
+  allowedDevices?: string[];
+  /** The only port to use of a device that is not named with one. */
+  defaultPort?: number;
   /** By default the best entry is looked up for each connection. */
   gidIndex?: number;
   /** Connects through librdmacm. On iWARP cards that is done anyway. */
@@ -32,14 +36,19 @@ export class DeviceSet {
   static async open(choice: DeviceChoice): Promise<DeviceSet> {
     const listings = listDevices();
     const names = choice.devices?.map((name) => name.replace(/:\d+$/, ''));
+    const known = listings.map(({ name }) => name).join(', ');
     const unknown = names?.find((name) => !listings.some((listing) => listing.name === name));
     if (unknown !== undefined) {
-      const known = listings.map(({ name }) => name).join(', ');
       throw new FarlaneError('INVALID_ARGUMENT', `there is no RDMA device "${unknown}"; this host has ${known}`);
+    }
+    const wanted = listings.filter(({ name }) => (names ?? choice.allowedDevices)?.includes(name) ?? true);
+    if (wanted.length === 0 && choice.allowedDevices) {
+      const allowed = printable(choice.allowedDevices.join(', '));
+      throw new FarlaneError('UNSUPPORTED', `only the RDMA devices ${allowed} are allowed, and this host has ${known}`);
     }
     const set = new DeviceSet(choice);
     let failure: unknown;
-    for (const listing of listings.filter(({ name }) => names?.includes(name) ?? true).slice(0, MAX_DEVICES)) {
+    for (const listing of wanted.slice(0, MAX_DEVICES)) {
       try {
         set.devices.push(await Device.open(listing, set.devices.length));
       } catch (error) {
@@ -79,9 +88,10 @@ export class DeviceSet {
   }
 
   #chosenPorts({ name, limits }: Device): number[] {
-    const chosen = this.#choice.devices;
+    const { devices: chosen, defaultPort } = this.#choice;
     const all = Array.from({ length: limits.portCount }, (_, index) => index + 1);
-    return all.filter((port) => !chosen || chosen.includes(name) || chosen.includes(`${name}:${port}`));
+    const isWhole = !chosen || chosen.includes(name);
+    return all.filter((port) => (isWhole && port === (defaultPort ?? port)) || chosen?.includes(`${name}:${port}`));
   }
 
   #offer(device: Device, number: number): PortOffer {

@@ -30,6 +30,9 @@ export interface QueuePairSettings extends QualityOfService {
   access: number;
   /** A limit below the port's own. */
   mtuBytes?: number;
+  /** For a peer that assumes one. By default it is random. */
+  firstSequence?: number;
+  partitionKeyIndex?: number;
   /** Each try waits 4.096 µs × 2^code. */
   ackTimeoutCode?: number;
   retries?: number;
@@ -73,7 +76,7 @@ export class QueuePair {
     this.endpoint = {
       queuePairNumber: addon.queuePairNumber(handle),
       // Random, so that a late packet of an earlier queue pair with the same number is out of sequence.
-      firstSequence: randomInt(2 ** 24),
+      firstSequence: settings.firstSequence ?? randomInt(2 ** 24),
       lid: port.lid,
       gid: { index: gid.index, hex: gid.hex, type: gid.type },
       requiresGlobalRoute: port.requiresGlobalRoute,
@@ -103,7 +106,7 @@ export class QueuePair {
       throw explainFailure(`cannot create a queue pair on ${name}`, error);
     });
     const queuePair = new QueuePair(handle, device, port, gid, settings);
-    const first = { state: State.init, partitionKeyIndex: 0, port: portNumber };
+    const first = { state: State.init, partitionKeyIndex: settings.partitionKeyIndex ?? 0, port: portNumber };
     await queuePair.#move('INIT', shape.isDatagram ? { ...first, queueKey } : { ...first, access });
     if (shape.isDatagram) {
       await queuePair.#move('RTR', { state: State.readyToReceive });

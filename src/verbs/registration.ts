@@ -23,6 +23,13 @@ export function freshAddressBase(byteLength: number): number {
   return base;
 }
 
+/** A made-up address for memory. It lies above `base` by the memory's offset in a huge page, which cards map faster. */
+export interface Place {
+  base: number;
+  /** Adds only the offset in a small page, which the kernel demands, so that the address is the same in every run. */
+  isStable?: boolean;
+}
+
 /** Memory that one device may touch. */
 export class Registration {
   readonly handle: Handle<'registration'>;
@@ -39,14 +46,14 @@ export class Registration {
     ({ address: this.address, remoteKey: this.remoteKey } = addon.describeRegistration(handle));
   }
 
-  /** Without an `addressBase` the memory keeps its own address, and can be the local side of a request. */
-  static async create(device: Device, memory: Memory, access: number, addressBase = 0): Promise<Registration> {
+  /** Without a `place` the memory keeps its own address, and can be the local side of a request. */
+  static async create(device: Device, memory: Memory, access: number, place?: Place): Promise<Registration> {
     // On iWARP the answer to a read arrives as a write, so memory that reads land in needs that right too.
-    const rights = device.isIwarp && addressBase === 0 ? access | AccessFlag.remoteWrite : access;
+    const rights = device.isIwarp && !place ? access | AccessFlag.remoteWrite : access;
     try {
       return new Registration(
         device,
-        await addon.registerMemory(device.handle, memory.handle, rights, addressBase),
+        await addon.registerMemory(device.handle, memory.handle, rights, place?.base ?? 0, place?.isStable ?? false),
         rights,
       );
     } catch (error) {

@@ -3,27 +3,28 @@ import { hasCode, ignore } from '../../core/errors.js';
 import { Memory } from '../../core/memory.js';
 import type { Device } from '../../verbs/device.js';
 import { SCRATCH_BYTES } from '../../verbs/probe-steps.js';
-import { AccessFlag, freshAddressBase, Registration } from '../../verbs/registration.js';
+import { AccessFlag, freshAddressBase, Registration, type Place } from '../../verbs/registration.js';
 import type { ReplyOf } from '../control/messages.js';
 import type { Exposure } from '../exposures.js';
+import type { Access } from '../types.js';
 
 /** Trying to lock too much is slow, so calls that have another transport do not try each time. */
 const FAILURE_KEPT_MS = 5000;
 const READ_WRITE = AccessFlag.localWrite | AccessFlag.remoteRead | AccessFlag.remoteWrite;
 
+export const remoteRights = (access: Access): number => (access === 'read-write' ? READ_WRITE : AccessFlag.remoteRead);
+
 /** One memory registered with every device, when first asked for and again after a failure. */
-class Registrations {
+export class Registrations {
   /** By device slot. A device that was lost has none. */
   list: (Registration | undefined)[] | undefined;
   readonly #register: () => Promise<Registration | undefined>[];
   #attempt: Promise<void> | undefined;
   #failedAtMs = Infinity;
 
-  constructor(devices: Device[], memory: Memory, access: number, addressBase?: number) {
+  constructor(devices: Device[], memory: Memory, access: number, place?: Place) {
     this.#register = () =>
-      devices.map(async (device) =>
-        device.lost ? undefined : Registration.create(device, memory, access, addressBase),
-      );
+      devices.map(async (device) => (device.lost ? undefined : Registration.create(device, memory, access, place)));
   }
 
   ensure(insist: boolean): Promise<void> {
@@ -62,8 +63,8 @@ export class RdmaMemory {
 
   /** Memory that cannot be locked is still exposed: other transports serve it, and an RDMA peer is told why. */
   admit({ id, memory, access }: Exposure): Promise<void> {
-    const rights = access === 'read-write' ? READ_WRITE : AccessFlag.remoteRead;
-    const registrations = new Registrations(this.#devices, memory, rights, freshAddressBase(memory.byteLength));
+    const place = { base: freshAddressBase(memory.byteLength) };
+    const registrations = new Registrations(this.#devices, memory, remoteRights(access), place);
     this.#remote.set(id, registrations);
     return registrations.ensure(true).catch(ignore);
   }

@@ -16,13 +16,13 @@ import type { RdmaMemory } from './rdma-memory.js';
 import { probe, type Probe } from './rdma-probe.js';
 import type { LinkContext } from './transport.js';
 
-const SEND_DEPTH = 1024;
+export const SEND_DEPTH = 1024;
 
 /** What the paths of one engine share. */
 export interface PathHost {
   deviceSet: DeviceSet;
   memory: RdmaMemory;
-  qualityOfService: { trafficClass?: number; serviceLevel?: number };
+  qualityOfService: { trafficClass?: number; serviceLevel?: number; partitionKeyIndex?: number };
   /** Queue pairs in the making, which the devices must outlive. */
   setUps: WorkSet<object>;
 }

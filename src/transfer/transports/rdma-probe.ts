@@ -27,7 +27,7 @@ export interface Probe {
 export async function probe(subject: Probe, onStep?: (step: ProbeStep) => void): Promise<void> {
   for (const { step, name, isWrite, bytes, causeOfSilence } of probeSteps) {
     onStep?.(step);
-    await run(subject, name, addon.planRange(subject.scratch.handle, isWrite, 0, 0, bytes), causeOfSilence);
+    await runProbeJob(subject, name, addon.planRange(subject.scratch.handle, isWrite, 0, 0, bytes), causeOfSilence);
   }
 }
 
@@ -37,13 +37,19 @@ export async function measureSpeed(subject: Probe): Promise<number> {
     const triples = new Float64Array(3 * reads).map((_, index) => (index % 3 === 2 ? SCRATCH_BYTES : 0));
     const job = addon.planRanges(subject.scratch.handle, false, 0, triples);
     const startMs = performance.now();
-    await run(subject, `a burst of ${reads} reads`, job, 'fabric-loss');
+    await runProbeJob(subject, `a burst of ${reads} reads`, job, 'fabric-loss');
     const elapsedMs = performance.now() - startMs;
     if (elapsedMs >= SPEED_TEST_MS || reads >= MAX_SPEED_READS) return (1000 * reads * SCRATCH_BYTES) / elapsedMs;
   }
 }
 
-async function run(subject: Probe, name: string, job: Handle<'job'>, causeOfSilence: CauseId): Promise<void> {
+/** Releases the job. */
+export async function runProbeJob(
+  subject: Probe,
+  name: string,
+  job: Handle<'job'>,
+  causeOfSilence: CauseId,
+): Promise<void> {
   const { runtime, channel, lane, remoteScratch, path } = subject;
   let timedOut = false;
   const timer = setTimeout(() => {

@@ -10,21 +10,23 @@ import type { LinkContext, TransportDriver } from './transport.js';
 export interface RdmaOptions extends DeviceChoice {
   trafficClass?: number;
   serviceLevel?: number;
+  partitionKeyIndex?: number;
   /** For the doctor, which tries the paths one by one. */
   opensNoLanes?: boolean;
 }
 
 export class RdmaDriver implements TransportDriver {
   readonly name = 'rdma';
-  readonly #host: RdmaHost;
+  readonly host: RdmaHost;
 
-  private constructor(deviceSet: DeviceSet, { trafficClass, serviceLevel, opensNoLanes = false }: RdmaOptions) {
+  private constructor(deviceSet: DeviceSet, options: RdmaOptions) {
+    const { trafficClass, serviceLevel, partitionKeyIndex, opensNoLanes = false } = options;
     const memory = new RdmaMemory(deviceSet.devices);
-    this.#host = {
+    this.host = {
       deviceSet,
       memory,
-      qualityOfService: { trafficClass, serviceLevel },
-      links: new Set(),
+      qualityOfService: { trafficClass, serviceLevel, partitionKeyIndex },
+      watchers: new Set(),
       opensNoLanes,
       setUps: new WorkSet(),
     };
@@ -36,7 +38,7 @@ export class RdmaDriver implements TransportDriver {
     try {
       for (const device of deviceSet.devices) {
         attempt(`cannot watch ${device.name}`, () =>
-          device.watch(runtime, (event) => driver.#host.links.forEach((link) => link.onDeviceEvent(device, event))),
+          device.watch(runtime, (event) => driver.host.watchers.forEach((each) => each.onDeviceEvent(device, event))),
         );
       }
     } catch (error) {
@@ -47,19 +49,19 @@ export class RdmaDriver implements TransportDriver {
   }
 
   admit(exposure: Exposure): Promise<void> {
-    return this.#host.memory.admit(exposure);
+    return this.host.memory.admit(exposure);
   }
 
   revoke(exposure: Exposure): Promise<void> {
-    return this.#host.memory.revoke(exposure);
+    return this.host.memory.revoke(exposure);
   }
 
   attach(context: LinkContext): RdmaLink {
-    return new RdmaLink(context, this.#host);
+    return new RdmaLink(context, this.host);
   }
 
   async close(): Promise<void> {
-    await this.#host.setUps.emptied();
-    await this.#host.memory.close().finally(() => this.#host.deviceSet.close());
+    await this.host.setUps.emptied();
+    await this.host.memory.close().finally(() => this.host.deviceSet.close());
   }
 }

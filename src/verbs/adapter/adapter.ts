@@ -231,7 +231,7 @@ export class Adapter implements AsyncDisposable {
           card.device,
           memory,
           rights,
-          access && freshAddressBase(byteLength),
+          access && { base: freshAddressBase(byteLength) },
         );
         memory.beforeRelease(() => registration.close());
         // Locking much memory can outlast the usual limit on a set-up, and that is no failure.

@@ -1,0 +1,90 @@
+import { FarlaneError, printable } from '../../../core/errors.js';
+import { portName, type PortPair } from '../../../verbs/pairing.js';
+import { QueuePair } from '../../../verbs/queue-pair.js';
+import { SEND_DEPTH, type PathHost } from '../../transports/rdma-paths.js';
+import type { MooncakeContext } from '../context.js';
+import {
+  connectionMessage,
+  FIRST_SEQUENCE,
+  gidFromWire,
+  peerEndpoint,
+  readConnectionMessage,
+  type ConnectionMessage,
+} from './messages.js';
+
+const MAX_REASON_LENGTH = 1000;
+
+/** Connects our queue pairs to one Mooncake peer. A new one for a pair of devices replaces the last one there. */
+export class Dialer {
+  readonly #context: MooncakeContext;
+  readonly #host: PathHost;
+  readonly #pathName: string;
+  readonly #lastNumbers = new Map<string, number>();
+  #queuePairCount: number;
+
+  /** `pathName` stands for us in NIC paths. The peer must not know it as a segment, or it would send on our queue pairs. */
+  constructor(context: MooncakeContext, host: PathHost, pathName: string, queuePairCount: number) {
+    this.#context = context;
+    this.#host = host;
+    this.#pathName = pathName;
+    this.#queuePairCount = queuePairCount;
+  }
+
+  async dial(pair: PortPair, mtuBytes: number): Promise<QueuePair> {
+    const queuePair = await this.#create(pair, mtuBytes);
+    try {
+      const reply = await this.#handshake(pair, queuePair);
+      const { name, devices } = this.#context.segment;
+      // Before 0.3.11 only the descriptor has the address.
+      const listed = devices.find((device) => device.name === pair.remote.device);
+      const { gid, lid } = reply.local_gid === '' && listed ? listed : { gid: reply.local_gid, lid: reply.local_lid };
+      const remoteGid = gidFromWire(gid, pair.localGid.type);
+      if (!remoteGid) throw new FarlaneError('PROTOCOL_ERROR', `${name} gives no GID for ${pair.remote.device}`);
+      await queuePair.connect(peerEndpoint(remoteGid, lid, reply.qp_num[0]!));
+      return queuePair;
+    } catch (error) {
+      queuePair.close();
+      throw error;
+    }
+  }
+
+  /** Cards recycle numbers, and the peer would take the last one for a repeat and keep its broken queue pair. */
+  async #create({ local, localGid, remote }: PortPair, mtuBytes: number): Promise<QueuePair> {
+    const { deviceSet, qualityOfService } = this.#host;
+    const settings = { sendDepth: SEND_DEPTH, access: 0, firstSequence: FIRST_SEQUENCE, mtuBytes, ...qualityOfService };
+    const create = (): Promise<QueuePair> =>
+      QueuePair.create(deviceSet.devices[local.deviceSlot]!, local.port, localGid, settings);
+    const key = `${local.device} ${remote.device}`;
+    const first = await create();
+    const isRecycled = first.endpoint.queuePairNumber === this.#lastNumbers.get(key);
+    const queuePair = isRecycled ? await create().finally(() => first.close()) : first;
+    this.#lastNumbers.set(key, queuePair.endpoint.queuePairNumber);
+    return queuePair;
+  }
+
+  async #handshake({ local, remote }: PortPair, { endpoint }: QueuePair): Promise<ConnectionMessage> {
+    const { name, rdmaServerName = name } = this.#context.segment;
+    const [ownPath, peerPath] = [`${this.#pathName}@${local.device}`, `${rdmaServerName}@${remote.device}`];
+    const ask = async (count: number): Promise<ConnectionMessage> => {
+      // One queue pair fills a port. The peer's others only ever answer, so they stay silent wherever they point.
+      const numbers = new Array<number>(count).fill(endpoint.queuePairNumber);
+      return readConnectionMessage(
+        await this.#context.exchange(connectionMessage(endpoint, ownPath, peerPath, numbers)),
+      );
+    };
+    const offered = this.#queuePairCount;
+    let reply = await ask(offered);
+    const wanted = reply.qp_num.length;
+    if (reply.reply_msg !== '' && wanted > 0 && wanted !== offered) reply = await ask((this.#queuePairCount = wanted));
+    if (reply.reply_msg !== '') {
+      const reason = printable(reply.reply_msg.slice(0, MAX_REASON_LENGTH));
+      throw new FarlaneError('PEER_UNREACHABLE', `${peerPath} refuses a connection from ${portName(local)}: ${reason}`);
+    }
+    if (reply.qp_num.length === 0 || reply.local_nic_path !== peerPath || reply.peer_nic_path !== ownPath) {
+      throw new FarlaneError('PEER_UNREACHABLE', `${peerPath} has answered without queue pairs for this path`, {
+        hint: 'It may have restarted without RDMA.',
+      });
+    }
+    return reply;
+  }
+}

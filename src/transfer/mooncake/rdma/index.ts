@@ -1,0 +1,156 @@
+import { randomBytes } from 'node:crypto';
+import { Memory } from '../../../core/memory.js';
+import type { Device, DeviceEvent } from '../../../verbs/device.js';
+import { AccessFlag } from '../../../verbs/registration.js';
+import type { Exposure } from '../../exposures.js';
+import type { RdmaHost } from '../../transports/rdma-link.js';
+import { Registrations, remoteRights } from '../../transports/rdma-memory.js';
+import type { RdmaDriver } from '../../transports/rdma.js';
+import type { TransportLink } from '../../transports/transport.js';
+import type { MooncakeContext } from '../context.js';
+import type { SegmentDevice } from '../descriptor.js';
+import { InboundEndpoints } from './inbound-endpoints.js';
+import { MooncakeRdmaLink } from './link.js';
+import { gidToWire, type ConnectionMessage } from './messages.js';
+import { PROBE_BYTES, type MooncakePathHost } from './paths.js';
+import { mooncakePorts } from './ports.js';
+import type { PriorityMatrix } from './priority-matrix.js';
+import type { MooncakeRdmaSettings } from './settings.js';
+
+export { readRdmaSettings, type MooncakeRdmaSettings } from './settings.js';
+
+/** The one row of our matrix. With more, Mooncake would number our devices in an order that we cannot know. */
+const LOCATION = 'cpu:0';
+const DEFAULT_HANDSHAKE_PORT = '12001';
+
+/** The fields that RDMA adds to our segment descriptor. */
+export interface RdmaDescription {
+  devices: SegmentDevice[];
+  priority_matrix: PriorityMatrix;
+  rdma_server_name?: string;
+}
+
+export interface BufferDescription {
+  /** The address that was asked for, plus the memory's offset in its first page, which is 0 if it was allocated. */
+  addr: number;
+  name: string;
+  rkey: number[];
+  lkey: number[];
+}
+
+/** An engine's part in Mooncake's RDMA transport, as a target and as an initiator. Close it before its driver. */
+export class MooncakeRdma {
+  /** Called when `describe` and `describeBuffer` would give something new. */
+  onChanged: () => void = () => {};
+  readonly #host: RdmaHost;
+  readonly #settings: MooncakeRdmaSettings;
+  readonly #inbound: InboundEndpoints;
+  readonly #registrations = new Map<number, Registrations>();
+  readonly #links = new Map<number, MooncakeRdmaLink>();
+  /** Two engines on two hosts can have one name, such as a loopback address. */
+  readonly #token = randomBytes(6).toString('hex');
+  /** Preferred ones first. */
+  #published: { slot: number; device: SegmentDevice }[] = [];
+  #sink: { memory: Memory; registrations: Registrations } | undefined;
+
+  constructor({ host }: RdmaDriver, settings: MooncakeRdmaSettings) {
+    this.#host = host;
+    this.#settings = settings;
+    this.#inbound = new InboundEndpoints(host, settings.mtuBytes);
+    this.#lookAtPorts();
+    host.watchers.add(this);
+  }
+
+  async admit({ id, memory, access }: Exposure, address: number): Promise<void> {
+    const place = { base: address, isStable: true };
+    const registrations = new Registrations(this.#host.deviceSet.devices, memory, remoteRights(access), place);
+    this.#registrations.set(id, registrations);
+    await registrations.ensure(true);
+  }
+
+  async revoke({ id }: Exposure): Promise<void> {
+    const registrations = this.#registrations.get(id);
+    this.#registrations.delete(id);
+    await registrations?.close();
+  }
+
+  /** `devices` is empty if no card here can talk to Mooncake. */
+  describe(ownName: string): RdmaDescription {
+    const { bindAddress, preferredDevices } = this.#settings;
+    const devices = this.#published.map(({ device }) => device);
+    const names = devices.map(({ name }) => name);
+    const preferred = preferredDevices.length === 0 ? names : names.filter((name) => preferredDevices.includes(name));
+    const port = /:(\d+)$/.exec(ownName)?.[1] ?? DEFAULT_HANDSHAKE_PORT;
+    return {
+      devices,
+      priority_matrix: { [LOCATION]: [preferred, names.slice(preferred.length)] },
+      ...(bindAddress !== undefined && { rdma_server_name: `${bindAddress}:${port}` }),
+    };
+  }
+
+  describeBuffer({ id }: Exposure): BufferDescription {
+    const bySlot = this.#registrations.get(id)!.list!;
+    const keys = this.#published.map(({ slot }) => bySlot[slot]?.remoteKey ?? 0);
+    // No peer uses `lkey`, but Mooncake wants as many.
+    return { addr: bySlot.find(Boolean)?.address ?? 0, name: LOCATION, rkey: keys, lkey: keys };
+  }
+
+  answer(request: unknown): Promise<ConnectionMessage> {
+    return this.#inbound.answer(request);
+  }
+
+  attach(context: MooncakeContext): TransportLink {
+    // The peer keeps an endpoint for every name that it has seen, so a closed link's name is used again.
+    let number = 0;
+    while (this.#links.has(number)) number++;
+    const pathName = `${context.ownName.replaceAll('@', '_')}/${this.#token}-${number}`;
+    const host: MooncakePathHost = { ...this.#host, settings: this.#settings, sink: () => this.#ensureSink() };
+    const link = new MooncakeRdmaLink(context, host, pathName, () => this.#links.delete(number));
+    this.#links.set(number, link);
+    return link;
+  }
+
+  onDeviceEvent(device: Device, event: DeviceEvent): void {
+    for (const link of this.#links.values()) link.onDeviceEvent(device, event);
+    if (event.kind !== 'queue-pair-failed' && this.#lookAtPorts()) this.onChanged();
+  }
+
+  /** After its links are closed and its regions revoked. */
+  async close(): Promise<void> {
+    this.#host.watchers.delete(this);
+    await this.#inbound.close();
+    await this.#host.setUps.emptied();
+    const sink = this.#sink;
+    this.#sink = undefined;
+    await sink?.registrations.close().finally(() => sink.memory.release());
+  }
+
+  /** Returns whether anything has changed. */
+  #lookAtPorts(): boolean {
+    const before = JSON.stringify(this.#published);
+    const rank = (name: string): number => Number(!this.#settings.preferredDevices.includes(name));
+    const { deviceSet } = this.#host;
+    try {
+      this.#published = mooncakePorts(deviceSet)
+        .sort((left, right) => rank(left.device) - rank(right.device))
+        .map(({ device: name, deviceSlot: slot, port, gids }) => {
+          const { lid } = deviceSet.devices[slot]!.port(port);
+          return { slot, device: { name, lid, gid: gidToWire(gids[0]!) } };
+        });
+    } catch {
+      // With no port left the last list stays, since Mooncake discards a descriptor whose buffers have no keys.
+    }
+    return JSON.stringify(this.#published) !== before;
+  }
+
+  async #ensureSink(): ReturnType<MooncakePathHost['sink']> {
+    if (!this.#sink) {
+      const memory = Memory.allocate(this, PROBE_BYTES);
+      const registrations = new Registrations(this.#host.deviceSet.devices, memory, AccessFlag.localWrite);
+      this.#sink = { memory, registrations };
+    }
+    const { memory, registrations } = this.#sink;
+    await registrations.ensure(true);
+    return { memory, bySlot: registrations.list! };
+  }
+}

@@ -1,0 +1,159 @@
+import { addon, type Handle } from '../../../core/addon.js';
+import { FarlaneError, ignore, messageOf } from '../../../core/errors.js';
+import type { Memory } from '../../../core/memory.js';
+import { MTU_SIZES } from '../../../verbs/address.js';
+import { formatGid } from '../../../verbs/gid.js';
+import { portName, type PortPair } from '../../../verbs/pairing.js';
+import type { QueuePair } from '../../../verbs/queue-pair.js';
+import type { Registration } from '../../../verbs/registration.js';
+import type { LaneSet } from '../../transports/lane-set.js';
+import type { PathHost, RdmaLane } from '../../transports/rdma-paths.js';
+import { runProbeJob } from '../../transports/rdma-probe.js';
+import type { MooncakeContext } from '../context.js';
+import type { SegmentBuffer } from '../descriptor.js';
+import { Dialer } from './dialer.js';
+import { PeerDevices } from './peer-devices.js';
+import type { MooncakeRdmaSettings } from './settings.js';
+
+/** Two packets at the largest MTU, so that any two MTUs count them differently. */
+export const PROBE_BYTES = 8192;
+
+/** What the Mooncake paths of one engine share. */
+export interface MooncakePathHost extends PathHost {
+  settings: MooncakeRdmaSettings;
+  /** `PROBE_BYTES` that no peer can reach, since parts of peers' buffers land there. */
+  sink(): Promise<{ memory: Memory; bySlot: (Registration | undefined)[] }>;
+}
+
+/** A path that carried a small read, but not a large one. */
+class LargeReadFailure extends FarlaneError {}
+
+/** Opens paths to one Mooncake peer, and finds the MTU that it uses on each. */
+export class MooncakePaths {
+  readonly peerDevices = new PeerDevices();
+  readonly #context: MooncakeContext;
+  readonly #host: MooncakePathHost;
+  readonly #lanes: LaneSet<RdmaLane>;
+  readonly #dialer: Dialer;
+  readonly #probing = new Set<Handle<'lane'>>();
+  readonly #provenMtus = new Map<string, number>();
+
+  constructor(context: MooncakeContext, host: MooncakePathHost, lanes: LaneSet<RdmaLane>, pathName: string) {
+    this.#context = context;
+    this.#host = host;
+    this.#lanes = lanes;
+    this.#dialer = new Dialer(context, host, pathName, host.settings.queuePairCount);
+  }
+
+  async open(pair: PortPair, adopt: (lane: RdmaLane) => void): Promise<void> {
+    this.#lanes.checkOpen();
+    const setUp = {};
+    this.#host.setUps.add(setUp);
+    await this.#findMtu(pair, adopt).finally(() => this.#host.setUps.delete(setUp));
+  }
+
+  /** Fails the probes that are under way. */
+  close(): void {
+    for (const lane of this.#probing) addon.closeSource(lane);
+  }
+
+  async #findMtu(pair: PortPair, adopt: (lane: RdmaLane) => void): Promise<void> {
+    const { local, remote } = pair;
+    const portMtuBytes = this.#host.deviceSet.devices[local.deviceSlot]!.port(local.port).activeMtuBytes;
+    const limitBytes = Math.min(portMtuBytes, this.#host.settings.mtuBytes);
+    const key = `${local.device} ${remote.device}`;
+    const proven = this.#provenMtus.get(key);
+    const sizes = MTU_SIZES.filter((size) => size <= limitBytes).reverse();
+    let failure: LargeReadFailure | undefined;
+    for (const mtuBytes of sizes.toSorted((left, right) => Number(right === proven) - Number(left === proven))) {
+      try {
+        await this.#connect(pair, mtuBytes, adopt);
+        this.#provenMtus.set(key, mtuBytes);
+        return;
+      } catch (error) {
+        if (!(error instanceof LargeReadFailure)) throw error;
+        failure ??= error;
+        this.#context.report('retry', error.message, 'rdma');
+      }
+    }
+    const message =
+      `small reads work from ${portName(local)} to ${remote.device}, but large ones fail at MTU ${sizes.join(', ')}: ` +
+      `the peer's MTU is above ${limitBytes}, or the network drops its packets (${failure!.message})`;
+    const ours = limitBytes < portMtuBytes ? `, or raise MC_MTU here, where the port allows ${portMtuBytes}` : '';
+    const hint = `Mooncake does not exchange its MTU. Start the peer with MC_MTU=${limitBytes} or less${ours}.`;
+    throw new FarlaneError('PEER_UNREACHABLE', message, { hint, cause: failure });
+  }
+
+  async #connect(pair: PortPair, mtuBytes: number, adopt: (lane: RdmaLane) => void): Promise<void> {
+    const { local, remote } = pair;
+    this.#lanes.checkOpen();
+    await this.#context.settle();
+    const { memory, bySlot } = await this.#host.sink();
+    const sink = bySlot[local.deviceSlot];
+    if (!sink) throw new FarlaneError('PEER_UNREACHABLE', `the device ${local.device} has failed`);
+    const id = this.#lanes.nextId();
+    let channel: Handle<'channel'> | undefined;
+    let lane: Handle<'lane'> | undefined;
+    let queuePair: QueuePair | undefined;
+    try {
+      queuePair = await this.#dialer.dial(pair, mtuBytes);
+      this.#lanes.checkOpen();
+      channel = addon.createChannel(this.#context.runtime.handle, 0);
+      const { numaNode } = this.#host.deviceSet.devices[local.deviceSlot]!;
+      const fields = { remoteDeviceSlot: remote.deviceSlot, numaNode, localScratch: sink.handle };
+      lane = addon.createRdmaLane(channel, queuePair.handle, fields);
+      this.#probing.add(lane);
+      await this.#probe(pair, { channel, lane, scratch: memory, mtuBytes });
+      const { queuePairNumber } = queuePair.endpoint;
+      adopt({ id, handle: lane, local: portName(local), remote: remote.device, pair, queuePairNumber });
+    } catch (error) {
+      if (lane) addon.release(lane);
+      queuePair?.close();
+      // The peer may have restarted or changed its keys, so this puts its descriptor in doubt.
+      this.#lanes.tellDropped(id).catch(ignore);
+      throw error;
+    } finally {
+      if (lane) this.#probing.delete(lane);
+      if (channel) addon.release(channel);
+    }
+  }
+
+  /** Only reads, since the peer has no scratch memory. With no buffer there is nothing to prove a path for. */
+  async #probe(
+    { local, localGid, remote, remoteGid }: PortPair,
+    parts: { channel: Handle<'channel'>; lane: Handle<'lane'>; scratch: Memory; mtuBytes: number },
+  ): Promise<void> {
+    const { segment, runtime } = this.#context;
+    const buffer = probeBuffer(segment.buffers);
+    if (!buffer) return;
+    const { address, byteLength } = buffer;
+    const remoteKeys = this.peerDevices.keysOf(segment, buffer);
+    const remoteScratch = addon.createTarget({ exposureId: 0, byteLength, writable: false, address, remoteKeys });
+    const path = `${portName(local)} (${formatGid(localGid)}) to ${remote.device} (${formatGid(remoteGid)}) at MTU ${parts.mtuBytes}`;
+    const subject = { ...parts, runtime, remoteScratch, path };
+    const plan = (bytes: number): Handle<'job'> => addon.planRange(parts.scratch.handle, false, 0, 0, bytes);
+    const largeBytes = Math.min(byteLength, PROBE_BYTES);
+    try {
+      await runProbeJob(subject, 'a 1-byte read', plan(1), 'no-route');
+      // With unequal MTUs the first can succeed, but it leaves the two ends with different counts of packets.
+      for (let reads = 0; reads < 2; reads++) {
+        await runProbeJob(subject, `a read of ${largeBytes} bytes`, plan(largeBytes), 'mtu-mismatch').catch(
+          (error: unknown) => {
+            throw new LargeReadFailure('PEER_UNREACHABLE', messageOf(error), { cause: error });
+          },
+        );
+      }
+    } finally {
+      addon.release(remoteScratch);
+    }
+  }
+}
+
+/** The first that is large enough, since a program's first buffers tend to live longest, or else the largest. */
+function probeBuffer(buffers: SegmentBuffer[]): SegmentBuffer | undefined {
+  const usable = buffers.filter(({ remoteKeys, byteLength }) => remoteKeys.length > 0 && byteLength > 0);
+  return (
+    usable.find(({ byteLength }) => byteLength >= PROBE_BYTES) ??
+    usable.sort((left, right) => right.byteLength - left.byteLength)[0]
+  );
+}

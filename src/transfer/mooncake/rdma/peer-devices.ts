@@ -1,0 +1,54 @@
+import { FarlaneError } from '../../../core/errors.js';
+import { MAX_DEVICES } from '../../../verbs/device-set.js';
+import { noCommonAddress, rankPortPairs, type PortOffer, type PortPair } from '../../../verbs/pairing.js';
+import type { Segment, SegmentBuffer } from '../descriptor.js';
+import { gidFromWire } from './messages.js';
+import { devicesIn } from './priority-matrix.js';
+import type { MooncakeRdmaSettings } from './settings.js';
+
+/** A peer's devices. Each keeps its slot in our tables of keys, however later descriptors order them. */
+export class PeerDevices {
+  readonly #names: string[] = [];
+
+  /** By slot. */
+  keysOf({ devices }: Segment, { remoteKeys }: SegmentBuffer): Uint32Array {
+    const keys = new Uint32Array(MAX_DEVICES);
+    for (const [index, { name }] of devices.entries()) {
+      const slot = this.#slotOf(name);
+      if (slot !== undefined) keys[slot] = remoteKeys[index] ?? 0;
+    }
+    return keys;
+  }
+
+  /** The pairs that the settings ask for, and then the rest. */
+  pairs(segment: Segment, localPorts: PortOffer[], settings: MooncakeRdmaSettings): PortPair[][] {
+    const remotePorts = this.#offers(segment);
+    if (remotePorts.length === 0) throw new FarlaneError('PEER_UNREACHABLE', `${segment.name} lists no usable device`);
+    const pairs = rankPortPairs(localPorts, remotePorts);
+    if (pairs.length === 0) throw noCommonAddress(localPorts, remotePorts);
+    const { preferredDevices, peerDevicesFor } = settings;
+    const isWanted = ({ local, remote }: PortPair): boolean => {
+      const partners = peerDevicesFor(local.device).filter((name) => remotePorts.some(({ device }) => device === name));
+      if (partners.length > 0 && !partners.includes(remote.device)) return false;
+      return preferredDevices.length === 0 || preferredDevices.includes(local.device);
+    };
+    return [pairs.filter(isWanted), pairs.filter((pair) => !isWanted(pair))];
+  }
+
+  #offers({ devices, priorityMatrix }: Segment): PortOffer[] {
+    // Mooncake retires a device by taking it out of the matrix only.
+    const usable = devicesIn(priorityMatrix);
+    return devices.flatMap(({ name, lid, gid }) => {
+      const deviceSlot = this.#slotOf(name);
+      const gids = (['v2', 'v1'] as const).flatMap((type) => gidFromWire(gid, type) ?? []);
+      if (deviceSlot === undefined || gids.length === 0 || (usable.length > 0 && !usable.includes(name))) return [];
+      return { device: name, deviceSlot, port: 1, isEthernet: lid === 0, gids };
+    });
+  }
+
+  #slotOf(name: string): number | undefined {
+    if (!this.#names.includes(name) && this.#names.length < MAX_DEVICES) this.#names.push(name);
+    const slot = this.#names.indexOf(name);
+    return slot < 0 ? undefined : slot;
+  }
+}
