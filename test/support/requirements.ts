@@ -42,6 +42,7 @@ const probes = {
   root: () => process.getuid?.() === 0,
   'busybox-static': () => hasProgram('busybox') && spawnSync('sh', ['-c', 'ldd "$(command -v busybox)"']).status !== 0,
   cpio: () => hasProgram('cpio'),
+  'etcd-server': () => hasProgram('etcd'),
   'ibverbs-providers': () => existsSync('/etc/libibverbs.d/rxe.driver'),
   iproute2: () => hasProgram('ip') && hasProgram('rdma'),
   kmod: () => hasProgram('modprobe'),
@@ -49,6 +50,8 @@ const probes = {
   'librdmacm-dev': () => hasHeader('rdma/rdma_cma.h'),
   'ibverbs-utils': () => hasProgram('ibv_rc_pingpong'),
   nftables: () => hasProgram('nft'),
+  openssl: () => hasProgram('openssl'),
+  'redis-server': () => hasProgram('redis-server') && hasProgram('redis-cli'),
   'qemu-system-x86': () => hasProgram('qemu-system-x86_64'),
   'xz-utils': () => hasProgram('xz'),
 };
