@@ -7,6 +7,7 @@ import { errnoName } from '../../core/system-error.js';
 import { closed, serviceError, silent, unreachable } from './failures.js';
 import type { MetadataSettings } from './options.js';
 import { SILENCE_LIMIT_MS } from './store.js';
+import { Watchdog } from './watchdog.js';
 
 export interface HttpRequest {
   endpoint: Address;
@@ -68,10 +69,10 @@ export class HttpClient {
     const protocol = settings.tls ? 'https:' : 'http:';
     const outgoing = request({ ...endpoint, protocol, method, path, headers, agent: this.#agent });
     return new Promise((resolve, reject) => {
-      const timer = setTimeout(() => fail(silent(settings)), SILENCE_LIMIT_MS);
+      const watchdog = new Watchdog(SILENCE_LIMIT_MS, () => fail(silent(settings)));
       const giveUp = (): void => fail(deadline.reason);
       const finish = (reply: HttpReply | undefined): void => {
-        clearTimeout(timer);
+        watchdog[Symbol.dispose]();
         deadline.removeListener(giveUp);
         resolve(reply);
       };
@@ -90,7 +91,7 @@ export class HttpClient {
         const chunks: Buffer[] = [];
         let byteLength = 0;
         incoming.on('error', onError).on('data', (chunk: Buffer) => {
-          timer.refresh();
+          watchdog.reset();
           chunks.push(chunk);
           byteLength += chunk.length;
           if (byteLength <= MAX_REPLY_BYTES) return;

@@ -4,6 +4,7 @@ import { FarlaneError, ignore, messageOf } from '../../core/errors.js';
 import { Semaphore } from '../../core/semaphore.js';
 import { isOutage } from './failures.js';
 import type { Change, Entry, Holder, Lease } from './store.js';
+import { Watchdog } from './watchdog.js';
 
 export interface PublisherEvents {
   onTrouble(reason: string): void;
@@ -123,7 +124,7 @@ export class Publisher {
   async #step(): Promise<boolean> {
     await this.#turn.acquire(this.#life);
     using deadline = new Deadline('a request to the metadata service', {}, STALL_LIMIT_MS);
-    const timer = setTimeout(() => this.#noteOutage(`no answer in ${PATIENCE_MS} ms`), PATIENCE_MS);
+    const watchdog = new Watchdog(PATIENCE_MS, () => this.#noteOutage(`no answer in ${PATIENCE_MS} ms`));
     try {
       await this.#establish(deadline);
       this.#life.throwIfExpired();
@@ -138,7 +139,7 @@ export class Publisher {
       if (!isOutage(error)) this.#waiters.forEach((waiter) => waiter.reject(error));
       this.#noteOutage(messageOf(error));
     } finally {
-      clearTimeout(timer);
+      watchdog[Symbol.dispose]();
       this.#turn.release();
     }
     return this.#isEstablished;

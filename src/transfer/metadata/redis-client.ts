@@ -5,6 +5,7 @@ import type { ErrorCode, FarlaneError } from '../../core/errors.js';
 import { closed, serviceError, silent, unreachable } from './failures.js';
 import type { MetadataSettings } from './options.js';
 import { SILENCE_LIMIT_MS } from './store.js';
+import { Watchdog } from './watchdog.js';
 
 function codeOf(reply: string): ErrorCode {
   if (/\b(NOAUTH|WRONGPASS|NOPERM|DENIED|AUTH)\b|can't (run|access)/.test(reply)) return 'ACCESS_DENIED';
@@ -26,7 +27,7 @@ class Connection {
   readonly #settings: MetadataSettings;
   readonly #ready: Promise<{ sendCommand(command: string[]): Promise<unknown> }>;
   #pendingCount = 0;
-  #watchdog: NodeJS.Timeout | undefined;
+  #watchdog: Watchdog | undefined;
 
   constructor(settings: MetadataSettings) {
     this.#settings = settings;
@@ -57,7 +58,7 @@ class Connection {
 
   async send(command: string[]): Promise<unknown> {
     if (this.#pendingCount++ === 0) {
-      this.#watchdog = setTimeout(() => this.life.expire(silent(this.#settings)), SILENCE_LIMIT_MS);
+      this.#watchdog = new Watchdog(SILENCE_LIMIT_MS, () => this.life.expire(silent(this.#settings)));
     }
     try {
       return await this.life.race(this.#ready.then((client) => client.sendCommand(command)));
@@ -67,8 +68,8 @@ class Connection {
       if (failure.code === 'PEER_UNREACHABLE') this.life.expire(failure);
       throw failure;
     } finally {
-      if (--this.#pendingCount === 0) clearTimeout(this.#watchdog);
-      else this.#watchdog?.refresh();
+      if (--this.#pendingCount === 0) this.#watchdog?.[Symbol.dispose]();
+      else this.#watchdog?.reset();
     }
   }
 }
