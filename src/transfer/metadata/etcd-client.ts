@@ -54,7 +54,8 @@ const passingGrpcCodes = [1, 2, 4, 13, 14];
 function codeOf(message: string, grpcCode: number | undefined): ErrorCode {
   if (STALE_TOKEN.test(message) || /authentication|permission denied|CommonName/.test(message)) return 'ACCESS_DENIED';
   if (/too large|larger than max/.test(message)) return 'LIMIT_EXCEEDED';
-  const willPass = passingGrpcCodes.includes(grpcCode ?? 0) || /too many requests|space exceeded|lease not found/.test(message);
+  const willPass =
+    passingGrpcCodes.includes(grpcCode ?? 0) || /too many requests|space exceeded|lease not found/.test(message);
   return willPass ? 'PEER_UNREACHABLE' : 'PROTOCOL_ERROR';
 }
 
