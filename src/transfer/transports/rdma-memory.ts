@@ -50,15 +50,46 @@ export class Registrations {
   }
 }
 
+/** A little memory of the transport's own, made when it is first needed. */
+export class Scratch {
+  readonly #make: () => { memory: Memory; registrations: Registrations };
+  #made: { memory: Memory; registrations: Registrations } | undefined;
+
+  constructor(devices: Device[], byteLength: number, access: number) {
+    this.#make = () => {
+      const memory = Memory.allocate(this, byteLength);
+      return { memory, registrations: new Registrations(devices, memory, access) };
+    };
+  }
+
+  async ensure(): Promise<{ memory: Memory; bySlot: (Registration | undefined)[] }> {
+    const { memory, registrations } = (this.#made ??= this.#make());
+    await registrations.ensure(true);
+    return { memory, bySlot: registrations.list! };
+  }
+
+  async close(): Promise<void> {
+    const made = this.#made;
+    this.#made = undefined;
+    try {
+      await made?.registrations.close();
+    } finally {
+      await made?.memory.release();
+    }
+  }
+}
+
 /** What an engine's cards may touch. A region gets remote rights only while it is exposed. */
 export class RdmaMemory {
+  /** A page that means nothing, which any peer may read and write: for probes, and for the read that follows writes. */
+  readonly scratch: Scratch;
   readonly #devices: Device[];
   readonly #local = new WeakMap<Memory, Registrations>();
   readonly #remote = new Map<number, Registrations>();
-  #scratch: { memory: Memory; registrations: Registrations } | undefined;
 
   constructor(devices: Device[]) {
     this.#devices = devices;
+    this.scratch = new Scratch(devices, SCRATCH_BYTES, READ_WRITE);
   }
 
   /** Memory that cannot be locked is still exposed: other transports serve it, and an RDMA peer is told why. */
@@ -96,24 +127,5 @@ export class RdmaMemory {
     this.#local.set(memory, registrations);
     memory.beforeRelease(() => registrations.close());
     return registrations.ensure(insist);
-  }
-
-  /** A page that means nothing, which any peer may read and write: for probes, and for the read that follows writes. */
-  async scratch(): Promise<{ memory: Memory; bySlot: (Registration | undefined)[] }> {
-    if (!this.#scratch) {
-      const memory = Memory.allocate(this, SCRATCH_BYTES);
-      this.#scratch = { memory, registrations: new Registrations(this.#devices, memory, READ_WRITE) };
-    }
-    const { memory, registrations } = this.#scratch;
-    await registrations.ensure(true);
-    return { memory, bySlot: registrations.list! };
-  }
-
-  async close(): Promise<void> {
-    try {
-      await this.#scratch?.registrations.close();
-    } finally {
-      await this.#scratch?.memory.release();
-    }
   }
 }

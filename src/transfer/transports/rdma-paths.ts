@@ -81,7 +81,7 @@ export class RdmaPaths {
   }
 
   async #scratchOn(deviceSlot: number): Promise<{ device: Device; memory: Memory; registration: Registration }> {
-    const { memory, bySlot } = await this.#host.memory.scratch();
+    const { memory, bySlot } = await this.#host.memory.scratch.ensure();
     const [device, registration] = [this.#host.deviceSet.devices[deviceSlot], bySlot[deviceSlot]];
     if (!device || !registration)
       throw new FarlaneError('PEER_UNREACHABLE', `there is no device in slot ${deviceSlot}`);

@@ -62,6 +62,6 @@ export class RdmaDriver implements TransportDriver {
 
   async close(): Promise<void> {
     await this.host.setUps.emptied();
-    await this.host.memory.close().finally(() => this.host.deviceSet.close());
+    await this.host.memory.scratch.close().finally(() => this.host.deviceSet.close());
   }
 }

@@ -1,10 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import { Memory } from '../../../core/memory.js';
 import type { Device, DeviceEvent } from '../../../verbs/device.js';
 import { AccessFlag } from '../../../verbs/registration.js';
 import type { Exposure } from '../../exposures.js';
 import type { RdmaHost } from '../../transports/rdma-link.js';
-import { Registrations, remoteRights } from '../../transports/rdma-memory.js';
+import { Registrations, remoteRights, Scratch } from '../../transports/rdma-memory.js';
 import type { RdmaDriver } from '../../transports/rdma.js';
 import type { TransportLink } from '../../transports/transport.js';
 import type { MooncakeContext } from '../context.js';
@@ -44,6 +43,7 @@ export class MooncakeRdma {
   onChanged: () => void = () => {};
   readonly #host: RdmaHost;
   readonly #settings: MooncakeRdmaSettings;
+  readonly #sink: Scratch;
   readonly #inbound: InboundEndpoints;
   readonly #registrations = new Map<number, Registrations>();
   readonly #links = new Map<number, MooncakeRdmaLink>();
@@ -51,11 +51,11 @@ export class MooncakeRdma {
   readonly #token = randomBytes(6).toString('hex');
   /** Preferred ones first. */
   #published: { slot: number; device: SegmentDevice }[] = [];
-  #sink: { memory: Memory; registrations: Registrations } | undefined;
 
   constructor({ host }: RdmaDriver, settings: MooncakeRdmaSettings) {
     this.#host = host;
     this.#settings = settings;
+    this.#sink = new Scratch(host.deviceSet.devices, PROBE_BYTES, AccessFlag.localWrite);
     this.#inbound = new InboundEndpoints(host, settings.mtuBytes);
     this.#lookAtPorts();
     host.watchers.add(this);
@@ -104,7 +104,7 @@ export class MooncakeRdma {
     let number = 0;
     while (this.#links.has(number)) number++;
     const pathName = `${context.ownName.replaceAll('@', '_')}/${this.#token}-${number}`;
-    const host: MooncakePathHost = { ...this.#host, settings: this.#settings, sink: () => this.#ensureSink() };
+    const host: MooncakePathHost = { ...this.#host, settings: this.#settings, sink: this.#sink };
     const link = new MooncakeRdmaLink(context, host, pathName, () => this.#links.delete(number));
     this.#links.set(number, link);
     return link;
@@ -120,9 +120,7 @@ export class MooncakeRdma {
     this.#host.watchers.delete(this);
     await this.#inbound.close();
     await this.#host.setUps.emptied();
-    const sink = this.#sink;
-    this.#sink = undefined;
-    await sink?.registrations.close().finally(() => sink.memory.release());
+    await this.#sink.close();
   }
 
   /** Returns whether anything has changed. */
@@ -141,16 +139,5 @@ export class MooncakeRdma {
       // With no port left the last list stays, since Mooncake discards a descriptor whose buffers have no keys.
     }
     return JSON.stringify(this.#published) !== before;
-  }
-
-  async #ensureSink(): ReturnType<MooncakePathHost['sink']> {
-    if (!this.#sink) {
-      const memory = Memory.allocate(this, PROBE_BYTES);
-      const registrations = new Registrations(this.#host.deviceSet.devices, memory, AccessFlag.localWrite);
-      this.#sink = { memory, registrations };
-    }
-    const { memory, registrations } = this.#sink;
-    await registrations.ensure(true);
-    return { memory, bySlot: registrations.list! };
   }
 }

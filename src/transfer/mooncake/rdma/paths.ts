@@ -5,8 +5,8 @@ import { MTU_SIZES } from '../../../verbs/address.js';
 import { formatGid } from '../../../verbs/gid.js';
 import { portName, type PortPair } from '../../../verbs/pairing.js';
 import type { QueuePair } from '../../../verbs/queue-pair.js';
-import type { Registration } from '../../../verbs/registration.js';
 import type { LaneSet } from '../../transports/lane-set.js';
+import type { Scratch } from '../../transports/rdma-memory.js';
 import type { PathHost, RdmaLane } from '../../transports/rdma-paths.js';
 import { runProbeJob } from '../../transports/rdma-probe.js';
 import type { MooncakeContext } from '../context.js';
@@ -22,7 +22,7 @@ export const PROBE_BYTES = 8192;
 export interface MooncakePathHost extends PathHost {
   settings: MooncakeRdmaSettings;
   /** `PROBE_BYTES` that no peer can reach, since parts of peers' buffers land there. */
-  sink(): Promise<{ memory: Memory; bySlot: (Registration | undefined)[] }>;
+  sink: Scratch;
 }
 
 /** A path that carried a small read, but not a large one. */
@@ -88,7 +88,7 @@ export class MooncakePaths {
     const { local, remote } = pair;
     this.#lanes.checkOpen();
     await this.#context.settle();
-    const { memory, bySlot } = await this.#host.sink();
+    const { memory, bySlot } = await this.#host.sink.ensure();
     const sink = bySlot[local.deviceSlot];
     if (!sink) throw new FarlaneError('PEER_UNREACHABLE', `the device ${local.device} has failed`);
     const id = this.#lanes.nextId();
