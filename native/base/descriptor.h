@@ -1,8 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
+
+#include "base/failure.h"
 
 namespace farlane {
 
@@ -24,5 +27,9 @@ class Descriptor {
  private:
   int number_;
 };
+
+inline Descriptor copyOf(int number) {
+  return Descriptor(checked(fcntl(number, F_DUPFD_CLOEXEC, 0), "fcntl(F_DUPFD)"));
+}
 
 }  // namespace farlane

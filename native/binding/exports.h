@@ -66,6 +66,7 @@ void exportRuntime(Exports& exports);
 void exportJobs(Exports& exports);
 void exportShm(Exports& exports);
 void exportTcp(Exports& exports);
+void exportMooncake(Exports& exports);
 void exportRdmaDevices(Exports& exports);
 void exportRdmaQueuePairs(Exports& exports);
 void exportRdmaWorkQueues(Exports& exports);

@@ -21,6 +21,7 @@ NAPI_MODULE_INIT() {
     exportJobs(functions);
     exportShm(functions);
     exportTcp(functions);
+    exportMooncake(functions);
 #if FARLANE_RDMA
     exportRdmaDevices(functions);
     exportRdmaQueuePairs(functions);

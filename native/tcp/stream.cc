@@ -1,6 +1,5 @@
 #include "tcp/stream.h"
 
-#include <fcntl.h>
 #include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -42,10 +41,10 @@ void Pieces::clear() {
   first_ = bytesLeft_ = 0;
 }
 
-Stream::Stream(int socket)
-    : socket_(checked(fcntl(socket, F_DUPFD_CLOEXEC, 0), "fcntl(F_DUPFD)")),
-      buffer_(new uint8_t[kBufferBytes]),
-      readAheadBytes_(kShortReadAheadBytes) {}
+Stream::Stream(int socket) : Stream(copyOf(socket)) {}
+
+Stream::Stream(Descriptor socket)
+    : socket_(std::move(socket)), buffer_(new uint8_t[kBufferBytes]), readAheadBytes_(kShortReadAheadBytes) {}
 
 void Stream::abort() noexcept {
   // Unlike closing, this also takes effect while a child between fork and exec holds a copy of the descriptor.

@@ -40,6 +40,7 @@ class Stream {
  public:
   // Takes its own copy of a descriptor that Node will close.
   explicit Stream(int socket);
+  explicit Stream(Descriptor socket);
   int descriptor() const { return socket_.get(); }
   // Resets the connection, which also drops what the kernel has not sent.
   void abort() noexcept;

@@ -8,7 +8,7 @@ declare const kind: unique symbol;
 
 /** A resource in the addon. It stays until `release`, and a released handle is refused. */
 export type Handle<Kind extends string = string> = number & { readonly [kind]: Kind };
-export type SourceHandle = Handle<'lane' | 'responder' | 'watcher' | 'workQueue'>;
+export type SourceHandle = Handle<'lane' | 'responder' | 'watcher' | 'workQueue' | 'mooncakeServer'>;
 
 /** How a job ended. The same numbers are in native/runtime/job.h. */
 export const Outcome = {
@@ -142,8 +142,42 @@ interface TcpFunctions {
   createTcpLane(channel: Handle<'channel'>, socket: number): Handle<'lane'>;
 }
 
+/** A request that the data port did not serve. */
+export interface MooncakeRefusal {
+  /** In hexadecimal. */
+  address: string;
+  length: number;
+  isWrite: boolean;
+  isReadOnly: boolean;
+  /** How many there were since the last that was taken. */
+  count: number;
+}
+
+interface MooncakeFunctions {
+  /** Accepts on its own copy of a listening socket. Its event is 0 when it fails, and 1 when there is a refusal. */
+  createMooncakeServer(runtime: Handle<'runtime'>, listener: number, connectionLimit: number): Handle<'mooncakeServer'>;
+  /** Takes the address from whatever memory had it. */
+  exposeToMooncake(
+    server: Handle<'mooncakeServer'>,
+    address: number,
+    memory: Handle<'memory'>,
+    writable: boolean,
+  ): void;
+  revokeFromMooncake(server: Handle<'mooncakeServer'>, memory: Handle<'memory'>): void;
+  takeMooncakeRefusal(server: Handle<'mooncakeServer'>): MooncakeRefusal;
+  bytesServedToMooncake(server: Handle<'mooncakeServer'>): number;
+  createMooncakeLane(channel: Handle<'channel'>, socket: number, hasStatuses: boolean): Handle<'lane'>;
+}
+
 export interface Addon
-  extends MemoryFunctions, RuntimeFunctions, JobFunctions, ShmFunctions, TcpFunctions, RdmaFunctions {
+  extends
+    MemoryFunctions,
+    RuntimeFunctions,
+    JobFunctions,
+    ShmFunctions,
+    TcpFunctions,
+    MooncakeFunctions,
+    RdmaFunctions {
   /** Without it the RDMA functions are missing. */
   readonly hasRdma: boolean;
   release(handle: Handle): void;

@@ -22,6 +22,10 @@ export interface Exposure {
 /** What a transport does to let peers in and to shut them out. */
 export interface Doorkeeper {
   admit(exposure: Exposure): void | Promise<void>;
+  /** It has its name from now on. Resolves once peers can learn of that, and never rejects. */
+  publish?(exposure: Exposure): Promise<void>;
+  /** Where peers that go by address find it. */
+  addressOf?(exposure: Exposure): number | undefined;
   revoke(exposure: Exposure): void | Promise<void>;
 }
 
@@ -60,11 +64,17 @@ export class Exposures {
     return exposure;
   }
 
-  /** Returns the exposure that had the name, which the caller must withdraw. */
-  publish(exposure: Exposure): Exposure | undefined {
+  /** Gives it its name at once, and then withdraws the exposure that had it. */
+  async publish(exposure: Exposure, deadline: Deadline): Promise<void> {
     const previous = this.#byName.get(exposure.name);
     this.#byName.set(exposure.name, exposure);
-    return previous;
+    const announced = this.#doorkeepers.flatMap((doorkeeper) => doorkeeper.publish?.(exposure) ?? []);
+    if (previous) await this.withdraw(previous, deadline);
+    if (announced.length > 0) await deadline.allow(Promise.all(announced));
+  }
+
+  addressOf(exposure: Exposure): number | undefined {
+    return this.#doorkeepers.find((doorkeeper) => doorkeeper.addressOf)?.addressOf?.(exposure);
   }
 
   withdraw(exposure: Exposure, deadline: Deadline): Promise<void> {

@@ -1,6 +1,6 @@
 import { FarlaneError } from '../core/errors.js';
 import type { Link } from './link/link.js';
-import type { SessionLink } from './link/session-link.js';
+import { SessionLink } from './link/session-link.js';
 import type { Drivers } from './transports/drivers.js';
 
 /** Says once for each engine that traffic meant for RDMA goes over TCP. Diagnostics tell of each case. */
@@ -22,8 +22,8 @@ export class FallbackWarning {
   }
 
   /** For a link on which RDMA was never tried, because one side could not set it up. */
-  checkNewLink(link: SessionLink): void {
-    if (link.router.best !== 'tcp') return;
+  checkNewLink(link: Link): void {
+    if (!(link instanceof SessionLink) || link.router.best !== 'tcp') return;
     const { drivers, rdmaProblem, expectsRdma } = this.#drivers;
     const { peer, peerAddress } = link.session;
     let reason: FarlaneError | undefined;

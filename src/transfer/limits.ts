@@ -14,11 +14,16 @@ export const limits = {
   notificationWindowBytes: 16 * MiB,
   notificationOverheadBytes: 256,
   inboxBytes: 256 * MiB,
+  /** On the data port for Mooncake. */
+  mooncakeConnections: 65_536,
   rangesPerCall: 2 ** 24,
 } as const;
 
 /** How long the calls of peers may go on after a region is closed or loses its name, or after its engine closes. */
 export const PEER_GRACE_MS = 1000;
+
+/** A dial that takes longer starts again, since the kernel waits longer and longer between its own tries. */
+export const DIAL_LIMIT_MS = 5000;
 
 /** A lane that holds work and gets no further for this long is replaced. */
 export const LANE_STALL_MS = 10_000;

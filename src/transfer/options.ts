@@ -2,7 +2,10 @@ import { parseAddress, type Address } from '../core/address.js';
 import { flagOr, invalid, listOf, oneOf, optional, OptionNames, text, wholeNumber } from '../core/arguments.js';
 import { checkWaitOptions, type WaitOptions } from '../core/deadline.js';
 import { readSecret } from '../core/control/handshake.js';
+import { FarlaneError } from '../core/errors.js';
 import { limits } from './limits.js';
+import { readMetadata, type MetadataOption, type MetadataSettings } from './metadata/options.js';
+import { readMooncake, type MooncakeOptions, type MooncakeSettings } from './mooncake/settings.js';
 import type { RdmaOptions } from './transports/rdma.js';
 import { transportNames, type Transport } from './types.js';
 
@@ -11,8 +14,12 @@ export interface EngineOptions extends WaitOptions {
   listen?: string;
   /** What peers should dial, where that is not what the engine listens on: `host` or `host:port`. */
   advertise?: string;
-  /** Peers see it as `peer.name`. */
+  /** Peers see it as `peer.name`. With `metadata`, they connect by it. */
   name?: string;
+  /** The etcd, Redis or HTTP service in which engines find one another by name. */
+  metadata?: MetadataOption;
+  /** Also serves and reaches Mooncake's Transfer Engine, whose protocol has no authentication. */
+  mooncake?: boolean | MooncakeOptions;
   /** The transports that may be used; by default all. Their order is always shm, rdma, tcp. */
   transports?: readonly Transport[];
   /** RDMA devices, such as `mlx5_0`, or `mlx5_0:2` for one port; by default all. */
@@ -33,6 +40,8 @@ export interface Settings {
   /** A port of 0 stands for the one that the engine listens on. */
   advertise: Address | undefined;
   name: string | undefined;
+  metadata: MetadataSettings | undefined;
+  mooncake: MooncakeSettings | undefined;
   transports: readonly Transport[];
   rdma: RdmaOptions;
   /** Empty for none. */
@@ -41,7 +50,7 @@ export interface Settings {
 
 const optionNames = new OptionNames(
   ...['listen', 'advertise', 'name', 'transports', 'devices', 'gidIndex', 'trafficClass', 'serviceLevel', 'secret'],
-  ...['connectionManager', 'signal', 'timeoutMs'],
+  ...['connectionManager', 'metadata', 'mooncake', 'signal', 'timeoutMs'],
 );
 
 function readAdvertise(value: unknown): Address {
@@ -54,10 +63,18 @@ function readAdvertise(value: unknown): Address {
 export function readSettings(options: EngineOptions): Settings {
   optionNames.check(options);
   checkWaitOptions(options);
+  const mooncake = readMooncake(options.mooncake, process.env);
+  if (mooncake && options.secret !== undefined) {
+    const message =
+      "`mooncake` cannot be combined with `secret`: Mooncake's protocol has no authentication, so anyone could reach the regions without it";
+    throw new FarlaneError('INVALID_ARGUMENT', message, { hint: 'Start a second engine for the Mooncake peers.' });
+  }
   const readTransport = (item: unknown): Transport => oneOf('each transport', item, transportNames);
   return {
     listen: parseAddress('listen', options.listen ?? '127.0.0.1:0'),
-    advertise: optional(options.advertise, readAdvertise),
+    advertise: optional(options.advertise, readAdvertise) ?? mooncake?.advertise,
+    metadata: optional(options.metadata, (value) => readMetadata(value, mooncake?.redis)),
+    mooncake,
     name: optional(options.name, (value) => text('name', value, limits.nameLength)),
     transports: optional(options.transports, (value) => listOf('transports', value, readTransport)) ?? transportNames,
     rdma: {

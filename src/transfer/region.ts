@@ -56,6 +56,12 @@ export class Region implements AsyncDisposable {
     return this.#access;
   }
 
+  /** The address of its first byte for Mooncake peers, while it is exposed by an engine with `mooncake: true`. */
+  get mooncakeAddress(): bigint | undefined {
+    const address = this.name === undefined ? undefined : this.#exposures.addressOf(this.#exposure!);
+    return address === undefined ? undefined : BigInt(address);
+  }
+
   /** A Buffer over the region itself. Once an allocated region is closed, its views show zeros. */
   view(offset?: number, length?: number): Buffer {
     return this.#memory.view(...this.#memory.rangeOf(offset, length));
@@ -112,8 +118,7 @@ export class Region implements AsyncDisposable {
       await this.#exposures.withdraw(exposure, deadline);
       throw error;
     }
-    const previous = this.#exposures.publish(exposure);
-    if (previous) await this.#exposures.withdraw(previous, deadline);
+    await this.#exposures.publish(exposure, deadline);
   }
 
   async #close(deadline: Deadline): Promise<void> {

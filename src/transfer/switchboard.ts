@@ -15,14 +15,14 @@ import {
   SessionLostError,
   type SessionKey,
 } from '../core/control/handshake.js';
-import { Porter } from '../core/control/porter.js';
+import { Porter, type OtherDialect } from '../core/control/porter.js';
 import { introduction, purpose, type Introduction } from './control/purposes.js';
 import { Session, type SessionSetup } from './control/session.js';
 import { limits } from './limits.js';
 import { SessionLink, type SessionLinkHost } from './link/session-link.js';
 import { TcpLink } from './transports/tcp.js';
 
-const RESTART_CHECK_LIMIT_MS = 1000;
+const ENGINE_CHECK_LIMIT_MS = 1000;
 
 /** Without an introduction, the listener's own dial to us has won, and we wait for that one. */
 const welcome = v.object({ introduction: v.optional(introduction) });
@@ -60,16 +60,33 @@ export class Switchboard {
   connect(address: Address): Promise<SessionLink> {
     const shown = formatAddress(address);
     return this.#connects.run(shown, async () => {
-      const known = this.#byAddress.get(shown);
-      const link = known?.isSound ? known : await this.#dialUntilLinked(address, shown);
+      const link = this.linkTo(address) ?? (await this.#dialUntilLinked(address, shown));
       await this.#probes.get(link);
       if (!link.session.hasEnded) this.#byAddress.set(shown, link);
       return link;
     });
   }
 
-  accept(socket: Socket): void {
-    this.#porter.accept(socket);
+  /** The sound link that `connect` has made to this address, if there is one. */
+  linkTo(address: Address): SessionLink | undefined {
+    const link = this.#byAddress.get(formatAddress(address));
+    return link?.isSound ? link : undefined;
+  }
+
+  /** The id of the engine that answers at the address, if one does, soon. It makes no link. */
+  async engineAt(address: Address): Promise<string | undefined> {
+    if (this.#stopped) return undefined;
+    const connection = Connection.dial(address);
+    const ask = (deadline: Deadline): Promise<string | undefined> =>
+      greet(connection, this.#host.secret, undefined, deadline).then(
+        ({ engineId }) => engineId,
+        () => undefined,
+      );
+    return this.#within(ENGINE_CHECK_LIMIT_MS, ask).finally(() => connection.destroy());
+  }
+
+  accept(socket: Socket, otherDialect?: OtherDialect): void {
+    this.#porter.accept(socket, otherDialect);
   }
 
   /** No link is made from now on. Those that exist can still open lanes, until `close`. */
@@ -234,13 +251,7 @@ export class Switchboard {
   }
 
   async #findsAnotherEngine({ dialAddress, peer }: Session): Promise<boolean> {
-    if (!dialAddress || this.#stopped) return false;
-    const connection = Connection.dial(dialAddress);
-    const ask = (deadline: Deadline): Promise<boolean> =>
-      greet(connection, this.#host.secret, undefined, deadline).then(
-        ({ engineId }) => engineId !== peer.engineId,
-        () => false,
-      );
-    return this.#within(RESTART_CHECK_LIMIT_MS, ask).finally(() => connection.destroy());
+    const engineId = dialAddress && (await this.engineAt(dialAddress));
+    return engineId !== undefined && engineId !== peer.engineId;
   }
 }

@@ -1,10 +1,9 @@
-import { connect, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { formatAddress, type Address } from '../address.js';
 import { Occasion } from '../async.js';
 import type { Deadline } from '../deadline.js';
 import { FarlaneError, messageOf } from '../errors.js';
-import { socketOptions } from '../listener.js';
-import { errnoName, systemError } from '../system-error.js';
+import { beginDial, descriptorOf, remoteHostOf, socketError } from '../socket.js';
 import { controlLimits } from './limits.js';
 import { encodeFrame, FrameDecoder, MAGIC, protocolError, type Frame } from './frames.js';
 
@@ -12,19 +11,6 @@ export interface FrameHandler {
   /** What it throws ends the connection. */
   onFrame(frame: Frame): void;
   onEnd(error: FarlaneError): void;
-}
-
-const hintsByErrno: Record<string, string> = {
-  ECONNREFUSED: "Check that the peer runs. An engine listens on loopback unless it is given `listen: ':PORT'`.",
-  ENOTFOUND: 'Check the spelling of the host name.',
-};
-
-function socketError(error: Error): FarlaneError {
-  const errno = errnoName(error) ?? '';
-  if (errno === 'EMFILE' || errno === 'ENFILE') return systemError('cannot open a socket', error);
-  // A host with several addresses fails with one error for each, and no message.
-  const message = error instanceof AggregateError ? error.errors.map(messageOf).join(', ') : error.message;
-  return new FarlaneError('PEER_UNREACHABLE', message, { cause: error, hint: hintsByErrno[errno] });
 }
 
 /** A socket that carries frames: asked for one by one during the handshake, then given to a handler. */
@@ -43,8 +29,8 @@ export class Connection {
     socket.on('end', () => this.destroy(new FarlaneError('PEER_UNREACHABLE', 'the peer closed the connection')));
   }
 
-  static dial({ host, port }: Address): Connection {
-    return new Connection(connect({ host: host || 'localhost', port, autoSelectFamily: true, ...socketOptions }));
+  static dial(address: Address): Connection {
+    return new Connection(beginDial(address));
   }
 
   get remoteAddress(): string {
@@ -52,7 +38,7 @@ export class Connection {
   }
 
   get remoteHost(): string {
-    return (this.socket.remoteAddress ?? 'unknown').replace(/^::ffff:(?=\d+\.)/, '');
+    return remoteHostOf(this.socket);
   }
 
   send(kind: number, body: Uint8Array): void {
@@ -87,8 +73,7 @@ export class Connection {
     try {
       if (this.#error) throw this.#error;
       if (this.#decoder.unreadBytes > 0) throw protocolError('data before the handshake was over');
-      // Node has no public way to a socket's descriptor.
-      return adopt((this.socket as unknown as { _handle: { fd: number } })._handle.fd);
+      return adopt(descriptorOf(this.socket));
     } finally {
       this.destroy();
     }

@@ -1,9 +1,14 @@
 import type { Socket } from 'node:net';
+import { formatAddress } from '../address.js';
 import { Deadline } from '../deadline.js';
-import { FarlaneError } from '../errors.js';
+import { FarlaneError, ignore } from '../errors.js';
+import { remoteHostOf } from '../socket.js';
 import { Connection } from './connection.js';
 import { refuse } from './handshake.js';
 import { controlLimits } from './limits.js';
+
+/** Serves a connection that speaks another protocol. It resolves with false, having read nothing, if it is ours. */
+export type OtherDialect = (socket: Socket, deadline: Deadline) => Promise<boolean>;
 
 /** Sees the connections of a listener through their handshakes, of which it allows only so many, for only so long. */
 export class Porter {
@@ -20,7 +25,7 @@ export class Porter {
     this.#onRefusal = onRefusal;
   }
 
-  accept(socket: Socket): void {
+  accept(socket: Socket, otherDialect?: OtherDialect): void {
     const limit = controlLimits.unfinishedHandshakes;
     if (this.#handshakes.size >= limit) {
       // The oldest goes, so that idle connections cannot keep others out.
@@ -28,22 +33,26 @@ export class Porter {
       this.#handshakes.delete(oldest!);
       oldest!.expire(new FarlaneError('LIMIT_EXCEEDED', `over ${limit} handshakes are unfinished`));
     }
-    void this.#admit(new Connection(socket));
+    void this.#admit(socket, otherDialect);
   }
 
   close(): void {
     for (const deadline of this.#handshakes) deadline.expire(new FarlaneError('PEER_UNREACHABLE', 'it is closing'));
   }
 
-  async #admit(connection: Connection): Promise<void> {
-    const peer = connection.remoteAddress;
+  async #admit(socket: Socket, otherDialect: OtherDialect | undefined): Promise<void> {
+    const peer = formatAddress({ host: remoteHostOf(socket), port: socket.remotePort ?? 0 });
     using deadline = new Deadline('the handshake', { timeoutMs: controlLimits.handshakeMs });
     this.#handshakes.add(deadline);
+    let connection: Connection | undefined;
     try {
+      if (otherDialect && (await otherDialect(socket.on('error', ignore), deadline))) return;
+      connection = new Connection(socket);
       await this.#answer(connection, deadline);
     } catch (error) {
       this.#onRefusal(peer, error);
-      refuse(connection, error);
+      if (connection) refuse(connection, error);
+      else socket.destroy();
     } finally {
       this.#handshakes.delete(deadline);
     }

@@ -5,6 +5,8 @@ import { Deadline, STALL_LIMIT_MS } from '../../core/deadline.js';
 import { report, type DiagnosticKind } from '../../core/diagnostics.js';
 import { FarlaneError, hasCode, ignore, inContext } from '../../core/errors.js';
 import { errnoName } from '../../core/system-error.js';
+import { isRefusedDial } from '../../core/socket.js';
+import { DIAL_LIMIT_MS } from '../limits.js';
 import type { Transport } from '../types.js';
 import { Connection } from '../../core/control/connection.js';
 import { FrameKind, protocolError, type Frame } from '../../core/control/frames.js';
@@ -15,8 +17,6 @@ import { ReliableStream } from './reliable-stream.js';
 import { Requests } from '../../core/control/requests.js';
 import { whole } from '../../core/control/schema.js';
 
-/** A dial that takes longer starts again, since the kernel waits longer and longer between its own tries. */
-const DIAL_LIMIT_MS = 5000;
 const REDIAL_PAUSE_MS = 100;
 /** A port that refuses for this long has no engine behind it. A filter or a proxy may refuse for a moment. */
 const REFUSED_LIMIT_MS = 2000;
@@ -179,8 +179,7 @@ export class Session {
         );
       } catch (error) {
         const nowMs = performance.now();
-        const refused = error instanceof FarlaneError && errnoName(error.cause ?? {}) === 'ECONNREFUSED';
-        refusedSinceMs = refused ? Math.min(refusedSinceMs, nowMs) : Infinity;
+        refusedSinceMs = isRefusedDial(error) ? Math.min(refusedSinceMs, nowMs) : Infinity;
         const overdue = nowMs - refusedSinceMs > REFUSED_LIMIT_MS || nowMs - startedAtMs > STALL_LIMIT_MS;
         if (overdue || this.peerIsKnownGone() || hasCode(error, 'PROTOCOL_ERROR')) throw error;
       }

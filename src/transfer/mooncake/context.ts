@@ -12,6 +12,8 @@ export interface MooncakeContext extends LaneContext {
   readonly host: string;
   /** Fetches the segment again if a failure has put it in doubt. Call it before opening a lane. */
   settle(): Promise<void>;
+  /** Something has failed that a new descriptor might explain. */
+  doubt(): void;
   /** Nothing listens where the peer was, so whatever comes there next has other memory. */
   noteAbsent(): void;
   /** Throws `REGION_GONE` if the peer no longer lists it. */

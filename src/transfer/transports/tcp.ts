@@ -14,7 +14,7 @@ import { reachWith } from './reach.js';
 import type { LinkContext, Reach, TransportDriver, TransportLink } from './transport.js';
 
 /** Up to here a lone call is faster on the caller's thread, and keeps it for well under a millisecond at a time. */
-const CALLER_BYTES = 2 ** 20;
+export const CALLER_BYTES = 2 ** 20;
 const MAX_LANES = 4;
 
 const laneAnswer = v.object({ controlIsDown: v.optional(v.boolean()) });

@@ -1,0 +1,112 @@
+import { formatAddress, parseAddress, type Address } from '../core/address.js';
+import { text } from '../core/arguments.js';
+import { Deadline } from '../core/deadline.js';
+import { FarlaneError, inContext, printable } from '../core/errors.js';
+import { limits } from './limits.js';
+import type { Link } from './link/link.js';
+import type { Cluster } from './metadata/cluster.js';
+import type { MooncakeAdapter } from './mooncake/adapter.js';
+import type { Sighting } from './mooncake/locator.js';
+import type { Settings } from './options.js';
+import type { Switchboard } from './switchboard.js';
+
+/** What looks like an address does not wait longer than this for a service that is down. */
+const OPTIONAL_LOOKUP_LIMIT_MS = 1000;
+
+export interface DirectoryParts {
+  settings: Settings;
+  switchboard: Switchboard;
+  cluster: Cluster | undefined;
+  mooncake: MooncakeAdapter | undefined;
+}
+
+function asAddress(target: string): Address | undefined {
+  try {
+    return parseAddress('the address', target);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Turns what `connect` is given into a link: a name in the metadata service, or else an address, of either kind of peer. */
+export class Directory {
+  readonly #parts: DirectoryParts;
+  readonly #addressesByName = new Map<string, Address>();
+
+  constructor(parts: DirectoryParts) {
+    this.#parts = parts;
+  }
+
+  /** Throws unless it can be a name or an address, and gives it in one spelling. */
+  check(target: unknown): string {
+    const { cluster, settings } = this.#parts;
+    if (cluster) return text('the name or address', target, limits.nameLength);
+    try {
+      return formatAddress(parseAddress('the address', target, settings.mooncake?.defaultPort));
+    } catch (error) {
+      throw new FarlaneError('INVALID_ARGUMENT', (error as Error).message, {
+        hint: 'To connect by name, start the engine with `metadata`.',
+      });
+    }
+  }
+
+  async connect(target: string, deadline: Deadline): Promise<Link> {
+    const { switchboard, mooncake, settings } = this.#parts;
+    const address = asAddress(target);
+    const lastSeen = this.#addressesByName.get(target);
+    if (lastSeen && switchboard.linkTo(lastSeen)?.peerName === target) return switchboard.connect(lastSeen);
+    if (address && switchboard.linkTo(address)) return switchboard.connect(address);
+    const connected = await mooncake?.peers.connected(target);
+    if (connected) return connected;
+
+    const found = await (address ? this.#lookUpBriefly(target, deadline) : this.#lookUp(target, deadline));
+    if (found) return 'segment' in found ? this.#connectTo(target, found) : this.#connectToMember(target, found);
+    if (!address) {
+      const { shown, prefix } = settings.metadata!;
+      const where = prefix === undefined ? shown : `${shown}, under the prefix ${JSON.stringify(prefix)}`;
+      throw new FarlaneError('PEER_UNREACHABLE', `no engine is named ${JSON.stringify(target)} in ${where}`, {
+        hint: 'Check that it runs, with that `name` and the same `metadata`. A Mooncake segment needs `mooncake: true`.',
+      });
+    }
+    // A Farlane engine answers Mooncake's question in any case, and Mooncake would only hang up on our greeting.
+    const sighting = await mooncake?.locator.at(address, deadline).catch((error: unknown) => {
+      throw inContext(`cannot connect to ${target}`, error);
+    });
+    return sighting && sighting.segment.farlaneEngineId === undefined
+      ? this.#connectTo(target, sighting)
+      : switchboard.connect(address);
+  }
+
+  async #lookUp(name: string, deadline: Deadline): Promise<Address | Sighting | undefined> {
+    const { cluster, mooncake } = this.#parts;
+    const member = await cluster?.find(name, deadline);
+    if (member) return parseAddress(`the address of ${JSON.stringify(name)}`, member.address);
+    return mooncake?.locator.inStore(name, deadline);
+  }
+
+  async #lookUpBriefly(name: string, deadline: Deadline): Promise<Address | Sighting | undefined> {
+    if (!this.#parts.cluster) return undefined;
+    using brief = new Deadline('looking the name up', { timeoutMs: OPTIONAL_LOOKUP_LIMIT_MS });
+    return await deadline.race(this.#lookUp(name, brief).catch(() => undefined));
+  }
+
+  #connectTo(target: string, sighting: Sighting): Promise<Link> {
+    const { switchboard, mooncake } = this.#parts;
+    if (sighting.segment.farlaneEngineId !== undefined) return switchboard.connect(sighting.address);
+    return mooncake!.peers.connect(target, sighting);
+  }
+
+  async #connectToMember(name: string, address: Address): Promise<Link> {
+    const link = await this.#parts.switchboard.connect(address).catch((error: unknown) => {
+      throw inContext(`cannot reach ${JSON.stringify(name)}`, error);
+    });
+    // The entry of a killed engine stays for a while, and another may have taken its port.
+    if (link.session.peer.name !== printable(name)) {
+      const message = `${JSON.stringify(name)} is listed at ${formatAddress(address)}, where another engine runs now`;
+      throw new FarlaneError('PEER_UNREACHABLE', message);
+    }
+    this.#addressesByName.set(name, address);
+    void link.closed.then(() => this.#addressesByName.get(name) === address && this.#addressesByName.delete(name));
+    return link;
+  }
+}

@@ -1,0 +1,250 @@
+import { isUtf8 } from 'node:buffer';
+import type { Socket } from 'node:net';
+import * as v from 'valibot';
+import { drainCalls } from '../../core/closing.js';
+import { protocolError } from '../../core/control/frames.js';
+import { randomId } from '../../core/control/handshake.js';
+import { check } from '../../core/control/schema.js';
+import { Deadline } from '../../core/deadline.js';
+import { FarlaneError, hasCode, ignore, inContext, printable } from '../../core/errors.js';
+import { Semaphore } from '../../core/semaphore.js';
+import { dial } from '../../core/socket.js';
+import type { RegionDescriptor } from '../control/messages.js';
+import type { Binding } from '../link/bindings.js';
+import { Link, type LinkHost } from '../link/link.js';
+import { FENCE_WAIT } from '../link/notifications.js';
+import type { Operation } from '../link/operation.js';
+import type { TransportLink } from '../transports/transport.js';
+import { CallType, encodeCall, exchange } from './calls.js';
+import type { MooncakeContext } from './context.js';
+import type { Segment, SegmentBuffer } from './descriptor.js';
+import type { Sighting } from './locator.js';
+import { PeerSegment, type SegmentHost } from './peer-segment.js';
+import type { MooncakeSettings } from './settings.js';
+
+/** Mooncake answers one caller at a time, so another may be ahead of us. */
+const EXCHANGE_LIMIT_MS = 10_000;
+const TURN_WAIT = 'the notifications before it';
+
+const notifyReply = v.object({ notify_msg: v.optional(v.string(), '') });
+const probeReply = v.object({ status: v.literal('success') });
+
+export interface MooncakeLinkHost extends LinkHost, Pick<SegmentHost, 'locator' | 'findByName'> {
+  settings: MooncakeSettings;
+  ownName(): string;
+  /** Throws if we have none of the segment's protocols. */
+  attach(context: MooncakeContext, segment: Segment): TransportLink[];
+}
+
+/** The link to a Mooncake process. Its protocol has no session, so the link lasts through that process's restarts. */
+export class MooncakeLink extends Link implements MooncakeContext {
+  readonly peerId = randomId();
+  readonly peerName: string;
+  readonly peerAddress: string;
+  readonly reachesByAddress = true;
+  readonly ownName: string;
+  readonly known: PeerSegment;
+  readonly #host: MooncakeLinkHost;
+  readonly #exchanges = new Set<Deadline>();
+  readonly #notifyTurn = new Semaphore(1);
+  #hasEnded = false;
+
+  /** `target` is the name or the address by which it is found. */
+  constructor(host: MooncakeLinkHost, target: string, sighting?: Sighting) {
+    super(host);
+    this.#host = host;
+    this.ownName = host.ownName();
+    this.peerAddress = printable(target);
+    this.peerName = sighting?.segment.name ?? this.peerAddress;
+    this.known = new PeerSegment(target, {
+      bindings: this.bindings,
+      locator: host.locator,
+      findByName: host.findByName,
+      within: (work) => this.#within(work),
+      onSighting: ({ segment }) => this.#attach(segment),
+      onReplaced: () => this.#dropLanes(),
+    });
+    if (sighting) this.known.adopt(sighting);
+  }
+
+  get segment(): Segment {
+    return this.known.sighting!.segment;
+  }
+
+  get host(): string {
+    return this.known.sighting!.address.host;
+  }
+
+  settle(): Promise<void> {
+    return this.known.settle();
+  }
+
+  doubt(): void {
+    this.known.doubt();
+  }
+
+  noteAbsent(): void {
+    this.known.noteAbsent();
+  }
+
+  bufferOf(descriptor: RegionDescriptor): SegmentBuffer {
+    return this.known.bufferOf(descriptor);
+  }
+
+  exchange(request: object): Promise<unknown> {
+    return this.#within(async (deadline) =>
+      this.#call(await this.#dial(deadline), this.#encode(CallType.connection, request), deadline),
+    );
+  }
+
+  async lookUp(name: string, operation: Operation): Promise<Binding> {
+    for (;;) {
+      await this.#refresh(operation);
+      const binding = this.known.bind(name);
+      if (binding) return binding;
+      if (!this.known.names.isExpectedBack(name)) break;
+      await operation.waitFor('the buffer to be registered again', this.watchdog.ticked.next());
+    }
+    const count = this.segment.buffers.length;
+    const message = `the Mooncake segment ${this.peerAddress} lists ${count} buffers, and none is ${JSON.stringify(name)}`;
+    throw new FarlaneError('REGION_NOT_FOUND', message, {
+      hint: "Its buffers go by position ('0', '1', …) or by first address ('0x7f…'). peer.regions() lists them.",
+    });
+  }
+
+  async listNames(operation: Operation): Promise<string[]> {
+    await this.#refresh(operation);
+    return this.known.names.names();
+  }
+
+  override checkNotification(message: Buffer): void {
+    this.#encodeNotification(message);
+  }
+
+  /** Only the dial is tried again: a request that has left may have arrived. */
+  async notify(message: Buffer, operation: Operation): Promise<void> {
+    operation.waitingFor = TURN_WAIT;
+    if (!this.#notifyTurn.tryAcquire()) await this.#notifyTurn.acquire(operation);
+    try {
+      await operation.waitFor(FENCE_WAIT, this.unfencedLanes.emptied());
+      const socket = await this.#persist('its handshake port', operation, () => this.#dial(operation));
+      operation.waitingFor = 'the reply of its handshake port';
+      const reply = await this.#call(socket, this.#encodeNotification(message), operation).catch((error: unknown) => {
+        operation.throwIfExpired();
+        throw inContext(`${this.peerAddress} may or may not have the notification`, error);
+      });
+      for (const waiting of this.watchdog.operations) if (waiting.waitingFor === TURN_WAIT) waiting.noteProgress();
+      if (check(notifyReply, reply, 'reply to a notification').notify_msg !== '') return;
+      throw new FarlaneError('LIMIT_EXCEEDED', `${this.peerAddress} has refused the notification`);
+    } finally {
+      this.#notifyTurn.release();
+    }
+  }
+
+  async ping(operation: Operation): Promise<void> {
+    try {
+      // It may have moved since we last looked.
+      const socket = await this.#dial(operation).catch(() => this.#dial(operation));
+      check(probeReply, await this.#call(socket, this.#encode(CallType.probe, {}), operation), 'reply to a probe');
+    } catch (error) {
+      operation.throwIfExpired();
+      throw inContext(`${this.peerAddress} does not answer a probe`, error);
+    }
+  }
+
+  /** Nothing can make the peer drop what it has received. What we can learn is whether its buffers are still there. */
+  async confirmDropped(): Promise<void> {
+    const inquiry = {};
+    this.refusedLanes.add(inquiry);
+    this.doubt();
+    await this.settle().catch(ignore);
+    this.refusedLanes.delete(inquiry);
+  }
+
+  async explainLoss(error: FarlaneError): Promise<FarlaneError> {
+    return error;
+  }
+
+  protected async leave(closedError: FarlaneError, deadline: Deadline): Promise<void> {
+    await drainCalls(this.watchdog.operations, deadline, 'the peer');
+    this.endedInOrder = !this.#hasEnded;
+    this.#end(closedError);
+  }
+
+  #end(error: FarlaneError): void {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    for (const deadline of this.#exchanges) deadline.expire(error);
+    void this.tearDown(error);
+  }
+
+  #attach(segment: Segment): void {
+    const { transports } = this.router;
+    if (transports.length === 0) transports.push(...this.#host.attach(this, segment));
+    if (transports.some(({ name }) => segment.protocols.includes(name))) return;
+    const message = `${this.peerAddress} has restarted with the protocol ${segment.protocols.join(', ')}`;
+    const error = new FarlaneError('PEER_UNREACHABLE', message, { hint: 'Connect again.' });
+    this.#end(error);
+    throw error;
+  }
+
+  /** Calls that are queued for the old process must not reach the new one. */
+  #dropLanes(): void {
+    const error = new FarlaneError('PEER_UNREACHABLE', `${this.peerAddress} has stopped or restarted`);
+    for (const { lanes } of this.router.transports) for (const lane of lanes.list()) lanes.fail(lane, error);
+  }
+
+  #refresh(operation: Operation): Promise<void> {
+    this.doubt();
+    return this.#persist('its descriptor', operation, () => operation.race(this.settle()));
+  }
+
+  /** Tries until the call gives up, since the peer may be on its way back. */
+  async #persist<Result>(what: string, operation: Operation, step: () => Promise<Result>): Promise<Result> {
+    for (;;) {
+      operation.waitingFor = what;
+      try {
+        return await step();
+      } catch (error) {
+        operation.throwIfExpired();
+        if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT')) throw error;
+        operation.lastFailure = error;
+      }
+      await operation.race(this.watchdog.ticked.next());
+    }
+  }
+
+  async #within<Result>(work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
+    if (this.#hasEnded) this.checkOpen();
+    using deadline = new Deadline(`asking ${this.peerAddress}`, { timeoutMs: EXCHANGE_LIMIT_MS });
+    this.#exchanges.add(deadline);
+    return await work(deadline).finally(() => this.#exchanges.delete(deadline));
+  }
+
+  async #dial(deadline: Deadline): Promise<Socket> {
+    await deadline.race(this.settle());
+    try {
+      return await dial(this.known.sighting!.address, deadline);
+    } catch (error) {
+      this.doubt();
+      throw error;
+    }
+  }
+
+  async #call(socket: Socket, request: Buffer, deadline: Deadline): Promise<unknown> {
+    const reply = await exchange(socket, request, this.#host.settings.maxCallBytes, deadline);
+    if (!reply) throw protocolError("Farlane's protocol, where a Mooncake process was");
+    return reply.body;
+  }
+
+  #encode(type: number, body: object): Buffer {
+    return encodeCall({ type, body }, this.#host.settings.maxCallBytes);
+  }
+
+  #encodeNotification(message: Buffer): Buffer {
+    if (isUtf8(message)) return this.#encode(CallType.notify, { name: this.ownName, notify_msg: message.toString() });
+    throw new FarlaneError('INVALID_ARGUMENT', 'a notification to a Mooncake peer must be valid UTF-8', {
+      hint: 'Its protocol carries text only. Encode other bytes, for example as base64.',
+    });
+  }
+}

@@ -1,0 +1,126 @@
+import { isDeepStrictEqual } from 'node:util';
+import { SharedWork } from '../../core/async.js';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, hasCode, printable } from '../../core/errors.js';
+import { isRefusedDial } from '../../core/socket.js';
+import type { RegionDescriptor } from '../control/messages.js';
+import type { Binding, Bindings } from '../link/bindings.js';
+import { BufferNames } from './buffer-names.js';
+import type { SegmentBuffer } from './descriptor.js';
+import type { Locator, Sighting } from './locator.js';
+
+export interface SegmentHost {
+  bindings: Bindings;
+  locator: Locator;
+  /** Finds a peer that is known only by the name in its notifications. */
+  findByName(name: string, deadline: Deadline): Promise<Sighting | undefined>;
+  /** Bounds one exchange, and ends it when the link ends. */
+  within<Result>(work: (deadline: Deadline) => Promise<Result>): Promise<Result>;
+  onSighting(sighting: Sighting): void;
+  /** The process that our lanes lead to may be gone. */
+  onReplaced(): void;
+}
+
+const processOf = ({ address, segment }: Sighting): unknown => [address, segment.dataPort, segment.devices];
+
+/** What we know of a Mooncake peer's segment. The peer never tells us of a change, so each failure is cause to ask. */
+export class PeerSegment {
+  readonly names = new BufferNames();
+  sighting: Sighting | undefined;
+  readonly #target: string;
+  readonly #host: SegmentHost;
+  readonly #bound = new Map<RegionDescriptor, { binding: Binding; buffer: SegmentBuffer }>();
+  readonly #fetches = new SharedWork<void, void>();
+  #lastExposureId = 0;
+  #doubts = 1;
+  #settledDoubts = 0;
+
+  constructor(target: string, host: SegmentHost) {
+    this.#target = target;
+    this.#host = host;
+  }
+
+  doubt(): void {
+    this.#doubts++;
+  }
+
+  /** Resolves once a fetch has ended that began after the last doubt. */
+  async settle(): Promise<void> {
+    for (const doubts = this.#doubts; this.#settledDoubts < doubts;) {
+      await this.#fetches.run(undefined, () => this.#host.within((deadline) => this.#fetch(deadline)));
+    }
+  }
+
+  noteAbsent(): void {
+    this.doubt();
+    this.#forgetProcess();
+  }
+
+  adopt(sighting: Sighting, settledDoubts = this.#doubts): void {
+    const earlier = this.sighting;
+    this.#host.onSighting(sighting);
+    this.sighting = sighting;
+    this.#settledDoubts = settledDoubts;
+    this.names.update(sighting.segment.buffers);
+    if (earlier && !isDeepStrictEqual(processOf(earlier), processOf(sighting))) this.#forgetProcess();
+    this.#retire(({ name }, buffer) => !isDeepStrictEqual(buffer, this.names.find(name)));
+  }
+
+  bind(name: string): Binding | undefined {
+    const known = this.#host.bindings.known(name);
+    const buffer = this.names.find(name);
+    if (known || !buffer) return known;
+    const { byteLength } = buffer;
+    const descriptor = {
+      exposureId: ++this.#lastExposureId,
+      byteLength,
+      access: 'read-write',
+      mappable: false,
+    } as const;
+    const binding = this.#host.bindings.add(name, descriptor);
+    this.#bound.set(descriptor, { binding, buffer });
+    return binding;
+  }
+
+  bufferOf(descriptor: RegionDescriptor): SegmentBuffer {
+    const bound = this.#bound.get(descriptor);
+    if (!bound) throw new FarlaneError('REGION_GONE', 'the peer no longer lists the buffer');
+    return bound.buffer;
+  }
+
+  async #fetch(deadline: Deadline): Promise<void> {
+    const doubts = this.#doubts;
+    const sighting = await this.#look(deadline);
+    deadline.throwIfExpired();
+    if (sighting) return this.adopt(sighting, doubts);
+    this.#forgetProcess();
+    throw new FarlaneError('PEER_UNREACHABLE', `there is no Mooncake segment ${printable(this.#target)} now`);
+  }
+
+  async #look(deadline: Deadline): Promise<Sighting | undefined> {
+    const { locator } = this.#host;
+    const known = this.sighting;
+    try {
+      if (!known) return await this.#host.findByName(this.#target, deadline);
+      return await (known.isFromStore ? locator.inStore(this.#target, deadline) : locator.at(known.address, deadline));
+    } catch (error) {
+      // While the service is down, the peer is most likely where it was.
+      if (known?.isFromStore && !deadline.expired && !hasCode(error, 'PROTOCOL_ERROR')) return known;
+      if (isRefusedDial(error)) this.#forgetProcess();
+      throw error;
+    }
+  }
+
+  #forgetProcess(): void {
+    this.#retire(() => true);
+    this.#host.onReplaced();
+  }
+
+  #retire(isOutdated: (binding: Binding, buffer: SegmentBuffer) => boolean): void {
+    for (const [descriptor, { binding, buffer }] of this.#bound) {
+      if (!binding.isStale && !isOutdated(binding, buffer)) continue;
+      this.#bound.delete(descriptor);
+      void this.#host.bindings.retire(binding);
+    }
+  }
+}
