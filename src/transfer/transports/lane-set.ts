@@ -24,10 +24,10 @@ interface Watched<Kind> {
   stalledMs: number;
 }
 
-export interface LaneMaker {
+export interface LaneMaker<Kind extends Lane = Lane> {
   /** Adds the lanes that are missing. Resolves with whether trying again later could add more. */
   open(): Promise<boolean>;
-  explain(failure: NativeFailure, lane: Lane): FarlaneError;
+  explain(failure: NativeFailure, lane: Kind): FarlaneError;
 }
 
 /** Our lanes to one peer on one transport. It replaces those that break, but only while there are calls. */
@@ -38,7 +38,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   lastFailure: FarlaneError | undefined;
   readonly #transport: Transport;
   readonly #context: LaneContext;
-  readonly #maker: LaneMaker;
+  readonly #maker: LaneMaker<Kind>;
   readonly #watched = new Map<number, Watched<Kind>>();
   /** By local and remote end. Lanes that are up add their own figures to these. */
   readonly #paths = new Map<string, PathStats>();
@@ -48,7 +48,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   #repairPauseMs = FIRST_REPAIR_PAUSE_MS;
   #closed = false;
 
-  constructor(transport: Transport, context: LaneContext, maker: LaneMaker) {
+  constructor(transport: Transport, context: LaneContext, maker: LaneMaker<Kind>) {
     this.#transport = transport;
     this.#context = context;
     this.#maker = maker;

@@ -1,4 +1,4 @@
-import { addon } from '../../core/addon.js';
+import { addon, type NativeFailure } from '../../core/addon.js';
 import { FarlaneError, hasCode } from '../../core/errors.js';
 import type { Device, DeviceEvent } from '../../verbs/device.js';
 import { explainFailure, verbsError } from '../../verbs/errors.js';
@@ -18,6 +18,8 @@ export interface PathMaker {
   candidates(): Promise<PortPair[][]>;
   /** Connects and proves one path, and hands its lane over. */
   open(pair: PortPair, adopt: (lane: RdmaLane) => void): Promise<void>;
+  /** May add what it knows to the account of a lane's failure. */
+  explain?(error: FarlaneError, failure: NativeFailure, lane: RdmaLane): FarlaneError;
 }
 
 /** Our queue pairs to one peer. It tries to give every port a path. */
@@ -28,7 +30,10 @@ export class RdmaLanes extends LaneSet<RdmaLane> {
   constructor(context: LaneContext, paths: PathMaker) {
     super('rdma', context, {
       open: () => this.#open().catch((error: unknown) => Promise.reject(asOutage(error))),
-      explain: (failure, { local, remote }) => explainFailure(`the path from ${local} to ${remote} broke`, failure),
+      explain: (failure, lane) => {
+        const error = explainFailure(`the path from ${lane.local} to ${lane.remote} broke`, failure);
+        return paths.explain?.(error, failure, lane) ?? error;
+      },
     });
     this.#paths = paths;
   }

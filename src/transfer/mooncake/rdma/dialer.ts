@@ -14,6 +14,9 @@ import {
 
 const MAX_REASON_LENGTH = 1000;
 
+/** What the peer keeps one endpoint for. */
+export const devicesOf = ({ local, remote }: PortPair): string => `${local.device} ${remote.device}`;
+
 /** Connects our queue pairs to one Mooncake peer. A new one for a pair of devices replaces the last one there. */
 export class Dialer {
   readonly #context: MooncakeContext;
@@ -49,12 +52,13 @@ export class Dialer {
   }
 
   /** Cards recycle numbers, and the peer would take the last one for a repeat and keep its broken queue pair. */
-  async #create({ local, localGid, remote }: PortPair, mtuBytes: number): Promise<QueuePair> {
+  async #create(pair: PortPair, mtuBytes: number): Promise<QueuePair> {
+    const { local, localGid } = pair;
     const { deviceSet, qualityOfService } = this.#host;
     const settings = { sendDepth: SEND_DEPTH, access: 0, firstSequence: FIRST_SEQUENCE, mtuBytes, ...qualityOfService };
     const create = (): Promise<QueuePair> =>
       QueuePair.create(deviceSet.devices[local.deviceSlot]!, local.port, localGid, settings);
-    const key = `${local.device} ${remote.device}`;
+    const key = devicesOf(pair);
     const first = await create();
     const isRecycled = first.endpoint.queuePairNumber === this.#lastNumbers.get(key);
     const queuePair = isRecycled ? await create().finally(() => first.close()) : first;

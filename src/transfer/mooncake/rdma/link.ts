@@ -34,6 +34,7 @@ export class MooncakeRdmaLink implements TransportLink {
         }
       },
       open: (pair, adopt) => this.#paths.open(pair, adopt),
+      explain: (error, failure, { pair }) => this.#paths.explain(error, failure, pair),
     });
     this.#paths = new MooncakePaths(context, host, this.lanes, pathName);
   }

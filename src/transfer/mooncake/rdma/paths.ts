@@ -1,4 +1,4 @@
-import { addon, type Handle } from '../../../core/addon.js';
+import { addon, type Handle, type NativeFailure } from '../../../core/addon.js';
 import { FarlaneError, ignore, messageOf } from '../../../core/errors.js';
 import type { Memory } from '../../../core/memory.js';
 import { MTU_SIZES } from '../../../verbs/address.js';
@@ -11,12 +11,14 @@ import type { PathHost, RdmaLane } from '../../transports/rdma-paths.js';
 import { runProbeJob } from '../../transports/rdma-probe.js';
 import type { MooncakeContext } from '../context.js';
 import type { SegmentBuffer } from '../descriptor.js';
-import { Dialer } from './dialer.js';
+import { devicesOf, Dialer } from './dialer.js';
 import { PeerDevices } from './peer-devices.js';
 import type { MooncakeRdmaSettings } from './settings.js';
 
 /** Two packets at the largest MTU, so that any two MTUs count them differently. */
 export const PROBE_BYTES = 8192;
+/** The status with which a card refuses a packet of the wrong size. */
+const INVALID_REQUEST = 9;
 
 /** What the Mooncake paths of one engine share. */
 export interface MooncakePathHost extends PathHost {
@@ -24,6 +26,9 @@ export interface MooncakePathHost extends PathHost {
   /** `PROBE_BYTES` that no peer can reach, since parts of peers' buffers land there. */
   sink: Scratch;
 }
+
+const mtuHint = (ownBytes: number): string =>
+  `Mooncake does not exchange its MTU. Start the peer with MC_MTU=${ownBytes}, or raise MC_MTU or the port's MTU here.`;
 
 /** A path that carried a small read, but not a large one. */
 class LargeReadFailure extends FarlaneError {}
@@ -52,6 +57,15 @@ export class MooncakePaths {
     await this.#findMtu(pair, adopt).finally(() => this.#host.setUps.delete(setUp));
   }
 
+  /** Soft-RoCE accepts read responses above its MTU, so there only a write shows that the peer's is the larger one. */
+  explain(error: FarlaneError, { completionStatus }: NativeFailure, pair: PortPair): FarlaneError {
+    const mtuBytes = this.#provenMtus.get(devicesOf(pair));
+    if (completionStatus !== INVALID_REQUEST || mtuBytes === undefined) return error;
+    this.#provenMtus.delete(devicesOf(pair));
+    const message = `${error.message}; most likely the peer's MTU is above ${mtuBytes}, which is ours`;
+    return new FarlaneError(error.code, message, { hint: mtuHint(mtuBytes), cause: error });
+  }
+
   /** Fails the probes that are under way. */
   close(): void {
     for (const lane of this.#probing) addon.closeSource(lane);
@@ -61,7 +75,7 @@ export class MooncakePaths {
     const { local, remote } = pair;
     const portMtuBytes = this.#host.deviceSet.devices[local.deviceSlot]!.port(local.port).activeMtuBytes;
     const limitBytes = Math.min(portMtuBytes, this.#host.settings.mtuBytes);
-    const key = `${local.device} ${remote.device}`;
+    const key = devicesOf(pair);
     const proven = this.#provenMtus.get(key);
     const sizes = MTU_SIZES.filter((size) => size <= limitBytes).reverse();
     let failure: LargeReadFailure | undefined;
@@ -79,9 +93,7 @@ export class MooncakePaths {
     const message =
       `small reads work from ${portName(local)} to ${remote.device}, but large ones fail at MTU ${sizes.join(', ')}: ` +
       `the peer's MTU is above ${limitBytes}, or the network drops its packets (${failure!.message})`;
-    const ours = limitBytes < portMtuBytes ? `, or raise MC_MTU here, where the port allows ${portMtuBytes}` : '';
-    const hint = `Mooncake does not exchange its MTU. Start the peer with MC_MTU=${limitBytes} or less${ours}.`;
-    throw new FarlaneError('PEER_UNREACHABLE', message, { hint, cause: failure });
+    throw new FarlaneError('PEER_UNREACHABLE', message, { hint: mtuHint(limitBytes), cause: failure });
   }
 
   async #connect(pair: PortPair, mtuBytes: number, adopt: (lane: RdmaLane) => void): Promise<void> {
