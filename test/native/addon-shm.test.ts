@@ -1,3 +1,3 @@
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('shm');
+testSanitizedAddon('contract/shm');

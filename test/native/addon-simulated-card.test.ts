@@ -1,4 +1,4 @@
 import { needsSimulation } from '../support/simulation.js';
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('simulated-card', needsSimulation);
+testSanitizedAddon('contract/simulated-card', needsSimulation);

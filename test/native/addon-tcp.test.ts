@@ -1,3 +1,3 @@
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('tcp');
+testSanitizedAddon('contract/tcp');

@@ -1,0 +1,4 @@
+import { testSanitizedAddon } from './addon.js';
+
+testSanitizedAddon('mooncake/target');
+testSanitizedAddon('mooncake/initiator');
