@@ -74,7 +74,7 @@ export class Exposures {
   }
 
   addressOf(exposure: Exposure): number | undefined {
-    return this.#doorkeepers.find((doorkeeper) => doorkeeper.addressOf)?.addressOf?.(exposure);
+    return this.#doorkeepers.find((doorkeeper) => 'addressOf' in doorkeeper)?.addressOf?.(exposure);
   }
 
   withdraw(exposure: Exposure, deadline: Deadline): Promise<void> {

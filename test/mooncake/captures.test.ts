@@ -6,13 +6,13 @@ import { readSegment } from '#src/transfer/mooncake/descriptor.js';
 import { MiB } from '../support/bytes.js';
 import { Inbox } from '../support/inbox.js';
 import { StandIn } from './stand-in.js';
-import { callFrame, capture, dataPortOf, portOf, talk } from './wire.js';
+import { callFrame, capture, dataPortOf, parse, portOf, talk } from './wire.js';
 
 const RECORDED_ADDRESS = 0x7f0000000000n;
 const options = { mooncake: true, transports: ['tcp'] } as const;
 const recordedBytes = () => Buffer.from(Array.from({ length: MiB }, (_, index) => index % 256));
 const byteByByte = (bytes: Buffer) => [...bytes].map((byte) => Buffer.of(byte));
-const jsonOf = (frame: Buffer) => JSON.parse(frame.subarray(9).toString());
+const jsonOf = (frame: Buffer) => parse(frame.subarray(9).toString());
 
 /** The recorded requests, aimed at our buffer. */
 function aimedAt(address: bigint, recorded: Buffer): Buffer {
@@ -81,7 +81,7 @@ test('our descriptor has the fields of the recorded one, with the same types', a
 
 for (const version of [1, 2]) {
   test(`as an initiator we send the recorded requests of framing ${version}`, async () => {
-    await using target = await StandIn.start([RECORDED_ADDRESS, recordedBytes()]);
+    using target = await StandIn.start([RECORDED_ADDRESS, recordedBytes()]);
     const recorded = capture('segment-tcp.json').toString().replace('15107', String(target.dataPort));
     target.replies.set(1, callFrame(1, recorded.replace('"tcp_proto_version":2', `"tcp_proto_version":${version}`)));
     await using engine = await Engine.start(options);
@@ -97,7 +97,7 @@ for (const version of [1, 2]) {
 }
 
 test('as an initiator we make the recorded calls, and understand their replies', async () => {
-  await using target = await StandIn.start();
+  using target = await StandIn.start();
   target.replies.set(2, capture('notify.response.bin')).set(3, capture('probe.response.bin'));
   await using engine = await Engine.start(options);
   const peer = await engine.connect(target.address);

@@ -1,17 +1,17 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Engine } from 'farlane';
+import { Engine, type RemoteRegion } from 'farlane';
 import { assertBytes, KiB, MiB, pattern } from '../support/bytes.js';
 import { withCode } from '../support/errors.js';
 import { Inbox } from '../support/inbox.js';
 import { waitUntil } from '../support/waiting.js';
 import { StandIn } from './stand-in.js';
-import { callFrame, portOf, talk } from './wire.js';
+import { callFrame, parse, portOf, talk } from './wire.js';
 
 const options = { mooncake: true, transports: ['tcp'] } as const;
 const HIGH = 0xffff_8000_0000_0001n;
 
-async function readAll(remote): Promise<Buffer> {
+async function readAll(remote: RemoteRegion): Promise<Buffer> {
   const bytes = Buffer.alloc(remote.byteLength);
   await remote.read(bytes);
   return bytes;
@@ -19,7 +19,7 @@ async function readAll(remote): Promise<Buffer> {
 
 for (const tcpVersion of [2, undefined]) {
   test(`pages are pipelined on kept connections, at addresses above 2^53, with version ${tcpVersion}`, async () => {
-    await using target = await StandIn.start([HIGH, Buffer.alloc(8 * MiB)]);
+    using target = await StandIn.start([HIGH, Buffer.alloc(8 * MiB)]);
     target.tcpVersion = tcpVersion;
     await using engine = await Engine.start(options);
     const remote = await (await engine.connect(target.address)).region('0');
@@ -42,7 +42,7 @@ for (const tcpVersion of [2, undefined]) {
 
   test(`a buffer that is registered again is followed, with version ${tcpVersion}`, async () => {
     const [kept, old, fresh] = [pattern(64, 1), Buffer.alloc(64), Buffer.alloc(64)];
-    await using target = await StandIn.start([0x1000n, old], [0x2000n, kept]);
+    using target = await StandIn.start([0x1000n, old], [0x2000n, kept]);
     target.tcpVersion = tcpVersion;
     await using engine = await Engine.start(options);
     const peer = await engine.connect(target.address);
@@ -54,7 +54,7 @@ for (const tcpVersion of [2, undefined]) {
     await waitUntil('it has seen the buffer missing', () => target.calls.length > callsBefore + 1);
     target.buffers.push({ address: 0x9000n, bytes: fresh });
     await write;
-    assert.deepEqual([fresh, old, await readAll(second)], [pattern(64, 2), Buffer.alloc(64), kept]);
+    assert.deepEqual([fresh, old, await readAll(second!)], [pattern(64, 2), Buffer.alloc(64), kept]);
     await assert.rejects(readAll(pinned), withCode('REGION_GONE'));
     assertBytes(await readAll(await peer.region('0x9000')), fresh);
   });
@@ -62,7 +62,7 @@ for (const tcpVersion of [2, undefined]) {
 
 for (const keepsDataPort of [true, false]) {
   test(`a write that a restart cuts short lands whole in the new process (same data port: ${keepsDataPort})`, async () => {
-    await using target = await StandIn.start([0x1000n, Buffer.alloc(8 * MiB)]);
+    using target = await StandIn.start([0x1000n, Buffer.alloc(8 * MiB)]);
     await using engine = await Engine.start(options);
     const peer = await engine.connect(target.address);
     const remote = await peer.region('0');
@@ -83,7 +83,7 @@ for (const keepsDataPort of [true, false]) {
 }
 
 test('a broken connection is replaced, and handles stay', async () => {
-  await using target = await StandIn.start([0x1000n, pattern(4 * MiB, 4)]);
+  using target = await StandIn.start([0x1000n, pattern(4 * MiB, 4)]);
   await using engine = await Engine.start(options);
   const remote = await (await engine.connect(target.address)).region('0', { follow: false });
   target.onRequest = (socket) => void (target.opcodes.length === 2 && socket.destroy());
@@ -92,7 +92,7 @@ test('a broken connection is replaced, and handles stay', async () => {
 });
 
 test('errors name the cause', async () => {
-  await using target = await StandIn.start([0x1000n, Buffer.alloc(64)]);
+  using target = await StandIn.start([0x1000n, Buffer.alloc(64)]);
   await using engine = await Engine.start(options);
   for (const [reply, code, message] of [
     ['null', 'UNSUPPORTED', /keeps its segment in a metadata service/],
@@ -122,15 +122,13 @@ test('errors name the cause', async () => {
 });
 
 test('notifications go in order, as text, and one that cannot go stops its write too', async () => {
-  await using target = await StandIn.start([0x1000n, Buffer.alloc(4)]);
+  using target = await StandIn.start([0x1000n, Buffer.alloc(4)]);
   await using engine = await Engine.start(options);
   const peer = await engine.connect(target.address);
   const remote = await peer.region('0');
   const messages = Array.from({ length: 50 }, (_, index) => `№ "${index}"\0`);
   await Promise.all(messages.map((message) => peer.notify(message)));
-  const sent = target.calls
-    .filter((call) => call[8] === 2)
-    .map((call) => JSON.parse(String(call.subarray(9))).notify_msg);
+  const sent = target.calls.filter((call) => call[8] === 2).map((call) => parse(String(call.subarray(9))).notify_msg);
   assert.deepEqual(sent, messages);
   await assert.rejects(remote.write(Buffer.from('data'), { notify: Buffer.of(0xff) }), { message: /valid UTF-8/ });
   await assert.rejects(peer.notify('\0'.repeat(MiB / 2)), withCode('LIMIT_EXCEEDED'));
@@ -140,10 +138,10 @@ test('notifications go in order, as text, and one that cannot go stops its write
 });
 
 test('the sender of a notification can be read from, and is the peer that connect gives', async () => {
-  await using target = await StandIn.start([0x1000n, pattern(64, 5)]);
+  using target = await StandIn.start([0x1000n, pattern(64, 5)]);
   await using engine = await Engine.start(options);
   await talk(portOf(engine), callFrame(2, JSON.stringify({ name: target.address, notify_msg: 'ready' })));
-  const [{ from }] = await new Inbox(engine).take(1);
+  const { from } = (await new Inbox(engine).take(1))[0]!;
   assert.equal(target.calls.length, 0);
   assertBytes(await readAll(await from.region('0')), pattern(64, 5));
   assert.equal(await engine.connect(target.address), from);

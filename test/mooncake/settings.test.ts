@@ -9,7 +9,7 @@ import { withCode } from '../support/errors.js';
 import { Inbox } from '../support/inbox.js';
 import { freePort, needsService, startMetadataServer } from '../support/metadata-servers.js';
 import { StandIn } from './stand-in.js';
-import { callFrame, dataPortOf, portOf, talk } from './wire.js';
+import { callFrame, dataPortOf, parse, portOf, talk } from './wire.js';
 
 const options = { mooncake: true, transports: ['tcp'] } as const;
 
@@ -26,7 +26,7 @@ test('MC_MIN_RPC_PORT and MC_MAX_RPC_PORT hold both ports', async (context) => {
 });
 
 test('MC_TCP_PROTO=1 asks for no status, and MC_HANDSHAKE_PORT completes a name', async (context) => {
-  await using target = await StandIn.start([0x1000n, Buffer.alloc(4)]);
+  using target = await StandIn.start([0x1000n, Buffer.alloc(4)]);
   setEnvironment(context, { MC_TCP_PROTO: 1, MC_HANDSHAKE_PORT: target.port });
   await using engine = await Engine.start(options);
   await (await (await engine.connect('127.0.0.1')).region('0')).write(Buffer.from('data'));
@@ -52,7 +52,7 @@ test('the settings of the metadata service and of the published address', needsS
     MC_LEGACY_RPC_PORT_BINDING: 1,
   });
   await using engine = await Engine.start({ ...options, name: `node:${port}`, metadata: server.url });
-  const entry = JSON.parse(
+  const entry = parse(
     server.cli('--no-auth-warning', '-a', 'hush', '-n', '3', 'get', `mooncake/green/rpc_meta/${engine.name}`),
   );
   assert.deepEqual(entry, { ip_or_host_name: '127.0.0.2', rpc_port: port });
@@ -82,10 +82,10 @@ test("a peer's buffer keeps its name for as long as it is listed, and every one 
   const bufferAt = (index: number) => ({ address: BigInt(index), byteLength: 1 + (index % 3) });
   const property = fc.property(lists, (history) => {
     const names = new BufferNames();
-    let earlier = new Map();
+    let earlier = new Map<number, string>();
     for (const list of history) {
       names.update(list.map(bufferAt));
-      const now = new Map(names.names().map((name) => [Number(names.find(name).address), name]));
+      const now = new Map(names.names().map((name) => [Number(names.find(name)!.address), name]));
       assert.deepEqual([...now.keys()].sort(), [...list].sort());
       for (const [address, name] of earlier) assert.equal(now.get(address) ?? name, name);
       earlier = now;

@@ -3,7 +3,7 @@ import { createServer, type AddressInfo, type Server, type Socket } from 'node:n
 import { ACCEPTED, callFrame, REFUSED } from './wire.js';
 
 /** A Mooncake target over TCP that a test can make restart, register again or misbehave. `real-*` tests use the real one. */
-export class StandIn implements AsyncDisposable {
+export class StandIn implements Disposable {
   buffers: { address: bigint; bytes: Buffer }[] = [];
   name = '';
   tcpVersion: number | undefined = 2;
@@ -53,7 +53,7 @@ export class StandIn implements AsyncDisposable {
     for (const socket of this.#sockets) socket.resetAndDestroy();
   }
 
-  async [Symbol.asyncDispose](): Promise<void> {
+  [Symbol.dispose](): void {
     this.stop();
   }
 

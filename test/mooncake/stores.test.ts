@@ -9,15 +9,15 @@ import { withCode } from '../support/errors.js';
 import { needsService, serviceKinds, startMetadataServer, type MetadataServer } from '../support/metadata-servers.js';
 import { waitUntil } from '../support/waiting.js';
 import { StandIn } from './stand-in.js';
-import { callFrame, capture, dataPortOf, portOf, talk } from './wire.js';
+import { callFrame, capture, dataPortOf, parse, portOf, talk } from './wire.js';
 
 const never = new Deadline('a test');
 
 /** What Mooncake wrote for `node-a:12345`, as it stood before it exited. */
-function recordedEntries(name: string): Map<string, Record<string, unknown>> {
+function recordedEntries(name: string) {
   const text = decodeURIComponent(capture(`${name}.request.bin`).toString());
   const puts = text.matchAll(/(?:SET\r\n\$\d+\r\n|PUT \/metadata\?key=)(\S+)[^{]*(\{.*?\})(?=\n|GET|PUT|DELETE)/g);
-  return new Map([...puts].map(([, key, value]) => [key!, JSON.parse(value!)]));
+  return new Map([...puts].map(([, key, value]) => [key!, parse(value!)]));
 }
 
 for (const kind of serviceKinds) {
@@ -34,8 +34,8 @@ for (const kind of serviceKinds) {
       context.after(() => cluster.close(never));
       const { store } = cluster;
       return {
-        read: async (key: string) => JSON.parse((await store.get(key, never))?.value ?? 'null'),
-        async list(name: string, target: StandIn) {
+        read: async (key: string) => parse((await store.get(key, never))?.value ?? 'null'),
+        list: async (name: string, target: StandIn) => {
           target.name = name;
           target.replies.set(1, callFrame(1, 'null'));
           await store.delete(`mooncake/rpc_meta/${name}`, never);
@@ -72,14 +72,14 @@ for (const kind of serviceKinds) {
 
     test('a segment is found by name, and again after a restart on other ports', async (context) => {
       const { list } = await openStore(context);
-      await using first = await StandIn.start([0x1000n, pattern(64, 1)]);
+      using first = await StandIn.start([0x1000n, pattern(64, 1)]);
       await list('rack/7', first);
       await using engine = await start();
       const peer = await engine.connect('rack/7');
       const [remote, bytes] = [await peer.region('0'), Buffer.alloc(64)];
       await remote.read(bytes);
       assertBytes(bytes, pattern(64, 1));
-      await using second = await StandIn.start([0x5000n, pattern(64, 2)]);
+      using second = await StandIn.start([0x5000n, pattern(64, 2)]);
       first.stop();
       const read = remote.read(bytes);
       await list('rack/7', second);
@@ -92,7 +92,7 @@ for (const kind of serviceKinds) {
 
     test('the name of a Mooncake process is refused while that lives, and taken once it is dead', async (context) => {
       const { list, read } = await openStore(context);
-      await using holder = await StandIn.start();
+      using holder = await StandIn.start();
       await list('held', holder);
       await assert.rejects(start({ name: 'held' }), { code: 'NAME_IN_USE', message: /Mooncake process/ });
       assert.equal((await read('mooncake/rpc_meta/held')).rpc_port, holder.port);
@@ -113,7 +113,7 @@ for (const kind of serviceKinds) {
 
     test('while the service is down, a broken connection is still replaced', async (context) => {
       const { list } = await openStore(context);
-      await using target = await StandIn.start([0x1000n, pattern(64, 3)]);
+      using target = await StandIn.start([0x1000n, pattern(64, 3)]);
       await list('steady', target);
       await using engine = await start();
       const [remote, bytes] = [await (await engine.connect('steady')).region('0'), Buffer.alloc(64)];

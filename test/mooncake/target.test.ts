@@ -16,6 +16,7 @@ import {
   header,
   Opcode,
   open,
+  parse,
   portOf,
   readToEnd,
   REFUSED,
@@ -44,7 +45,7 @@ test('only exposed regions are published, oldest first, and one that takes a nam
 
 test('a request outside a region or against its access is refused, changes nothing, and is reported', async (context) => {
   const reasons: string[] = [];
-  const listener = (message) => void reasons.push(message.reason);
+  const listener = (message: unknown) => void reasons.push((message as { reason: string }).reason);
   subscribe('farlane:refuse', listener);
   context.after(() => unsubscribe('farlane:refuse', listener));
   await using engine = await Engine.start(options);
@@ -76,7 +77,7 @@ test('large and small requests of both framings are pipelined on one connection'
   const region = await engine.allocate(16 * MiB, writable);
   const [requests, replies]: [Buffer[], Buffer[]] = [[], []];
   let offset = 0;
-  for (const [index, length] of [1, 5 * MiB, 4 * KiB, 3 * MiB + 1, ...Array(2000).fill(100)].entries()) {
+  for (const [index, length] of [1, 5 * MiB, 4 * KiB, 3 * MiB + 1, ...Array<number>(2000).fill(100)].entries()) {
     const [bytes, address] = [pattern(length, index), region.mooncakeAddress! + BigInt(offset)];
     const [write, read] = index % 2 ? [Opcode.write2, Opcode.read2] : [Opcode.write1, Opcode.read1];
     requests.push(header(write, address, length), bytes, header(read, address, length));
@@ -168,7 +169,7 @@ test('bad calls cost only their connection, and an idle caller holds nobody up',
   ]) {
     assert.equal((await talk(portOf(engine), bytes)).length, 0);
   }
-  const untyped = JSON.parse((await talk(portOf(engine), callFrame(undefined, '{}'))).subarray(8).toString());
+  const untyped = parse((await talk(portOf(engine), callFrame(undefined, '{}'))).subarray(8).toString());
   assert.match(untyped.reply_msg, /leaves rdma out/);
   await engine.close();
   await once(idle.resume(), 'end');

@@ -53,8 +53,21 @@ export async function talk(port: number, ...parts: Buffer[]): Promise<Buffer> {
   return answer;
 }
 
+/** The fields that tests look at, of any of Mooncake's JSON values. */
+export interface Json {
+  name: string;
+  buffers: { length: number }[];
+  tcp_data_port: number;
+  timestamp: string;
+  rpc_port: number;
+  notify_msg: string;
+  reply_msg: string;
+}
+
+export const parse = (text: Buffer | string) => JSON.parse(String(text)) as Json;
+
 export async function descriptorOf(engine: Engine) {
-  return JSON.parse((await talk(portOf(engine), callFrame(1, '{}'))).subarray(9).toString());
+  return parse((await talk(portOf(engine), callFrame(1, '{}'))).subarray(9));
 }
 
 export const dataPortOf = async (engine: Engine): Promise<number> => (await descriptorOf(engine)).tcp_data_port;

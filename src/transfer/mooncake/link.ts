@@ -161,8 +161,8 @@ export class MooncakeLink extends Link implements MooncakeContext {
     this.refusedLanes.delete(inquiry);
   }
 
-  async explainLoss(error: FarlaneError): Promise<FarlaneError> {
-    return error;
+  explainLoss(error: FarlaneError): Promise<FarlaneError> {
+    return Promise.resolve(error);
   }
 
   protected async leave(closedError: FarlaneError, deadline: Deadline): Promise<void> {

@@ -42,8 +42,10 @@ export class MooncakeTcpLink implements TransportLink {
     this.lanes = new LaneSet('tcp', context, { open: () => this.#open(), explain });
   }
 
-  async reach(descriptor: RegionDescriptor): Promise<Reach> {
-    return reachWith(descriptor, { address: this.#context.bufferOf(descriptor).address });
+  reach(descriptor: RegionDescriptor): Promise<Reach> {
+    return new Promise((resolve) =>
+      resolve(reachWith(descriptor, { address: this.#context.bufferOf(descriptor).address })),
+    );
   }
 
   close(): void {
