@@ -178,8 +178,10 @@ describeServices('the contract', (kind, fresh) => {
 
   test('a record that is no engine’s is an error to find, and is replaced by a start', async (context) => {
     const cluster = await openCluster(context, fresh(), 'new');
-    await cluster.store.put(cluster.keyOf('rpc_meta', 'name'), '{"address":', noLimit);
-    await assert.rejects(cluster.find('name', noLimit), withCode('PROTOCOL_ERROR'));
+    for (const record of ['{"address":', '{"engineId":"old","address":"no address"}']) {
+      await cluster.store.put(cluster.keyOf('rpc_meta', 'name'), record, noLimit);
+      await assert.rejects(cluster.find('name', noLimit), withCode('PROTOCOL_ERROR'));
+    }
     await cluster.join('name', { address: 'host:1', isAlive: alive }, noLimit);
     assert.equal((await cluster.find('name', noLimit))?.engineId, 'new');
   });

@@ -7,14 +7,14 @@ import { LEASE_MS, openCluster, valueOf, waitForValue } from './support.js';
 
 /** A proxy that keeps back the first request with `word` in it, however long its sender has been gone. */
 async function startDelayingProxy(context: TestContext, port: number, word: string) {
-  let held: { chunk: Buffer; upstream: Socket } | undefined;
+  let held: Buffer | undefined;
   const sockets: Socket[] = [];
   const proxy = createServer((client) => {
     const upstream = connect(port, '127.0.0.1');
     for (const socket of [client, upstream]) sockets.push(socket.on('error', () => {}));
     upstream.on('data', (chunk) => client.write(chunk));
     client.on('data', (chunk) => {
-      if (!held && chunk.includes(word)) held = { chunk, upstream };
+      if (!held && chunk.includes(word)) held = chunk;
       else upstream.write(chunk);
     });
   });
@@ -27,8 +27,11 @@ async function startDelayingProxy(context: TestContext, port: number, word: stri
     port: (proxy.address() as AddressInfo).port,
     /** Resolves once the service has answered it. */
     async deliver() {
-      held!.upstream.write(held!.chunk);
-      await once(held!.upstream, 'data');
+      // The server may have closed the first connection as idle.
+      const upstream = connect(port, '127.0.0.1');
+      sockets.push(upstream);
+      upstream.write(held!);
+      await once(upstream, 'data');
     },
   };
 }

@@ -5,6 +5,8 @@ import { Deadline } from '#src/core/deadline.js';
 import type { Diagnostic } from '#src/core/diagnostics.js';
 import { Cluster } from '#src/transfer/metadata/cluster.js';
 import { readMetadata, type MetadataOption, type MetadataOptions } from '#src/transfer/metadata/options.js';
+// Loading it blocks the event loop, and with that the HTTP server of a test that is already running.
+import '#src/transfer/metadata/redis-store.js';
 import {
   needsService,
   serviceKinds,

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { execFileSync, spawn, type ChildProcess } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import * as http from 'node:http';
 import * as https from 'node:https';
 import { createServer } from 'node:net';
@@ -11,7 +11,7 @@ import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import type { MetadataOptions } from '#src/transfer/metadata/options.js';
 import { needs } from './requirements.js';
-import { waitUntil } from './waiting.js';
+import { PATIENCE_MS, waitUntil } from './waiting.js';
 
 export const serviceKinds = ['etcd', 'redis', 'http'] as const;
 export type ServiceKind = (typeof serviceKinds)[number];
@@ -135,7 +135,13 @@ abstract class ProgramServer extends MetadataServer {
   }
 
   pause(): void {
-    this.#running!.child.kill('SIGSTOP');
+    const { child } = this.#running!;
+    child.kill('SIGSTOP');
+    // Its threads stop one by one, and the last could still answer.
+    const tasks = `/proc/${child.pid}/task`;
+    const hasStopped = (task: string) => /\) T /.test(readFileSync(`${tasks}/${task}/stat`, 'utf8'));
+    const deadlineMs = performance.now() + PATIENCE_MS;
+    while (!readdirSync(tasks).every(hasStopped)) assert.ok(performance.now() < deadlineMs, 'it does not stop');
   }
 
   resume(): void {

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { parseAddress } from '../../core/address.js';
 import { Closing } from '../../core/closing.js';
 import { allowBriefly, type Deadline } from '../../core/deadline.js';
 import { report, type DiagnosticKind } from '../../core/diagnostics.js';
@@ -26,7 +27,9 @@ const EXPIRY_PRECISION_MS = 1_100;
 
 function parseMember(value: string): Member | undefined {
   try {
-    return v.parse(memberSchema, JSON.parse(value));
+    const member = v.parse(memberSchema, JSON.parse(value));
+    parseAddress('the address', member.address);
+    return member;
   } catch {
     return undefined;
   }

@@ -1,0 +1,116 @@
+import assert from 'node:assert/strict';
+import { networkInterfaces } from 'node:os';
+import { describe, test } from 'node:test';
+import { inspect } from 'node:util';
+import { Engine } from 'farlane';
+import { withCode } from '../support/errors.js';
+import { HostProcess } from '../support/host-process.js';
+import { freePort, needsService, serviceKinds, startMetadataServer } from '../support/metadata-servers.js';
+import { waitUntil } from '../support/waiting.js';
+import { describeServices, LEASE_MS, noLimit, openCluster } from './support.js';
+
+describeServices('engines', (kind, fresh) => {
+  test('a peer is reached by its name, within its prefix, until it closes', async () => {
+    const metadata = fresh();
+    await using owner = await Engine.start({ name: 'owner', metadata });
+    (await owner.allocate(5, { name: 'cache' })).view().write('hello');
+    await using engine = await Engine.start({ metadata });
+    await using stranger = await Engine.start({ metadata: fresh() });
+    const peer = await engine.connect('owner');
+    const bytes = Buffer.alloc(5);
+    await (await peer.region('cache')).read(bytes);
+    assert.deepEqual([peer.id, peer.name, String(bytes)], [owner.id, 'owner', 'hello']);
+    assert.equal(await engine.connect(owner.address), peer);
+    await assert.rejects(stranger.connect('owner'), withCode('PEER_UNREACHABLE'));
+    await owner.close();
+    await peer.closed;
+    await assert.rejects(engine.connect('owner'), withCode('PEER_UNREACHABLE'));
+  });
+
+  test('a start under the name of a living engine is refused, with a secret too', async () => {
+    for (const secret of [undefined, 'a secret of some length']) {
+      // So long that only the holder's answer can settle it.
+      const metadata = { ...fresh(), leaseMs: 600_000 };
+      await using holder = await Engine.start({ name: 'name', metadata, secret });
+      await assert.rejects(Engine.start({ name: 'name', metadata, secret }), withCode('NAME_IN_USE'));
+      await using engine = await Engine.start({ metadata, secret });
+      assert.equal((await engine.connect('name')).id, holder.id);
+    }
+  });
+
+  // Such a holder does not say who it is, so only its lease speaks for it.
+  if (kind !== 'http') {
+    test('a living engine keeps its name against one with another secret', async () => {
+      const metadata = { ...fresh(), leaseMs: 3000 };
+      await using holder = await Engine.start({ name: 'name', metadata, secret: 'a secret of some length' });
+      const starting = Engine.start({ name: 'name', metadata, secret: 'another secret altogether' });
+      await assert.rejects(
+        starting.then((engine) => engine.close()),
+        { code: 'NAME_IN_USE', message: RegExp(holder.address) },
+      );
+    });
+  }
+
+  for (const where of ['a new', 'the same']) {
+    test(`a killed peer that restarts at ${where} address is found`, async () => {
+      const metadata = fresh();
+      const listen = `127.0.0.1:${await freePort()}`;
+      await using host = new HostProcess();
+      const first = await host.startEngine({ name: 'owner', listen, metadata });
+      await using engine = await Engine.start({ metadata });
+      assert.equal((await engine.connect('owner')).id, first.id);
+      await host.kill();
+      await using second = await Engine.start({ name: 'owner', metadata, ...(where === 'the same' && { listen }) });
+      assert.equal((await engine.connect('owner')).id, second.id);
+    });
+  }
+
+  test('an engine on all interfaces publishes an address that can be dialled', async (context) => {
+    const metadata = fresh();
+    await using owner = await Engine.start({ name: 'owner', listen: ':0', metadata });
+    const { address } = (await (await openCluster(context, metadata)).find('owner', noLimit))!;
+    const all = Object.values(networkInterfaces()).flatMap((entries) => entries ?? []);
+    const outward = all.filter((entry) => !entry.internal && !/^(fe80:|169\.254\.)/.test(entry.address));
+    const host = address.replace(/^\[|\]?:\d+$/g, '');
+    assert.ok(
+      (outward.length > 0 ? outward : all).some((entry) => entry.address === host),
+      address,
+    );
+    assert.equal(address, owner.address);
+  });
+
+  test('advertise is what is published and dialled', async (context) => {
+    const metadata = fresh();
+    await using owner = await Engine.start({ name: 'owner', listen: ':0', advertise: '127.0.0.2', metadata });
+    const published = await (await openCluster(context, metadata)).find('owner', noLimit);
+    assert.match(published!.address, /^127\.0\.0\.2:[1-9]/);
+    await using engine = await Engine.start({ metadata });
+    assert.equal((await engine.connect('owner')).id, owner.id);
+  });
+});
+
+describe('engines in an outage', { concurrency: true }, () => {
+  for (const kind of serviceKinds) {
+    test(`${kind}: connected peers go on, and names work again after it`, needsService(kind), async () => {
+      await using server = await startMetadataServer(kind, { password: 'hunter2' });
+      const metadata = { ...server.options, leaseMs: LEASE_MS };
+      await using owner = await Engine.start({ name: 'owner', metadata });
+      await using engine = await Engine.start({ metadata });
+      const peer = await engine.connect('owner');
+      await server.stop();
+      assert.equal(await engine.connect('owner'), peer);
+      await assert.rejects(engine.connect('another'), withCode('PEER_UNREACHABLE'));
+      assert.equal((await owner.connect(engine.address)).id, engine.id);
+      const region = await owner.allocate(6, { name: 'new', access: 'read-write' });
+      await (await peer.region('new')).write(Buffer.from('during'));
+      assert.equal(String(region.view()), 'during');
+      const failure = await Engine.start({ metadata }).catch((error: unknown) => error);
+      withCode('PEER_UNREACHABLE')(failure);
+      assert.doesNotMatch(inspect([failure, engine], { depth: Infinity, showHidden: true }), /hunter2/);
+      await server.start();
+      await using late = await Engine.start({ metadata });
+      await waitUntil('the owner is found', async () => (await late.connect('owner').catch(() => {}))?.id === owner.id);
+      assert.equal(await engine.connect('owner'), peer);
+    });
+  }
+});
