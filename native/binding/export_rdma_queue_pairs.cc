@@ -115,6 +115,8 @@ void exportRdmaQueuePairs(Exports& exports) {
     scope.registry.forget(queuePair->handle);
     return lane;
   });
+
+  exports.add("rdmaLaneSendSequence", [](Scope, Held<RdmaLane> lane) { return lane->sendSequence(); });
 }
 
 }  // namespace farlane

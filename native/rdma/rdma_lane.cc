@@ -26,6 +26,12 @@ RdmaLane::RdmaLane(std::shared_ptr<Channel> channel, std::shared_ptr<QueuePair> 
   require(freeRequests_ >= 2 && path_.remoteDeviceSlot < kMaxDevices, "an RDMA path");
 }
 
+uint32_t RdmaLane::sendSequence() {
+  auto lock = interrupt();
+  if (!queuePair_) throw Failure{"ibv_query_qp", ECANCELED};
+  return queuePair_->query(IBV_QP_SQ_PSN).sq_psn;
+}
+
 void RdmaLane::disconnect() noexcept {
   queuePair_->close();
   queuePair_.reset();

@@ -19,6 +19,8 @@ struct RdmaPath {
 class RdmaLane : public Lane {
  public:
   RdmaLane(std::shared_ptr<Channel> channel, std::shared_ptr<QueuePair> queuePair, RdmaPath path);
+  // The number of the next packet, where the driver tells it.
+  uint32_t sendSequence();
 
  private:
   static constexpr uint32_t kChainRequests = 129;

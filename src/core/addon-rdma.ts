@@ -159,4 +159,5 @@ export interface RdmaFunctions extends ManagerFunctions, WorkQueueFunctions {
   modifyQueuePair(queuePair: Handle<'queuePair'>, attributes: QueuePairAttributes): Promise<unknown>;
   /** The lane takes over the queue pair, whose handle ends. */
   createRdmaLane(channel: Handle<'channel'>, queuePair: Handle<'queuePair'>, path: RdmaPathFields): Handle<'lane'>;
+  rdmaLaneSendSequence(lane: Handle<'lane'>): number;
 }

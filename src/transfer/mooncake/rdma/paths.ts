@@ -1,5 +1,5 @@
 import { addon, type Handle, type NativeFailure } from '../../../core/addon.js';
-import { FarlaneError, ignore, messageOf } from '../../../core/errors.js';
+import { FarlaneError, ignore } from '../../../core/errors.js';
 import type { Memory } from '../../../core/memory.js';
 import { MTU_SIZES } from '../../../verbs/address.js';
 import { formatGid } from '../../../verbs/gid.js';
@@ -8,15 +8,12 @@ import type { QueuePair } from '../../../verbs/queue-pair.js';
 import type { LaneSet } from '../../transports/lane-set.js';
 import type { Scratch } from '../../transports/rdma-memory.js';
 import type { PathHost, RdmaLane } from '../../transports/rdma-paths.js';
-import { runProbeJob } from '../../transports/rdma-probe.js';
 import type { MooncakeContext } from '../context.js';
-import type { SegmentBuffer } from '../descriptor.js';
 import { devicesOf, Dialer } from './dialer.js';
+import { MtuMismatch, probeBuffer, probeMtu } from './mtu-probe.js';
 import { PeerDevices } from './peer-devices.js';
 import type { MooncakeRdmaSettings } from './settings.js';
 
-/** Two packets at the largest MTU, so that any two MTUs count them differently. */
-export const PROBE_BYTES = 8192;
 /** The status with which a card refuses a packet of the wrong size. */
 const INVALID_REQUEST = 9;
 
@@ -29,9 +26,6 @@ export interface MooncakePathHost extends PathHost {
 
 const mtuHint = (ownBytes: number): string =>
   `Mooncake does not exchange its MTU. Start the peer with MC_MTU=${ownBytes}, or raise MC_MTU or the port's MTU here.`;
-
-/** A path that carried a small read, but not a large one. */
-class LargeReadFailure extends FarlaneError {}
 
 /** Opens paths to one Mooncake peer, and finds the MTU that it uses on each. */
 export class MooncakePaths {
@@ -57,7 +51,7 @@ export class MooncakePaths {
     await this.#findMtu(pair, adopt).finally(() => this.#host.setUps.delete(setUp));
   }
 
-  /** Soft-RoCE accepts read responses above its MTU, so there only a write shows that the peer's is the larger one. */
+  /** A path that was proved on a small buffer can still have unequal MTUs. Its next probe starts afresh. */
   explain(error: FarlaneError, { completionStatus }: NativeFailure, pair: PortPair): FarlaneError {
     const mtuBytes = this.#provenMtus.get(devicesOf(pair));
     if (completionStatus !== INVALID_REQUEST || mtuBytes === undefined) return error;
@@ -72,27 +66,27 @@ export class MooncakePaths {
   }
 
   async #findMtu(pair: PortPair, adopt: (lane: RdmaLane) => void): Promise<void> {
-    const { local, remote } = pair;
+    const { local } = pair;
     const portMtuBytes = this.#host.deviceSet.devices[local.deviceSlot]!.port(local.port).activeMtuBytes;
     const limitBytes = Math.min(portMtuBytes, this.#host.settings.mtuBytes);
     const key = devicesOf(pair);
     const proven = this.#provenMtus.get(key);
     const sizes = MTU_SIZES.filter((size) => size <= limitBytes).reverse();
-    let failure: LargeReadFailure | undefined;
+    let failure: MtuMismatch | undefined;
     for (const mtuBytes of sizes.toSorted((left, right) => Number(right === proven) - Number(left === proven))) {
       try {
         await this.#connect(pair, mtuBytes, adopt);
         this.#provenMtus.set(key, mtuBytes);
         return;
       } catch (error) {
-        if (!(error instanceof LargeReadFailure)) throw error;
+        if (!(error instanceof MtuMismatch)) throw error;
         failure ??= error;
         this.#context.report('retry', error.message, 'rdma');
+        if ((error.peerMtuBytes ?? 0) > limitBytes) break;
       }
     }
-    const message =
-      `small reads work from ${portName(local)} to ${remote.device}, but large ones fail at MTU ${sizes.join(', ')}: ` +
-      `the peer's MTU is above ${limitBytes}, or the network drops its packets (${failure!.message})`;
+    const dropped = failure!.peerMtuBytes === undefined ? ', or the network drops its packets' : '';
+    const message = `the peer's MTU is above ${limitBytes}, the most that is allowed here${dropped}: ${failure!.message}`;
     throw new FarlaneError('PEER_UNREACHABLE', message, { hint: mtuHint(limitBytes), cause: failure });
   }
 
@@ -130,7 +124,7 @@ export class MooncakePaths {
     }
   }
 
-  /** Only reads, since the peer has no scratch memory. With no buffer there is nothing to prove a path for. */
+  /** With no buffer there is nothing to prove a path for. */
   async #probe(
     { local, localGid, remote, remoteGid }: PortPair,
     parts: { channel: Handle<'channel'>; lane: Handle<'lane'>; scratch: Memory; mtuBytes: number },
@@ -142,30 +136,6 @@ export class MooncakePaths {
     const remoteKeys = this.peerDevices.keysOf(segment, buffer);
     const remoteScratch = addon.createTarget({ exposureId: 0, byteLength, writable: false, address, remoteKeys });
     const path = `${portName(local)} (${formatGid(localGid)}) to ${remote.device} (${formatGid(remoteGid)}) at MTU ${parts.mtuBytes}`;
-    const subject = { ...parts, runtime, remoteScratch, path };
-    const plan = (bytes: number): Handle<'job'> => addon.planRange(parts.scratch.handle, false, 0, 0, bytes);
-    const largeBytes = Math.min(byteLength, PROBE_BYTES);
-    try {
-      await runProbeJob(subject, 'a 1-byte read', plan(1), 'no-route');
-      // With unequal MTUs the first can succeed, but it leaves the two ends with different counts of packets.
-      for (let reads = 0; reads < 2; reads++) {
-        await runProbeJob(subject, `a read of ${largeBytes} bytes`, plan(largeBytes), 'mtu-mismatch').catch(
-          (error: unknown) => {
-            throw new LargeReadFailure('PEER_UNREACHABLE', messageOf(error), { cause: error });
-          },
-        );
-      }
-    } finally {
-      addon.release(remoteScratch);
-    }
+    await probeMtu({ ...parts, runtime, remoteScratch, path }, byteLength).finally(() => addon.release(remoteScratch));
   }
-}
-
-/** The first that is large enough, since a program's first buffers tend to live longest, or else the largest. */
-function probeBuffer(buffers: SegmentBuffer[]): SegmentBuffer | undefined {
-  const usable = buffers.filter(({ remoteKeys, byteLength }) => remoteKeys.length > 0 && byteLength > 0);
-  return (
-    usable.find(({ byteLength }) => byteLength >= PROBE_BYTES) ??
-    usable.sort((left, right) => right.byteLength - left.byteLength)[0]
-  );
 }
