@@ -1,4 +1,4 @@
-import { type Operation, OPERATIONS } from '#src/cli/load/target.js';
+import { OPERATIONS } from '#src/cli/load/target.js';
 import { formatNumber } from '#src/cli/units.js';
 import { describeMooncake, type MooncakeLoad, runMooncake, workingSetBytes } from './references/mooncake.js';
 import type { Report, Series } from './report.js';
@@ -28,7 +28,7 @@ export async function pairWithMooncake(report: Report, rig: Rig, contest: Contes
   const { metric } = contest;
   const pairings: Pairing[] = [];
   for (const op of OPERATIONS) {
-    const load = await bestLoad(report, path, contest, op);
+    const load = await bestLoad(report, contest, { op, pool: true }, (trial) => runMooncake(path, trial));
     const ourLoad = { ...load, scatter: true, sizeBytes: workingSetBytes(load), concurrency: load.threads };
     const ours = await rig.measure(report, `${op}, Mooncake's load`, ourLoad, metric);
     const info = { label: `Mooncake ${op}`, unit: metric.unit, method: describeMooncake(load) };
@@ -38,14 +38,21 @@ export async function pairWithMooncake(report: Report, rig: Rig, contest: Contes
   return pairings;
 }
 
-async function bestLoad(report: Report, path: string, contest: Contest, op: Operation): Promise<MooncakeLoad> {
+/** Tries each thread count once. `run` returns bytes a second. */
+export async function bestLoad(
+  report: Report,
+  contest: Contest,
+  { op, pool }: Pick<MooncakeLoad, 'op' | 'pool'>,
+  run: (load: MooncakeLoad) => Promise<number>,
+): Promise<MooncakeLoad> {
   const { blockBytes, batch, devices, metric } = contest;
   const trials: { load: MooncakeLoad; speed: number }[] = [];
   for (const threads of contest.threadCounts) {
-    const load = { op, blockBytes, batch, devices, threads, seconds: report.settings.seconds };
-    trials.push({ load, speed: (await runMooncake(path, load)) / metric.unitBytes });
+    const load = { op, pool, blockBytes, batch, devices, threads, seconds: report.settings.seconds };
+    trials.push({ load, speed: (await run(load)) / metric.unitBytes });
   }
   const speeds = trials.map(({ load, speed }) => `${formatNumber(speed)} with ${load.threads}`);
-  report.note(`Mooncake's ${op} by its threads, in ${metric.unit}, before the rounds: ${speeds.join(', ')}`);
+  const what = pool ? op : `${op} without its pool`;
+  report.note(`Mooncake's ${what} by its threads, in ${metric.unit}, before the rounds: ${speeds.join(', ')}`);
   return trials.reduce((best, trial) => (trial.speed > best.speed ? trial : best)).load;
 }

@@ -17,7 +17,7 @@ const program = new Command('npm run bench --')
   .option('--rounds <count>', 'how often each figure is measured', countValue(1000), 3)
   .option('--seconds <seconds>', 'how long each measurement of Farlane lasts', secondsValue, 0.5)
   .option('--json', 'print the results as JSON')
-  .addHelpText('after', `\nRows:\n${rows.map((row) => `  ${row.name.padEnd(16)}${row.title}`).join('\n')}`)
+  .addHelpText('after', `\nRows:\n${rows.map((row) => `  ${row.name.padEnd(20)}${row.title}`).join('\n')}`)
   .addHelpText('after', "\nEnvironment:\n  MOONCAKE_BENCH  the path of Mooncake's transfer_engine_bench")
   .exitOverride((error) => process.exit(error.exitCode === 0 ? 0 : EXIT_WRONG_CALL))
   .parse();

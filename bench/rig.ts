@@ -34,6 +34,23 @@ function throughput(unit: string, unitBytes: number): Throughput {
 export const GIGABYTES_A_SECOND = throughput('GB/s', 1e9);
 export const MEGABYTES_A_SECOND = throughput('MB/s', 1e6);
 
+/** Adds a series for this load. The bytes of every sample are checked, outside its time. */
+export async function measureWorkload(
+  report: Report,
+  workload: Workload,
+  { label, load, metric }: { label: string; load: Load; metric: Metric },
+): Promise<Series> {
+  const { seconds } = report.settings;
+  const { concurrency } = load;
+  await workload.warmUp({ seconds: seconds * WARM_UP_SHARE, concurrency });
+  return report.measure({ label, unit: metric.unit, method: describeShape(load, concurrency) }, async () => {
+    workload.reset();
+    const run = await runCalls(workload.call, { seconds, concurrency });
+    await workload.check();
+    return metric.of(run, load);
+  });
+}
+
 /** An engine in this process, connected over one transport to a target in a second. */
 export class Rig implements AsyncDisposable {
   private constructor(
@@ -61,18 +78,8 @@ export class Rig implements AsyncDisposable {
     return new Workload(this.local, await openTargetRegion(this.peer, shape.op), shape);
   }
 
-  /** Adds a series for this load. The bytes of every sample are checked, outside its time. */
   async measure(report: Report, label: string, load: Load, metric: Metric): Promise<Series> {
-    const { seconds } = report.settings;
-    const { concurrency } = load;
-    const workload = await this.workload(load);
-    await workload.warmUp({ seconds: seconds * WARM_UP_SHARE, concurrency });
-    return report.measure({ label, unit: metric.unit, method: describeShape(load, concurrency) }, async () => {
-      workload.reset();
-      const run = await runCalls(workload.call, { seconds, concurrency });
-      await workload.check();
-      return metric.of(run, load);
-    });
+    return measureWorkload(report, await this.workload(load), { label, load, metric });
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

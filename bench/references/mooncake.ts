@@ -1,16 +1,11 @@
-import { setTimeout } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import type { Operation } from '#src/cli/load/target.js';
 import { formatSize } from '#src/cli/units.js';
-import { Program, runProgram, TIED_TO_PARENT } from '../../test/support/programs.js';
+import { MooncakeTarget, runInitiator } from '../../test/support/mooncake-bench.js';
+import { IN_OWN_NETWORK, isCutOff } from '../../test/support/own-network.js';
+import { runProgram } from '../../test/support/programs.js';
 
-const ENVIRONMENT = { MC_TCP_ENABLE_CONNECTION_POOL: '1' };
-
-/** Its target says that it listens before it has registered its buffer, and says nothing afterwards. */
-const REGISTRATION_MS = { tcp: 100, rdma: 1000 };
-
-// Mooncake listens on every interface with no authentication, so it gets a network that holds only loopback.
-const NEW_NETWORK = ['unshare', '--map-root-user', '--net', ...TIED_TO_PARENT];
-const WITH_LOOPBACK = ['sh', '-c', 'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && exec "$@"', 'sh'];
+const SCRIPT = fileURLToPath(new URL('./mooncake-main.js', import.meta.url));
 
 export interface MooncakeLoad {
   readonly op: Operation;
@@ -19,7 +14,9 @@ export interface MooncakeLoad {
   /** Each thread keeps one batch in flight. */
   readonly threads: number;
   readonly seconds: number;
-  /** For RDMA. Only for the guest, which has no way out: the devices would not work in a new network. */
+  /** Whether it keeps its TCP connections. By default it makes one for each request. */
+  readonly pool: boolean;
+  /** For RDMA. Only for the guest: the devices would not work in a new network. */
   readonly devices?: { readonly initiator: string; readonly target: string };
 }
 
@@ -30,45 +27,24 @@ export function workingSetBytes({ blockBytes, batch, threads }: MooncakeLoad): n
 
 export function describeMooncake(load: MooncakeLoad): string {
   const batches = `${load.batch} x ${formatSize(load.blockBytes)} a batch over ${formatSize(workingSetBytes(load))}`;
-  return `${batches}, ${load.threads} in flight (a thread each)${load.devices ? '' : ', connection pool on'}`;
+  const connections = load.pool ? ', connection pool on' : ', a connection for each request';
+  return `${batches}, ${load.threads} in flight (a thread each)${load.devices ? '' : connections}`;
 }
 
-/** Runs a target and an initiator of `transfer_engine_bench`, and returns bytes a second. */
+/** Runs the initiator of `transfer_engine_bench` against a target, and returns bytes a second. */
+export async function runMooncakeAgainst(segment: string, path: string, load: MooncakeLoad): Promise<number> {
+  const env = { MC_TCP_ENABLE_CONNECTION_POOL: load.pool ? '1' : undefined };
+  const devices = load.devices && [load.devices.initiator];
+  return (await runInitiator(load.op, { ...load, segment, path, devices, env })).bytesPerSecond;
+}
+
+/** The same against a target of its own, in a network that is cut off. */
 export async function runMooncake(path: string, load: MooncakeLoad): Promise<number> {
-  const { devices } = load;
-  const protocol = devices ? 'rdma' : 'tcp';
-  // Its defaults for the metadata server and the segment are addresses on somebody's network: never leave them out.
-  const command = (mode: 'initiator' | 'target', segment: string): string[] => [
-    path,
-    `--mode=${mode}`,
-    '--metadata_server=P2PHANDSHAKE',
-    `--segment_id=${segment}`,
-    '--local_server_name=127.0.0.1',
-    `--protocol=${protocol}`,
-    `--buffer_size=${workingSetBytes(load)}`,
-    ...(devices ? [`--device_name=${devices[mode]}`] : []),
-  ];
-
-  const isolate = devices ? [] : [...NEW_NETWORK, ...WITH_LOOPBACK];
-  await using target = new Program([...isolate, ...command('target', '127.0.0.1')], ENVIRONMENT);
-  const segment = await target.until(({ stderr }) => /listening on (127\.0\.0\.1:\d+)\s/.exec(stderr)?.[1]);
-  await setTimeout(REGISTRATION_MS[protocol]);
-
-  const enter = ['nsenter', `--target=${target.pid}`, '--user', '--net', '--preserve-credentials', ...TIED_TO_PARENT];
-  const { stderr } = await runProgram(
-    [
-      ...(devices ? [] : enter),
-      ...command('initiator', segment),
-      `--operation=${load.op}`,
-      `--block_size=${load.blockBytes}`,
-      `--batch_size=${load.batch}`,
-      `--threads=${load.threads}`,
-      `--duration=${Math.ceil(load.seconds)}`,
-      '--report_unit=KB',
-    ],
-    ENVIRONMENT,
-  );
-  const kilobytesPerSecond = /Test completed:.* throughput ([\d.]+) KB\/s/.exec(stderr)?.[1];
-  if (!kilobytesPerSecond) throw new Error(`Mooncake printed no result:\n${stderr}`);
-  return Number(kilobytesPerSecond) * 1000;
+  if (!isCutOff()) {
+    const { stdout } = await runProgram([...IN_OWN_NETWORK, process.execPath, SCRIPT, path, JSON.stringify(load)]);
+    return Number(stdout);
+  }
+  const devices = load.devices && [load.devices.target];
+  await using target = await MooncakeTarget.start({ path, devices, bufferBytes: workingSetBytes(load) });
+  return await runMooncakeAgainst(target.segment, path, load);
 }

@@ -3,6 +3,7 @@ import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
 import { idle } from './idle.js';
 import { shmLatency, tcpLatency } from './latency.js';
+import { mooncakeProtocol } from './mooncake-protocol.js';
 import { ownCost } from './own-cost.js';
 import { softRoce } from './soft-roce.js';
 import { shmBlocks, shmPages, tcpBatches, tcpBlocks, tcpPages } from './throughput.js';
@@ -13,6 +14,7 @@ export const rows: readonly Row[] = [
   tcpBlocks,
   tcpBatches,
   tcpPages,
+  ...mooncakeProtocol,
   shmLatency,
   tcpLatency,
   softRoce,

@@ -10,6 +10,11 @@ export interface EngineFlags {
   readonly device?: string[];
 }
 
+export interface ClusterFlags {
+  readonly mooncake?: boolean;
+  readonly metadata?: string;
+}
+
 export interface EngineSettings {
   readonly transports?: Transport[];
   readonly devices?: string[];
@@ -23,6 +28,13 @@ export function addEngineOptions(command: Command): Command {
     .addOption(new Option('--transport <name>', 'use only this transport').choices(TRANSPORTS))
     .option('--device <name[:port]>', 'use only this RDMA device; may be repeated', addDevices)
     .addHelpText('after', '\nEnvironment:\n  FARLANE_SECRET  a secret that both sides must prove');
+}
+
+/** Adds the options that say how peers are found, and which kinds of them. They go to `Engine.start` as they are. */
+export function addClusterOptions(command: Command): Command {
+  const metadata = new Option('--metadata <url>', 'a metadata service: etcd://, redis://, http:// or https://');
+  // The variable is for a URL with a password, which a command line would show to every user of the host.
+  return command.option('--mooncake', "also speak Mooncake's protocol").addOption(metadata.env('FARLANE_METADATA'));
 }
 
 export function engineSettings({ transport, device }: EngineFlags): EngineSettings {

@@ -13,10 +13,14 @@ export function stopRequested(): Promise<void> {
 }
 
 /** Says how to let other hosts in, or that anyone can get in. */
-export function adviseOnReach(address: string, hasSecret: boolean): void {
-  if (/^(127\.|\[::1\]:|localhost:)/.test(address)) {
+export function adviseOnReach(address: string, { secret, mooncake }: { secret?: string; mooncake?: boolean }): void {
+  const isLocal = /^(127\.|\[::1\]:|localhost:)/.test(address);
+  if (mooncake) {
+    const reach = isLocal ? 'Only this host can connect. To let others in, add --listen :7000. ' : '';
+    printNote(`${reach}Mooncake's protocol has no authentication: anyone who can reach its two ports can connect.`);
+  } else if (isLocal) {
     printNote('Only this host can connect. To let others in, add --listen :7000 and set FARLANE_SECRET on both sides.');
-  } else if (!hasSecret) {
+  } else if (secret === undefined) {
     printNote('Anyone who can reach this port can connect. Set FARLANE_SECRET on both sides to keep others out.');
   }
 }

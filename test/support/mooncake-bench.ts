@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { isCutOff } from './own-network.js';
 import { Program, runProgram } from './programs.js';
-import { mooncakeValidator } from './requirements.js';
+import { mooncakeExample } from './requirements.js';
 
 const PEER_TO_PEER = 'P2PHANDSHAKE';
 const LOOPBACK = '127.0.0.1';
@@ -126,5 +126,5 @@ export function runInitiator(op: 'read' | 'write', options: InitiatorOptions): P
  * sets every byte to one random value, and it rejects if they come back otherwise.
  */
 export function runValidator(options: InitiatorOptions): Promise<InitiatorResult> {
-  return initiate({ ...options, path: mooncakeValidator }, []);
+  return initiate({ ...options, path: mooncakeExample('validator') }, []);
 }

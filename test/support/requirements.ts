@@ -12,8 +12,10 @@ export const sharedData = join(projectRoot, '../shared/data');
 /** The variables that say where other projects' programs are. */
 export const PEER_VARIABLES = ['MOONCAKE_BENCH', 'BRPC_BIN'];
 
-/** Mooncake's build puts it beside `transfer_engine_bench`, but its Python package leaves it out. */
-export const mooncakeValidator = join(dirname(process.env.MOONCAKE_BENCH ?? ''), 'transfer_engine_validator');
+/** The path of another of Mooncake's examples, which its build puts beside `transfer_engine_bench`. */
+export function mooncakeExample(name: 'validator' | 'bench_with_notify'): string {
+  return join(dirname(process.env.MOONCAKE_BENCH ?? ''), `transfer_engine_${name}`);
+}
 
 function hasProgram(name: string): boolean {
   const folders = [...(process.env.PATH ?? '').split(':'), '/usr/sbin', '/sbin'];
@@ -31,7 +33,8 @@ function hasHeader(name: string): boolean {
 /** What no package provides, so CI cannot install it. A variable that is set to a wrong path fails its tests. */
 const optionalProbes = {
   MOONCAKE_BENCH: () => Boolean(process.env.MOONCAKE_BENCH),
-  transfer_engine_validator: () => Boolean(process.env.MOONCAKE_BENCH) && existsSync(mooncakeValidator),
+  transfer_engine_validator: () => existsSync(mooncakeExample('validator')),
+  transfer_engine_bench_with_notify: () => existsSync(mooncakeExample('bench_with_notify')),
   BRPC_BIN: () => Boolean(process.env.BRPC_BIN),
   'shared-data': () => existsSync(sharedData),
 };

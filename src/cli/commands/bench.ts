@@ -1,11 +1,22 @@
 import { type Command, Option } from 'commander';
-import { Engine, type Transport } from '../../transfer/index.js';
+import { Engine, type RemoteRegion, type Transport } from '../../transfer/index.js';
+import { CommandError } from '../failure.js';
 import type { LatencySummary } from '../load/histogram.js';
+import { Snapshot } from '../load/pattern.js';
 import { runCalls } from '../load/run-calls.js';
 import { randomSecret, SecondProcess } from '../load/second-process.js';
-import { openTargetRegion, type Operation, OPERATIONS } from '../load/target.js';
+import { openMooncakeBuffer, openTargetRegion, type Operation, OPERATIONS } from '../load/target.js';
 import { checkShape, describeShape, type Shape, Workload } from '../load/workload.js';
-import { addEngineOptions, countValue, type EngineFlags, engineSettings, secondsValue, sizeValue } from '../options.js';
+import {
+  addClusterOptions,
+  addEngineOptions,
+  type ClusterFlags,
+  countValue,
+  type EngineFlags,
+  engineSettings,
+  secondsValue,
+  sizeValue,
+} from '../options.js';
 import { printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
 import { formatCount, formatDuration, formatSize, formatThroughput, GIB, KIB } from '../units.js';
@@ -13,7 +24,7 @@ import { formatCount, formatDuration, formatSize, formatThroughput, GIB, KIB } f
 const MAX_BATCH = 1_000_000;
 const MAX_CONCURRENCY = 1024;
 
-interface BenchFlags extends EngineFlags {
+interface BenchFlags extends EngineFlags, ClusterFlags {
   readonly op: Operation;
   readonly block: number;
   readonly batch: number;
@@ -40,7 +51,10 @@ interface BenchResult extends Shape {
 export function define(command: Command): void {
   command
     .description('Measure throughput and latency, then check the bytes that were moved.')
-    .argument('[peer]', 'the address of a "farlane serve" (default: start a second process on this host)')
+    .argument(
+      '[peer]',
+      'the address or name of a "farlane serve" or a Mooncake target (default: start a second process on this host)',
+    )
     .addOption(new Option('--op <operation>', 'the direction').choices(OPERATIONS).default('read'))
     .addOption(new Option('--block <size>', 'bytes in a request').argParser(sizeValue).default(64 * KIB, '64KiB'))
     .option('--batch <count>', 'requests in a call', countValue(MAX_BATCH), 128)
@@ -48,17 +62,23 @@ export function define(command: Command): void {
     .option('--scatter', 'visit the blocks out of order, so that none can be merged')
     .option('--size <size>', "the working set (default: the peer's whole region, or 1GiB)", sizeValue)
     .option('--seconds <seconds>', 'how long to measure', secondsValue, 3);
-  addEngineOptions(command).option('--json', 'print the result as JSON').action(bench);
+  addEngineOptions(addClusterOptions(command)).option('--json', 'print the result as JSON').action(bench);
 }
 
-async function bench(address: string | undefined, flags: BenchFlags): Promise<void> {
+async function bench(address: string | undefined, flags: BenchFlags, command: Command): Promise<void> {
+  const needsPeer = ['mooncake', 'metadata'].find((name) => command.getOptionValueSource(name) === 'cli');
+  if (address === undefined && needsPeer) {
+    const hint = `give its address or name: farlane bench PEER --${needsPeer}`;
+    throw new CommandError({ message: `--${needsPeer} needs a peer`, code: 'INVALID_ARGUMENT', hint });
+  }
   const result = await (address === undefined ? measureOnThisHost(flags) : measurePeer(address, flags));
   if (flags.json) printJson(result);
   else printSummary(result);
 }
 
 async function measurePeer(address: string, flags: BenchFlags): Promise<BenchResult> {
-  await using engine = await Engine.start(engineSettings(flags));
+  const { mooncake, metadata } = flags;
+  await using engine = await Engine.start({ ...engineSettings(flags), mooncake, metadata });
   return await measure(engine, address, flags);
 }
 
@@ -77,16 +97,26 @@ function shapeOf({ op, block, batch, scatter = false, size }: BenchFlags, region
   return { op, blockBytes: block, batch, scatter, sizeBytes: size ?? regionBytes };
 }
 
+async function takeSnapshot(engine: Engine, remote: RemoteRegion, sizeBytes: number): Promise<Snapshot> {
+  const copy = await engine.allocate(sizeBytes);
+  await remote.read(copy);
+  return new Snapshot(copy);
+}
+
 async function measure(engine: Engine, address: string, flags: BenchFlags): Promise<BenchResult> {
   using progress = new Progress();
   progress.show('connecting');
-  const remote = await openTargetRegion(await engine.connect(address), flags.op);
+  const peer = await engine.connect(address);
+  const foreign = flags.mooncake ? await openMooncakeBuffer(peer) : undefined;
+  const remote = foreign ?? (await openTargetRegion(peer, flags.op));
   const shape = shapeOf(flags, remote.byteLength);
   checkShape(shape, remote.byteLength);
   const { concurrency } = flags;
 
   progress.show('warming up');
-  const workload = new Workload(await engine.allocate(shape.sizeBytes), remote, shape);
+  // A run that only reads must not put a pattern in somebody's buffer.
+  const source = foreign && shape.op === 'read' ? await takeSnapshot(engine, foreign, shape.sizeBytes) : undefined;
+  const workload = new Workload(await engine.allocate(shape.sizeBytes), remote, shape, source);
   await workload.warmUp({ seconds: Math.min(flags.seconds / 4, 0.5), concurrency });
   workload.reset();
 

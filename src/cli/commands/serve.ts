@@ -1,12 +1,20 @@
 import { type Command, Option } from 'commander';
 import { parseAddress } from '../../core/address.js';
 import { OPERATIONS, startTarget } from '../load/target.js';
-import { addEngineOptions, type EngineFlags, engineSettings, sizeValue } from '../options.js';
+import {
+  addClusterOptions,
+  addEngineOptions,
+  type ClusterFlags,
+  type EngineFlags,
+  engineSettings,
+  sizeValue,
+} from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { adviseOnReach, stopRequested } from '../server.js';
 import { GIB } from '../units.js';
 
-interface ServeFlags extends EngineFlags {
+interface ServeFlags extends EngineFlags, ClusterFlags {
+  readonly name?: string;
   readonly listen?: string;
   readonly metrics?: string;
   readonly size: number;
@@ -17,27 +25,30 @@ export function define(command: Command): void {
   command
     .description('Expose one region to read and one to write, for "farlane bench PEER", until stopped.')
     .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
+    .option('--name <name>', 'the name to take in the metadata service')
     .option('--metrics <address>', 'serve Prometheus metrics at http://ADDRESS/metrics')
     .addOption(new Option('--size <size>', 'the size of each region').argParser(sizeValue).default(GIB, '1GiB'));
-  addEngineOptions(command).option('--json', 'print the address as JSON').action(serve);
+  addEngineOptions(addClusterOptions(command)).option('--json', 'print the address as JSON').action(serve);
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
   const stopped = stopRequested();
-  const settings = engineSettings(flags);
+  const { listen, name, metadata, mooncake } = flags;
+  const settings = { ...engineSettings(flags), listen, name, metadata, mooncake };
   const metricsAddress = flags.metrics === undefined ? undefined : parseAddress('--metrics', flags.metrics);
   await using engine = await startTarget({
-    engine: { ...settings, listen: flags.listen },
+    engine: settings,
     sizeBytes: flags.size,
     operations: OPERATIONS,
   });
   using metrics = metricsAddress && (await (await import('../metrics.js')).serveMetrics(engine, metricsAddress));
   const { address, transports } = engine;
-  if (flags.json) printJson({ address, transports, sizeBytes: flags.size, metricsUrl: metrics?.url });
+  if (flags.json) printJson({ address, name, transports, sizeBytes: flags.size, metricsUrl: metrics?.url });
   const announce = flags.json ? printNote : printResult;
   if (metrics) announce(`metrics at ${metrics.url}`);
   announce(`listening on ${address}`);
   printNote(`Serving over ${transports.join(', ')}. Measure it with: farlane bench ${address}`);
-  adviseOnReach(address, settings.secret !== undefined);
+  if (mooncake) printNote(`For Mooncake, the segment is ${metadata === undefined ? address : (name ?? address)}.`);
+  adviseOnReach(address, settings);
   await stopped;
 }

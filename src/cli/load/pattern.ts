@@ -6,8 +6,14 @@ const PERIOD_BYTES = 1_048_573;
 
 type Memory = Pick<Region, 'view'>;
 
+/** What memory should hold after a run. */
+export interface Expectation {
+  /** The offset of the first byte in the range that is not the expected one, if there is one. */
+  firstDifference(memory: Memory, startOffset: number, lengthBytes: number): number | undefined;
+}
+
 /** Says which byte belongs at each offset. It repeats a random tile, so filling and comparing run at memory speed. */
-export class Pattern {
+export class Pattern implements Expectation {
   readonly #tile: Buffer;
 
   /** The same seed gives the same bytes in every process. */
@@ -19,13 +25,26 @@ export class Pattern {
     for (const [offset, length] of pieces(0, lengthBytes)) this.#tile.copy(memory.view(offset, length));
   }
 
-  /** The offset of the first byte in the range that is not the pattern's, if there is one. */
   firstDifference(memory: Memory, startOffset: number, lengthBytes: number): number | undefined {
     for (const [offset, length] of pieces(startOffset, lengthBytes)) {
       const actual = memory.view(offset, length);
       const phase = offset % PERIOD_BYTES;
       if (actual.compare(this.#tile, phase, phase + length) === 0) continue;
       return offset + actual.findIndex((byte, index) => byte !== this.#tile[phase + index]);
+    }
+    return undefined;
+  }
+}
+
+/** For a source whose bytes are not ours to choose: a copy of it, taken before the run. */
+export class Snapshot implements Expectation {
+  constructor(private readonly copy: Memory) {}
+
+  firstDifference(memory: Memory, startOffset: number, lengthBytes: number): number | undefined {
+    for (const [offset, length] of pieces(startOffset, lengthBytes)) {
+      const actual = memory.view(offset, length);
+      const expected = this.copy.view(offset, length);
+      if (!actual.equals(expected)) return offset + actual.findIndex((byte, index) => byte !== expected[index]);
     }
     return undefined;
   }

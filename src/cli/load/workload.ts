@@ -2,7 +2,7 @@ import type { Region, RemoteRegion } from '../../transfer/index.js';
 import { CommandError } from '../failure.js';
 import { formatSize } from '../units.js';
 import { BlockOrder } from './block-order.js';
-import { clear, Pattern } from './pattern.js';
+import { clear, type Expectation, Pattern, Snapshot } from './pattern.js';
 import { runCalls, type RunOptions } from './run-calls.js';
 import { type Operation, readPattern } from './target.js';
 
@@ -52,7 +52,13 @@ export async function touchMapping(local: Region, remote: RemoteRegion, sizeByte
 }
 
 /** Throws unless a range of `local` holds the pattern. */
-export function expectPattern(pattern: Pattern, local: Region, offset: number, length: number, hint?: string): void {
+export function expectPattern(
+  pattern: Expectation,
+  local: Region,
+  offset: number,
+  length: number,
+  hint?: string,
+): void {
   const difference = pattern.firstDifference(local, offset, length);
   if (difference === undefined) return;
   const message = `the check failed: the byte at offset ${difference} is not the one that was sent`;
@@ -68,10 +74,12 @@ export class Workload {
   /** One list for each call in flight, since a list must stay as it is until its call settles. */
   readonly #pagesByLane: Uint32Array[] = [];
   #order: BlockOrder;
-  #pattern = readPattern();
+  #pattern: Expectation;
   #blocksMoved = 0;
 
-  constructor(local: Region, remote: RemoteRegion, shape: Shape) {
+  /** `source` is what reads should find. */
+  constructor(local: Region, remote: RemoteRegion, shape: Shape, source: Expectation = readPattern()) {
+    this.#pattern = source;
     this.#local = local;
     this.#remote = remote;
     this.#shape = shape;
@@ -106,11 +114,16 @@ export class Workload {
 
   /** Makes the two sides differ, so that only the calls made from now on can make `check` pass. */
   reset(): void {
-    if (this.#shape.op === 'read') {
-      clear(this.#local, this.#shape.sizeBytes);
+    const { op, sizeBytes } = this.#shape;
+    if (op === 'write') {
+      const pattern = new Pattern();
+      pattern.fill(this.#local, sizeBytes);
+      this.#pattern = pattern;
+    } else if (this.#pattern instanceof Snapshot) {
+      // Such a source is often all zeros.
+      new Pattern().fill(this.#local, sizeBytes);
     } else {
-      this.#pattern = new Pattern();
-      this.#pattern.fill(this.#local, this.#shape.sizeBytes);
+      clear(this.#local, sizeBytes);
     }
     this.#order = this.#newOrder();
     this.#blocksMoved = 0;
@@ -121,7 +134,8 @@ export class Workload {
     const { op, blockBytes, scatter } = this.#shape;
     const blockCount = Math.min(this.#blocksMoved, this.#blockCount);
     const totalBytes = blockCount * blockBytes;
-    const hint = op === 'write' ? 'two runs that write to one peer at once overwrite each other' : undefined;
+    const readHint = this.#pattern instanceof Snapshot ? "the peer's buffer must not change during the run" : undefined;
+    const hint = op === 'write' ? 'two runs that write to one peer at once overwrite each other' : readHint;
     if (op === 'write') clear(this.#local, this.#shape.sizeBytes);
 
     if (!scatter || blockCount === this.#blockCount) {
