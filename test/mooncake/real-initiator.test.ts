@@ -5,9 +5,9 @@ import { Engine } from 'farlane';
 import { RunningCommand } from '../cli/run-command.js';
 import { assertBytes, KiB, pattern } from '../support/bytes.js';
 import { Inbox } from '../support/inbox.js';
-import { runInitiator, runValidator } from '../support/mooncake-bench.js';
+import { runInitiator, runValidator, startNotifyingWriter } from '../support/mooncake-bench.js';
 import { describeInOwnNetwork } from '../support/own-network.js';
-import { mooncakeExample, needs } from '../support/requirements.js';
+import { needs } from '../support/requirements.js';
 import { waitUntil } from '../support/waiting.js';
 
 // An odd size, above the 64 KiB that Mooncake hands to a socket at once.
@@ -73,11 +73,14 @@ await describeInOwnNetwork('real Mooncake', { file: import.meta.url, requirement
       await using engine = await Engine.start({ mooncake: true });
       const memory = await expose(engine, 'read-write');
       const inbox = new Inbox(engine, () => Buffer.from(memory));
-      const load = { ...LOAD, threads: 1, batch: LOAD.batch * LOAD.threads, segment: engine.address };
-      await runInitiator('write', { ...load, path: mooncakeExample('bench_with_notify') });
+      await using _writer = startNotifyingWriter({ ...LOAD, segment: engine.address });
       const [first] = await inbox.take(1);
       assert.deepEqual([first!.from.name, first!.message.toString()], ['agent1', 'notification1']);
-      assertBytes(first!.snapshot!, filledWith(0));
+      const expected = Buffer.from(BEFORE);
+      for (let block = 1; block < 2 * LOAD.batch; block += 2) {
+        expected.fill(0, block * LOAD.blockBytes, (block + 1) * LOAD.blockBytes);
+      }
+      assertBytes(first!.snapshot!, expected);
     });
 
     test('writes to "farlane serve --mooncake"', async () => {

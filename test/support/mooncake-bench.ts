@@ -78,7 +78,9 @@ export class MooncakeTarget implements AsyncDisposable {
 
   /** Waits for the buffer, except with a store: there the caller must wait until it is listed. */
   static async start(options: MooncakeOptions): Promise<MooncakeTarget> {
-    const program = new Program(commandLine('target', LOOPBACK, options), environment(options));
+    // Even as a target it enlarges its buffer to fit the load in its flags, which is 96 MiB by default.
+    const noLoad = ['--block_size=1', '--batch_size=1', '--threads=1'];
+    const program = new Program([...commandLine('target', LOOPBACK, options), ...noLoad], environment(options));
     try {
       const port = await program.until(({ stderr }) => /listening on 127\.0\.0\.1:(\d+)\s/.exec(stderr)?.[1]);
       if (!options.store) await program.until(async () => (await listsABuffer(Number(port))) || undefined);
@@ -99,9 +101,9 @@ export class MooncakeTarget implements AsyncDisposable {
   }
 }
 
-async function initiate(options: InitiatorOptions, flags: string[]): Promise<InitiatorResult> {
+function initiatorCommand(options: InitiatorOptions, flags: string[]): string[] {
   const { segment, blockBytes, batch, threads = 1, seconds = 1 } = options;
-  const command = [
+  return [
     ...commandLine('initiator', segment, { ...options, bufferBytes: blockBytes * batch * threads }),
     `--block_size=${blockBytes}`,
     `--batch_size=${batch}`,
@@ -110,7 +112,10 @@ async function initiate(options: InitiatorOptions, flags: string[]): Promise<Ini
     '--report_unit=KB',
     ...flags,
   ];
-  const { stderr } = await runProgram(command, environment(options));
+}
+
+async function initiate(options: InitiatorOptions, flags: string[]): Promise<InitiatorResult> {
+  const { stderr } = await runProgram(initiatorCommand(options, flags), environment(options));
   const result = /Test completed:.* batch count (\d+), throughput ([\d.]+) KB\/s/.exec(stderr);
   assert.ok(result, `Mooncake printed no result:\n${stderr}`);
   return { batches: Number(result[1]), bytesPerSecond: Number(result[2]) * 1000 };
@@ -127,4 +132,13 @@ export function runInitiator(op: 'read' | 'write', options: InitiatorOptions): P
  */
 export function runValidator(options: InitiatorOptions): Promise<InitiatorResult> {
   return initiate({ ...options, path: mooncakeExample('validator') }, []);
+}
+
+/**
+ * Needs `transfer_engine_bench_with_notify`. Once a second, until it is stopped, it writes zeros to the odd blocks of
+ * the first `2 * batch`, and then notifies. With several NUMA nodes it uses the target's second buffer.
+ */
+export function startNotifyingWriter(options: Omit<InitiatorOptions, 'threads' | 'seconds'>): Program {
+  const path = mooncakeExample('bench_with_notify');
+  return new Program(initiatorCommand({ ...options, path, threads: 2 }, ['--operation=write']), environment(options));
 }
