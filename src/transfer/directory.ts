@@ -1,7 +1,7 @@
 import { formatAddress, parseAddress, type Address } from '../core/address.js';
 import { text } from '../core/arguments.js';
-import { Deadline } from '../core/deadline.js';
-import { FarlaneError, inContext, printable } from '../core/errors.js';
+import { allowBriefly, type Deadline } from '../core/deadline.js';
+import { FarlaneError, inContext, messageOf, printable } from '../core/errors.js';
 import { limits } from './limits.js';
 import type { Link } from './link/link.js';
 import type { Cluster } from './metadata/cluster.js';
@@ -12,6 +12,9 @@ import type { Switchboard } from './switchboard.js';
 
 /** What looks like an address does not wait longer than this for a service that is down. */
 const OPTIONAL_LOOKUP_LIMIT_MS = 1000;
+
+/** The address of a Farlane engine, or a Mooncake segment. */
+type Listing = Address | Sighting;
 
 export interface DirectoryParts {
   settings: Settings;
@@ -59,41 +62,61 @@ export class Directory {
     const connected = await mooncake?.peers.connected(target);
     if (connected) return connected;
 
-    const found = await (address ? this.#lookUpBriefly(target, deadline) : this.#lookUp(target, deadline));
-    if (found) return 'segment' in found ? this.#connectTo(target, found) : this.#connectToMember(target, found);
-    if (!address) {
-      const { shown, prefix } = settings.metadata!;
-      const where = prefix === undefined ? shown : `${shown}, under the prefix ${JSON.stringify(prefix)}`;
-      throw new FarlaneError('PEER_UNREACHABLE', `no engine is named ${JSON.stringify(target)} in ${where}`, {
-        hint: 'Check that it runs, with that `name` and the same `metadata`. A Mooncake segment needs `mooncake: true`.',
-      });
+    const lookup = this.#lookUp(target, deadline);
+    if (address && !(await allowBriefly(lookup, OPTIONAL_LOOKUP_LIMIT_MS, deadline))) {
+      deadline.throwIfExpired();
+      return this.#connectUnlisted(target, address, lookup, deadline);
     }
+    const found = await lookup;
+    if (found) return this.#connectToListed(target, found);
+    if (address) return this.#connectAt(target, address, deadline);
+    const { shown, prefix } = settings.metadata!;
+    const where = prefix === undefined ? shown : `${shown}, under the prefix ${JSON.stringify(prefix)}`;
+    throw new FarlaneError('PEER_UNREACHABLE', `no engine is named ${JSON.stringify(target)} in ${where}`, {
+      hint: 'Check that it runs, with that `name` and the same `metadata`. A Mooncake segment needs `mooncake: true`.',
+    });
+  }
+
+  /** The lookup is slow or has failed. Mooncake's names look like addresses, so a failed dial is not the last word. */
+  async #connectUnlisted(
+    target: string,
+    address: Address,
+    lookup: Promise<Listing | undefined>,
+    deadline: Deadline,
+  ): Promise<Link> {
+    try {
+      return await this.#connectAt(target, address, deadline);
+    } catch (dialError) {
+      const found = await lookup.catch((error: unknown) => {
+        throw inContext(`${messageOf(dialError)}; and it cannot be looked up as a name`, error);
+      });
+      if (!found) throw dialError;
+      return this.#connectToListed(target, found);
+    }
+  }
+
+  async #connectAt(target: string, address: Address, deadline: Deadline): Promise<Link> {
+    const { switchboard, mooncake } = this.#parts;
     // A Farlane engine answers Mooncake's question in any case, and Mooncake would only hang up on our greeting.
     const sighting = await mooncake?.locator.at(address, deadline).catch((error: unknown) => {
       throw inContext(`cannot connect to ${target}`, error);
     });
     return sighting && sighting.segment.farlaneEngineId === undefined
-      ? this.#connectTo(target, sighting)
+      ? mooncake!.peers.connect(target, sighting)
       : switchboard.connect(address);
   }
 
-  async #lookUp(name: string, deadline: Deadline): Promise<Address | Sighting | undefined> {
+  async #lookUp(name: string, deadline: Deadline): Promise<Listing | undefined> {
     const { cluster, mooncake } = this.#parts;
     const member = await cluster?.find(name, deadline);
     if (member) return parseAddress(`the address of ${JSON.stringify(name)}`, member.address);
     return mooncake?.locator.inStore(name, deadline);
   }
 
-  async #lookUpBriefly(name: string, deadline: Deadline): Promise<Address | Sighting | undefined> {
-    if (!this.#parts.cluster) return undefined;
-    using brief = new Deadline('looking the name up', { timeoutMs: OPTIONAL_LOOKUP_LIMIT_MS });
-    return await deadline.race(this.#lookUp(name, brief).catch(() => undefined));
-  }
-
-  #connectTo(target: string, sighting: Sighting): Promise<Link> {
-    const { switchboard, mooncake } = this.#parts;
-    if (sighting.segment.farlaneEngineId !== undefined) return switchboard.connect(sighting.address);
-    return mooncake!.peers.connect(target, sighting);
+  #connectToListed(name: string, listing: Listing): Promise<Link> {
+    if (!('segment' in listing)) return this.#connectToMember(name, listing);
+    if (listing.segment.farlaneEngineId !== undefined) return this.#connectToMember(name, listing.address);
+    return this.#parts.mooncake!.peers.connect(name, listing);
   }
 
   async #connectToMember(name: string, address: Address): Promise<Link> {
@@ -101,7 +124,8 @@ export class Directory {
       throw inContext(`cannot reach ${JSON.stringify(name)}`, error);
     });
     // The entry of a killed engine stays for a while, and another may have taken its port.
-    if (link.session.peer.name !== printable(name)) {
+    const { peer } = link.session;
+    if ((peer.name ?? peer.address) !== printable(name)) {
       const message = `${JSON.stringify(name)} is listed at ${formatAddress(address)}, where another engine runs now`;
       throw new FarlaneError('PEER_UNREACHABLE', message);
     }

@@ -124,7 +124,8 @@ export class Network {
     try {
       return await caller.race(link);
     } finally {
-      lookup.expire(caller.reason);
+      // As a timeout, so that a client of etcd moves on from an endpoint that has kept it waiting.
+      lookup.expire(caller.reason ?? new FarlaneError('TIMEOUT', 'the lookup is no longer needed'));
       lookup[Symbol.dispose]();
       this.#connects.delete(lookup);
     }

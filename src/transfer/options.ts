@@ -73,7 +73,7 @@ export function readSettings(options: EngineOptions): Settings {
   return {
     listen: parseAddress('listen', options.listen ?? '127.0.0.1:0'),
     advertise: optional(options.advertise, readAdvertise) ?? mooncake?.advertise,
-    metadata: optional(options.metadata, (value) => readMetadata(value, mooncake?.redis)),
+    metadata: optional(options.metadata, (value) => readMetadata(value, mooncake)),
     mooncake,
     name: optional(options.name, (value) => text('name', value, limits.nameLength)),
     transports: optional(options.transports, (value) => listOf('transports', value, readTransport)) ?? transportNames,

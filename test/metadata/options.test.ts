@@ -3,8 +3,9 @@ import { test } from 'node:test';
 import { inspect } from 'node:util';
 import { readMetadata } from '#src/transfer/metadata/options.js';
 import { withCode } from '../support/errors.js';
-import { testCertificate } from '../support/metadata-servers.js';
+import { startMetadataServer, testCertificate } from '../support/metadata-servers.js';
 import { needs } from '../support/requirements.js';
+import { openCluster, valueOf } from './support.js';
 
 const everything = (value: unknown) => inspect(value, { depth: Infinity, showHidden: true });
 
@@ -23,12 +24,13 @@ test('URLs get their default ports, and are shown without user and parameters', 
 test('an option holds over the URL, and the URL over the defaults for Redis', () => {
   const defaults = { username: 'default-user', password: 'default-password', database: 7 };
   const read = (value: unknown) => {
-    const { credentials, database, prefix, leaseMs } = readMetadata(value, defaults);
+    const { credentials, database, prefix, leaseMs } = readMetadata(value, { redis: defaults });
     return [credentials?.reveal().username, credentials?.reveal().password, database, prefix, leaseMs];
   };
   const url = 'redis://u:p%40@a/0?prefix=x%2Fy/&leaseMs=500';
   assert.deepEqual(read('redis://a'), ['default-user', 'default-password', 7, undefined, 10_000]);
   assert.deepEqual(read('redis://lone@a/'), ['default-user', 'lone', 7, undefined, 10_000]);
+  assert.deepEqual(read({ url: 'redis://alice@a', password: 'q' }), ['alice', 'q', 7, undefined, 10_000]);
   assert.deepEqual(read(url), ['u', 'p@', 0, 'x/y', 500]);
   assert.deepEqual(read({ url, username: 'v', password: 'q', prefix: 'z', leaseMs: 900 }), ['v', 'q', 0, 'z', 900]);
   assert.deepEqual(read('etcd://a'), [undefined, undefined, 0, undefined, 10_000]);
@@ -42,6 +44,9 @@ test('settings do not show the password', () => {
 test('what is malformed is refused with its cause, and without the password', () => {
   const cases: [unknown, RegExp][] = [
     ['user:hunter2@a:2379', /must begin with/],
+    ['P2PHANDSHAKE', /leave `metadata` out/],
+    [{ url: 'https://a', ca: '-----BEGIN PRIVATE KEY-----\nhunter2' }, /no certificate/],
+    [{ url: 'https://a', ca: '-----BEGIN CERTIFICATE-----\nhunter2' }, /cut short/],
     ['constructor://:hunter2@a', /must begin with/],
     ['redis://user:hunter2', /host or port/],
     ['redis://:hunter2@', /lacks a host/],
@@ -69,7 +74,7 @@ test('what is malformed is refused with its cause, and without the password', ()
     [{ url: 'redis://a', ca: '-----BEGIN ' }, /rediss:/],
     [{ url: 'rediss://a', key: 'hunter2' }, /PEM/],
     [{ url: 'rediss://a', key: '-----BEGIN hunter2' }, /together/],
-    [{ url: 'rediss://a', cert: '-----BEGIN ', key: '-----BEGIN hunter2' }, /cannot be used/],
+    [{ url: 'rediss://a', cert: '-----BEGIN x', key: '-----BEGIN hunter2' }, /cannot be used/],
   ];
   for (const [value, cause] of cases) {
     assert.throws(
@@ -90,4 +95,17 @@ test('PEM may have a BOM, CRLF or UTF-16', needs('openssl'), () => {
   assert.ok(
     readMetadata({ url: 'https://a', cert: fromWindows(cert), key: Buffer.from(fromWindows(key), 'utf16le') }).tls,
   );
+});
+
+test('PEM may be indented, on one line, or joined to another with no line end', needs('openssl'), async (context) => {
+  await using server = await startMetadataServer('http', { tls: true });
+  const { cert } = testCertificate();
+  const forms = [
+    cert.replace(/^/gm, '    '),
+    cert.replaceAll('\n', '\r'),
+    cert.replaceAll('\n', '\\n'),
+    cert.trim() + cert,
+  ];
+  for (const ca of forms)
+    assert.equal(await valueOf(await openCluster(context, { url: server.url, ca }), 'key'), undefined);
 });

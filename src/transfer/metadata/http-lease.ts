@@ -39,7 +39,9 @@ export class HttpLease implements Lease {
       await deadline.sleep(SETTLE_MS);
       value = await this.#read(name.key, deadline);
     }
-    if (value === undefined) throw serviceError(this.#settings, 'PROTOCOL_ERROR', `did not keep ${name.key}`);
+    if (value === undefined || value === replacing) {
+      throw serviceError(this.#settings, 'PROTOCOL_ERROR', `did not keep ${name.key}`);
+    }
     if (value !== name.value) return { value, expiresInMs: undefined };
     this.#name = name;
     return undefined;

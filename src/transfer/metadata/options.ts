@@ -1,3 +1,4 @@
+import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import type { Address } from '../../core/address.js';
@@ -27,11 +28,16 @@ export interface MetadataOptions {
   leaseMs?: number;
 }
 
-/** @internal What holds for Redis where neither the URL nor the options say otherwise. */
-export interface RedisDefaults {
+interface RedisDefaults {
   username?: string;
   password?: string;
   database?: number;
+}
+
+/** @internal What holds where neither the URL nor the options say otherwise. */
+export interface MetadataDefaults {
+  clusterId?: string;
+  redis?: RedisDefaults;
 }
 
 /** @internal */
@@ -62,11 +68,39 @@ function hiddenText(name: string, value: unknown): string | undefined {
 }
 
 function readCredentials(options: MetadataOptions, url: MetadataUrl, defaults: RedisDefaults): Credentials | undefined {
-  const username = hiddenText('username', options.username) || url.username || defaults.username || undefined;
-  const password = hiddenText('password', options.password) || url.password || defaults.password || undefined;
+  const givenPassword = hiddenText('password', options.password);
+  // redis-cli takes a lone word for the password. Beside a password it can only be the user.
+  const isLonePassword = url.kind === 'redis' && url.hasLoneWord && !givenPassword;
+  const inUrl = isLonePassword ? { username: undefined, password: url.username } : url;
+  const username = hiddenText('username', options.username) || inUrl.username || defaults.username || undefined;
+  const password = givenPassword || inUrl.password || defaults.password || undefined;
   if (username === undefined && password === undefined) return undefined;
   if (url.kind === 'etcd' && username === undefined) throw refused('etcd needs a username with the password');
   return new Credentials(username, password ?? '');
+}
+
+/** PEM is ASCII, so this leaves the same text whether it had a BOM, was UTF-16, or was indented or joined to another. */
+function tidyPem(pem: string): string {
+  return pem
+    .replace(/[^\r\n -~]/g, '')
+    .replace(/\r\n?|\\n/g, '\n')
+    .replace(/-----(BEGIN|END) [A-Z0-9 ]+-----/g, '\n$&\n')
+    .split('\n')
+    .flatMap((line) => line.trim() || [])
+    .join('\n');
+}
+
+/** Node passes over what it cannot read in `ca`, and the connection would then fail for no visible reason. */
+function checkAuthorities(ca: string): void {
+  const blocks = ca.split(/(?=-----BEGIN )/).filter((block) => /^-----BEGIN [A-Z0-9 ]*CERTIFICATE-----/.test(block));
+  if (blocks.length === 0) throw refused('metadata.ca holds no certificate');
+  for (const [index, block] of blocks.entries()) {
+    try {
+      new X509Certificate(block);
+    } catch {
+      throw refused(`certificate ${index + 1} of metadata.ca is damaged or cut short`);
+    }
+  }
 }
 
 function readPem(name: 'ca' | 'cert' | 'key', options: MetadataOptions, url: MetadataUrl): string | undefined {
@@ -80,8 +114,7 @@ function readPem(name: 'ca' | 'cert' | 'key', options: MetadataOptions, url: Met
     throw refused(`cannot read the file that ?${name}= names in the metadata URL: ${errnoName(error)}`);
   }
   if (value instanceof Uint8Array) value = Buffer.from(value).toString('latin1');
-  // PEM is ASCII, so this leaves the same text whether it had a BOM or was UTF-16.
-  const pem = typeof value === 'string' ? value.replace(/[^\n -~]/g, '') : '';
+  const pem = typeof value === 'string' ? tidyPem(value) : '';
   if (pem.includes('-----BEGIN ')) return pem;
   throw refused(`metadata.${name} must be PEM text`, `Give the contents of the file, or its path as ?${name}=.`);
 }
@@ -89,6 +122,7 @@ function readPem(name: 'ca' | 'cert' | 'key', options: MetadataOptions, url: Met
 function readTls(options: MetadataOptions, url: MetadataUrl): SecureContext | undefined {
   const [ca, cert, key] = (['ca', 'cert', 'key'] as const).map((name) => readPem(name, options, url));
   if (!url.isSecure) return undefined;
+  if (ca !== undefined) checkAuthorities(ca);
   if ((cert === undefined) !== (key === undefined)) throw refused('metadata.cert and metadata.key go together');
   try {
     return createSecureContext({ ca, cert, key });
@@ -104,12 +138,12 @@ function readPrefix(value: unknown): string {
 }
 
 /** @internal */
-export function readMetadata(value: unknown, redisDefaults: RedisDefaults = {}): MetadataSettings {
+export function readMetadata(value: unknown, { clusterId, redis = {} }: MetadataDefaults = {}): MetadataSettings {
   const options = (typeof value === 'string' ? { url: value } : value) as MetadataOptions | null | undefined;
   if (typeof options?.url !== 'string') throw refused('metadata must be a URL as a string, or an object with a url');
   optionNames.check(options, 'metadata');
   const url = parseMetadataUrl(options.url);
-  const defaults = url.kind === 'redis' ? redisDefaults : {};
+  const defaults = url.kind === 'redis' ? redis : {};
   const leaseMs = options.leaseMs ?? optional(url.parameters.leaseMs, Number) ?? DEFAULT_LEASE_MS;
   return {
     kind: url.kind,
@@ -119,7 +153,7 @@ export function readMetadata(value: unknown, redisDefaults: RedisDefaults = {}):
     database: url.kind === 'redis' && url.path.length > 1 ? Number(url.path.slice(1)) : (defaults.database ?? 0),
     credentials: readCredentials(options, url, defaults),
     tls: readTls(options, url),
-    prefix: optional(options.prefix ?? url.parameters.prefix, readPrefix),
+    prefix: optional(options.prefix ?? url.parameters.prefix ?? clusterId, readPrefix),
     leaseMs: wholeNumber('metadata.leaseMs', leaseMs, 100, 86_400_000),
   };
 }

@@ -13,6 +13,8 @@ export interface MetadataUrl {
   path: string;
   username: string | undefined;
   password: string | undefined;
+  /** There is no colon before the `@`. */
+  hasLoneWord: boolean;
   parameters: Partial<Record<(typeof parameterNames)[number], string>>;
   shown: string;
 }
@@ -43,12 +45,10 @@ function readEndpoint(text: string, defaultPort: number): Address {
   return address;
 }
 
-function readUser(kind: ServiceKind, user: string): Pick<MetadataUrl, 'username' | 'password'> {
+function readUser(user: string): Pick<MetadataUrl, 'username' | 'password' | 'hasLoneWord'> {
   const colon = user.indexOf(':');
-  // redis-cli takes a lone word for the password.
-  const lone = kind === 'redis' ? ['', user] : [user, ''];
-  const [username, password] = (colon < 0 ? lone : [user.slice(0, colon), user.slice(colon + 1)]).map(decode);
-  return { username: username || undefined, password: password || undefined };
+  const [username, password] = (colon < 0 ? [user] : [user.slice(0, colon), user.slice(colon + 1)]).map(decode);
+  return { username: username || undefined, password: password || undefined, hasLoneWord: colon < 0 };
 }
 
 function readParameters(query: string): MetadataUrl['parameters'] {
@@ -64,6 +64,7 @@ function readParameters(query: string): MetadataUrl['parameters'] {
 
 /** `URL` cannot do this: it takes no list of hosts, and its errors carry their input. */
 export function parseMetadataUrl(url: string): MetadataUrl {
+  if (url === 'P2PHANDSHAKE') throw badUrl('cannot be P2PHANDSHAKE; to connect by address, leave `metadata` out');
   const [, given = '', user = '', rest = ''] = /^([a-z]+):\/\/(?:(.*)@)?(.*)$/is.exec(url.trim()) ?? [];
   const scheme = given.toLowerCase() as keyof typeof defaultPorts;
   if (!Object.hasOwn(defaultPorts, scheme)) {
@@ -84,7 +85,7 @@ export function parseMetadataUrl(url: string): MetadataUrl {
     isSecure: scheme !== kind,
     endpoints,
     path,
-    ...readUser(kind, user),
+    ...readUser(user),
     parameters: readParameters(query),
     shown: `${scheme}://${endpoints.map(formatAddress).join(',')}${path}`,
   };

@@ -169,7 +169,7 @@ export class MooncakeAdapter {
       const segment = readSegment(reply.body);
       return segment.name === name && segment.farlaneEngineId !== this.#setup.host.engineId;
     };
-    if (!(await deadline.race(ask().catch(ignore)))) return;
+    if (!(await deadline.race(ask().catch(ignore)).finally(() => brief.expire(deadline.reason)))) return;
     const message = `the name ${JSON.stringify(name)} is held by the Mooncake process at ${formatAddress(address)}`;
     throw new FarlaneError('NAME_IN_USE', message, { hint: 'Stop that process, or choose another name.' });
   }

@@ -11,6 +11,12 @@ interface Slot {
 }
 
 const placeOf = ({ address, byteLength }: SegmentBuffer): string => `${address} ${byteLength}`;
+const isVacant = ({ vacantSinceMs }: Slot): boolean => vacantSinceMs !== undefined;
+
+function popVacant(slots: Slot[] = []): Slot | undefined {
+  while (slots.length > 0 && !isVacant(slots.at(-1)!)) slots.pop();
+  return slots.pop();
+}
 
 /**
  * Mooncake's buffers have no names, so they go by position, and by their first address. Positions in its list shift
@@ -29,13 +35,14 @@ export class BufferNames {
       else slot.vacantSinceMs ??= performance.now();
       newcomers.delete(placeOf(slot.buffer));
     }
-    const vacant = new Set(this.#slots.filter(({ vacantSinceMs }) => vacantSinceMs !== undefined));
-    if (vacant.size === this.#slots.length) vacant.forEach((slot) => (slot.takesAnyLength = true));
+    const vacant = this.#slots.filter(isVacant).reverse();
+    if (vacant.length === this.#slots.length) vacant.forEach((slot) => (slot.takesAnyLength = true));
+    const forAnyLength = vacant.filter(({ takesAnyLength }) => takesAnyLength);
+    const byLength = new Map(vacant.map(({ buffer }): [number, Slot[]] => [buffer.byteLength, []]));
+    for (const slot of vacant) byLength.get(slot.buffer.byteLength)!.push(slot);
     for (const buffer of newcomers.values()) {
-      const open = [...vacant];
-      const slot =
-        open.find((each) => each.buffer.byteLength === buffer.byteLength) ?? open.find((each) => each.takesAnyLength);
-      if (slot && vacant.delete(slot)) this.#fill(slot, buffer);
+      const slot = popVacant(byLength.get(buffer.byteLength)) ?? popVacant(forAnyLength);
+      if (slot) this.#fill(slot, buffer);
       else this.#slots.push({ buffer });
     }
   }

@@ -180,9 +180,12 @@ export class MooncakeLink extends Link implements MooncakeContext {
 
   #attach(segment: Segment): void {
     const { transports } = this.router;
-    if (transports.length === 0) transports.push(...this.#host.attach(this, segment));
-    if (transports.some(({ name }) => segment.protocols.includes(name))) return;
-    const message = `${this.peerAddress} has restarted with the protocol ${segment.protocols.join(', ')}`;
+    const isFarlane = segment.farlaneEngineId !== undefined;
+    if (transports.length === 0 && !isFarlane) transports.push(...this.#host.attach(this, segment));
+    if (!isFarlane && transports.some(({ name }) => segment.protocols.includes(name))) return;
+    // A Farlane engine's regions go by name, so a position would lead to any one of them.
+    const how = isFarlane ? 'as a Farlane engine' : `with the protocol ${segment.protocols.join(', ')}`;
+    const message = `${this.peerAddress} has restarted ${how}`;
     const error = new FarlaneError('PEER_UNREACHABLE', message, { hint: 'Connect again.' });
     this.#end(error);
     throw error;

@@ -1,13 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SharedWork } from '../../core/async.js';
-import type { Deadline } from '../../core/deadline.js';
+import { Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, printable } from '../../core/errors.js';
 import { isRefusedDial } from '../../core/socket.js';
 import type { RegionDescriptor } from '../control/messages.js';
 import type { Binding, Bindings } from '../link/bindings.js';
+import { SILENCE_LIMIT_MS } from '../metadata/store.js';
 import { BufferNames } from './buffer-names.js';
 import type { SegmentBuffer } from './descriptor.js';
 import type { Locator, Sighting } from './locator.js';
+
+/** Enough to get past one silent endpoint of the service. Several would use up the time of a whole exchange. */
+const STORE_LIMIT_MS = SILENCE_LIMIT_MS + 1000;
 
 export interface SegmentHost {
   bindings: Bindings;
@@ -102,13 +106,20 @@ export class PeerSegment {
     const known = this.sighting;
     try {
       if (!known) return await this.#host.findByName(this.#target, deadline);
-      return await (known.isFromStore ? locator.inStore(this.#target, deadline) : locator.at(known.address, deadline));
+      return await (known.isFromStore ? this.#lookInStore(deadline) : locator.at(known.address, deadline));
     } catch (error) {
       // While the service is down, the peer is most likely where it was.
       if (known?.isFromStore && !deadline.expired && !hasCode(error, 'PROTOCOL_ERROR')) return known;
       if (isRefusedDial(error)) this.#forgetProcess();
       throw error;
     }
+  }
+
+  async #lookInStore(deadline: Deadline): Promise<Sighting | undefined> {
+    using brief = new Deadline('looking the segment up', { timeoutMs: STORE_LIMIT_MS });
+    return await deadline
+      .race(this.#host.locator.inStore(this.#target, brief))
+      .finally(() => brief.expire(deadline.reason));
   }
 
   #forgetProcess(): void {
