@@ -50,8 +50,10 @@ await describeInOwnNetwork('real Mooncake', { file: import.meta.url, requirement
         // The HTTP service refuses the name until its holder has withdrawn it. The others keep the stale entries.
         await first.stop(kind === 'http' ? 'SIGTERM' : 'SIGKILL');
         const bytes = Buffer.alloc(MiB, 0xff);
-        const [, second] = await Promise.all([remote.read(bytes), MooncakeTarget.start(options)]);
-        await using _ = second;
+        // After a kill, the new process also lists the buffer of the old one.
+        const reading = Promise.allSettled([remote.read(bytes)]);
+        await using _ = await MooncakeTarget.start(options);
+        assert.deepEqual(await reading, [{ status: 'fulfilled', value: undefined }]);
         assertBytes(bytes, Buffer.alloc(MiB), 'the new buffer');
         await assertRoundTrip(remote, 2);
         await peer.notify('hello');

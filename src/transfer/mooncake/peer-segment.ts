@@ -8,6 +8,7 @@ import type { Binding, Bindings } from '../link/bindings.js';
 import { SILENCE_LIMIT_MS } from '../metadata/store.js';
 import { BufferNames } from './buffer-names.js';
 import type { SegmentBuffer } from './descriptor.js';
+import { Leftovers } from './leftovers.js';
 import type { Locator, Sighting } from './locator.js';
 
 /** Enough to get past one silent endpoint of the service. Several would use up the time of a whole exchange. */
@@ -35,6 +36,7 @@ export class PeerSegment {
   readonly #host: SegmentHost;
   readonly #bound = new Map<RegionDescriptor, { binding: Binding; buffer: SegmentBuffer }>();
   readonly #fetches = new SharedWork<void, void>();
+  readonly #leftovers = new Leftovers();
   #lastExposureId = 0;
   #doubts = 1;
   #settledDoubts = 0;
@@ -65,7 +67,7 @@ export class PeerSegment {
     this.#host.onSighting(sighting);
     this.sighting = sighting;
     this.#settledDoubts = settledDoubts;
-    this.names.update(sighting.segment.buffers);
+    this.names.update(this.#leftovers.sift(sighting));
     if (earlier && !isDeepStrictEqual(processOf(earlier), processOf(sighting))) this.#forgetProcess();
     this.#retire(({ name }, buffer) => !isDeepStrictEqual(buffer, this.names.find(name)));
   }
@@ -97,6 +99,7 @@ export class PeerSegment {
     const sighting = await this.#look(deadline);
     deadline.throwIfExpired();
     if (sighting) return this.adopt(sighting, doubts);
+    this.#leftovers.clear();
     this.#forgetProcess();
     throw new FarlaneError('PEER_UNREACHABLE', `there is no Mooncake segment ${printable(this.#target)} now`);
   }
