@@ -37,7 +37,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('a listing has all that is under the prefix and no more, or is refused', async (context) => {
-    const cluster = await openCluster(context, fresh());
+    const cluster = await openCluster(context, { ...fresh(), leaseMs: 600_000 });
     const prefix = cluster.keyOf('l[a]*\\?/');
     if (kind === 'http') return assert.rejects(cluster.store.list(prefix, noLimit), withCode('UNSUPPORTED'));
     const numbered = Array.from({ length: 2100 }, (_, index) => String(index).padStart(4, '0'));

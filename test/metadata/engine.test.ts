@@ -38,6 +38,15 @@ describeServices('engines', (kind, fresh) => {
     }
   });
 
+  test('a holder that misses one question is asked again', async (context) => {
+    const metadata = { ...fresh(), leaseMs: 600_000 };
+    await using holder = await Engine.start({ name: 'name', metadata });
+    let questionCount = 0;
+    const isAlive = () => Promise.resolve(++questionCount > 1);
+    const joining = (await openCluster(context, metadata)).join('name', { address: 'host:1', isAlive }, noLimit);
+    await assert.rejects(joining, { code: 'NAME_IN_USE', message: RegExp(holder.address) });
+  });
+
   // Such a holder does not say who it is, so only its lease speaks for it.
   if (kind !== 'http') {
     test('a living engine keeps its name against one with another secret', async () => {

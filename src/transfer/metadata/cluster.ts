@@ -22,6 +22,8 @@ export interface JoinOptions {
 
 const memberSchema = v.object({ engineId: v.string(), address: v.string() });
 const POLL_MS = 200;
+/** Longer than a holder has for its answer. */
+const ASK_AGAIN_MS = 1_500;
 /** An expiry that moves by more than this has been renewed. etcd tells it in whole seconds. */
 const EXPIRY_PRECISION_MS = 1_100;
 
@@ -96,21 +98,24 @@ export class Cluster {
   async join(name: string, { address, isAlive }: JoinOptions, deadline: Deadline): Promise<void> {
     const entry = { key: this.#nameKey(name), value: JSON.stringify({ engineId: this.#engineId, address }) };
     this.#name = name;
-    let watched: { value: string; expiresAtMs: number; answer: Promise<boolean> } | undefined;
+    let watched: { value: string; expiresAtMs: number; askedAtMs: number; answer: Promise<boolean> } | undefined;
     for (let dead: string | undefined; ;) {
       const askedAtMs = performance.now();
       const holder = await this.#publisher.claim(entry, dead, deadline);
       if (!holder) return;
       const { value, expiresInMs } = holder;
-      if (watched?.value !== value) {
-        const member = parseMember(value);
-        const answer = member ? isAlive(member) : Promise.resolve(false);
-        watched = { value, expiresAtMs: performance.now() + Math.max(0, expiresInMs ?? 0), answer };
-      }
+      const member = parseMember(value);
+      const ask = (): Promise<boolean> => (member ? isAlive(member) : Promise.resolve(false));
       if (expiresInMs === undefined) {
-        if (await deadline.race(watched.answer)) throw this.#nameInUse(holder);
+        // Twice, since one question may go unanswered for a hiccup on either side.
+        if ((await deadline.race(ask())) || (await deadline.race(ask()))) throw this.#nameInUse(holder);
         dead = value;
         continue;
+      }
+      if (watched?.value !== value) {
+        watched = { value, expiresAtMs: performance.now() + Math.max(0, expiresInMs), askedAtMs, answer: ask() };
+      } else if (askedAtMs > watched.askedAtMs + ASK_AGAIN_MS) {
+        watched = { ...watched, askedAtMs, answer: ask() };
       }
       // A holder that does not answer may only be out of our reach, so its lease decides.
       const hasRenewed = expiresInMs > 0 && askedAtMs + expiresInMs > watched.expiresAtMs + EXPIRY_PRECISION_MS;
