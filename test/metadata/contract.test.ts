@@ -37,7 +37,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('a listing has all that is under the prefix and no more, or is refused', async (context) => {
-    const cluster = await openCluster(context, { ...fresh(), leaseMs: 600_000 });
+    const cluster = await openCluster(context, fresh());
     const prefix = cluster.keyOf('l[a]*\\?/');
     if (kind === 'http') return assert.rejects(cluster.store.list(prefix, noLimit), withCode('UNSUPPORTED'));
     const numbered = Array.from({ length: 2100 }, (_, index) => String(index).padStart(4, '0'));
@@ -106,7 +106,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('entries outlive their lease, and what another has overwritten is left alone', async (context) => {
-    const metadata = fresh();
+    const metadata = { ...fresh(), leaseMs: LEASE_MS };
     const [owner, other] = [await openCluster(context, metadata), await openCluster(context, metadata)];
     const keys = ['kept', 'withdrawn', 'closed'].map((name) => owner.keyOf(name));
     const values = () => Promise.all(keys.map((key) => valueOf(other, key)));
@@ -121,7 +121,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('a name is refused while its holder answers', async (context) => {
-    const metadata = { ...fresh(), leaseMs: 60_000 };
+    const metadata = fresh();
     const [holder, late] = [await openCluster(context, metadata, 'holder'), await openCluster(context, metadata)];
     await holder.join('name', { address: 'host:1', isAlive: alive }, noLimit);
     const asked: unknown[] = [];
@@ -136,7 +136,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('of simultaneous starts exactly one wins', async (context) => {
-    const metadata = { ...fresh(), leaseMs: 60_000 };
+    const metadata = fresh();
     const clusters = await Promise.all([0, 1, 2, 3].map((index) => openCluster(context, metadata, String(index))));
     const join = (cluster: (typeof clusters)[0]) =>
       cluster.join('name', { address: 'host:1', isAlive: alive }, noLimit);
@@ -147,7 +147,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('the name of a killed process passes on, and its entries go where there are leases', async (context) => {
-    const metadata = fresh();
+    const metadata = { ...fresh(), leaseMs: LEASE_MS };
     const member = await startMember(context, metadata);
     const heir = await openCluster(context, metadata, 'heir');
     await waitForValue(heir, heir.keyOf('entry'), 'child');
@@ -159,7 +159,7 @@ describeServices('the contract', (kind, fresh) => {
   });
 
   test('an engine whose name was taken warns once, and leaves the new holder alone', async (context) => {
-    const metadata = fresh();
+    const metadata = { ...fresh(), leaseMs: LEASE_MS };
     const member = await startMember(context, metadata);
     const heir = await openCluster(context, { ...metadata, leaseMs: 60_000 }, 'heir');
     member.signal('SIGSTOP');

@@ -29,8 +29,8 @@ describeServices('engines', (kind, fresh) => {
 
   test('a start under the name of a living engine is refused, with a secret too', async () => {
     for (const secret of [undefined, 'a secret of some length']) {
-      // So long that only the holder's answer can settle it.
-      const metadata = { ...fresh(), leaseMs: 600_000 };
+      // The lease is so long that only the holder's answer can settle it.
+      const metadata = fresh();
       await using holder = await Engine.start({ name: 'name', metadata, secret });
       await assert.rejects(Engine.start({ name: 'name', metadata, secret }), withCode('NAME_IN_USE'));
       await using engine = await Engine.start({ metadata, secret });
@@ -39,7 +39,7 @@ describeServices('engines', (kind, fresh) => {
   });
 
   test('a holder that misses one question is asked again', async (context) => {
-    const metadata = { ...fresh(), leaseMs: 600_000 };
+    const metadata = fresh();
     await using holder = await Engine.start({ name: 'name', metadata });
     let questionCount = 0;
     const isAlive = () => Promise.resolve(++questionCount > 1);
@@ -62,7 +62,7 @@ describeServices('engines', (kind, fresh) => {
 
   for (const where of ['a new', 'the same']) {
     test(`a killed peer that restarts at ${where} address is found`, async () => {
-      const metadata = fresh();
+      const metadata = { ...fresh(), leaseMs: LEASE_MS };
       const listen = `127.0.0.1:${await freePort()}`;
       await using host = new HostProcess();
       const first = await host.startEngine({ name: 'owner', listen, metadata });

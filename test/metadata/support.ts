@@ -20,6 +20,8 @@ import { waitUntil } from '../support/waiting.js';
 export const noLimit = new Deadline('a test');
 /** The shortest that etcd gives. */
 export const LEASE_MS = 1000;
+/** For tests that are not about expiry, so that a busy machine cannot fail them. */
+const LASTING_LEASE_MS = 600_000;
 export const alive = () => Promise.resolve(true);
 export const unreachable = () => Promise.resolve(false);
 
@@ -46,7 +48,7 @@ export function describeServices(title: string, define: (kind: ServiceKind, fres
         let server: MetadataServer;
         before(async () => (server = await startMetadataServer(kind)));
         after(() => server.stop());
-        define(kind, () => ({ ...server.options, prefix: randomUUID(), leaseMs: LEASE_MS }));
+        define(kind, () => ({ ...server.options, prefix: randomUUID(), leaseMs: LASTING_LEASE_MS }));
       });
     }
   });
