@@ -149,3 +149,29 @@ export async function allowBriefly(promise: Promise<unknown>, limitMs: number, d
   using grace = new Deadline('a short wait', { timeoutMs: limitMs });
   return await deadline.allow(grace.race(promise));
 }
+
+/** Runs `work` under a deadline that also ends with `parent`. */
+export async function within<Result>(
+  parent: Deadline,
+  subject: string,
+  timeoutMs: number,
+  work: (deadline: Deadline) => Promise<Result>,
+): Promise<Result> {
+  using deadline = new Deadline(subject, { timeoutMs });
+  const follow = (): void => deadline.expire(parent.reason);
+  parent.throwIfExpired();
+  parent.addListener(follow);
+  try {
+    return await work(deadline);
+  } finally {
+    parent.removeListener(follow);
+  }
+}
+
+/** For handing a deadline to a public call. */
+export function signalOf(deadline: Deadline): AbortSignal {
+  const controller = new AbortController();
+  if (deadline.expired) controller.abort(deadline.reason);
+  deadline.addListener(() => controller.abort(deadline.reason));
+  return controller.signal;
+}

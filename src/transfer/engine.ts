@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { wholeNumber } from '../core/arguments.js';
+import { invalid, wholeNumber } from '../core/arguments.js';
 import { finishAll } from '../core/async.js';
 import { closeWithin, Closing } from '../core/closing.js';
 import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../core/deadline.js';
@@ -7,6 +7,7 @@ import { FarlaneError } from '../core/errors.js';
 import { Memory, sharedBytesOf } from '../core/memory.js';
 import { transfer, type TransferItem } from './calls/batch.js';
 import { Inbox } from './inbox.js';
+import type { EngineInside } from './inside.js';
 import type { Link } from './link/link.js';
 import { Network, openEquipment, type Equipment } from './network.js';
 import { readSettings, type EngineOptions } from './options.js';
@@ -34,7 +35,8 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   readonly transports: readonly Transport[];
 
   readonly #network: Network;
-  readonly #regions = new Set<Region>();
+  readonly #inside: EngineInside;
+  readonly #regions = new Map<Memory, Region>();
   readonly #peers = new WeakMap<Link, Peer>();
   readonly #closing = new Closing();
 
@@ -49,6 +51,14 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     });
     this.#watchForListeners(() => inbox.schedule());
     this.#network = new Network(equipment, this, (link, message) => inbox.add(link, message));
+    this.#inside = {
+      settings: equipment.settings,
+      cluster: equipment.cluster,
+      services: this.#network.services,
+      layers: new Set(),
+      peerOf: (link) => this.#peerOf(link),
+      regionOf: (memory) => this.#regions.get(memory),
+    };
   }
 
   static async start(options: EngineOptions = {}): Promise<Engine> {
@@ -63,6 +73,13 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
       await engine.close();
       throw error;
     }
+  }
+
+  /** @internal */
+  static insideOf(value: unknown): EngineInside {
+    if (typeof value !== 'object' || value === null || !(#inside in value)) throw invalid('engine', 'an Engine', value);
+    value.#checkOpen();
+    return value.#inside;
   }
 
   /** What peers dial. */
@@ -142,8 +159,9 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   async #addRegion(makeMemory: () => Memory, options: ExposeOptions | undefined): Promise<Region> {
     if (options !== undefined) checkExposeOptions(options);
     this.#checkOpen();
-    const region: Region = new Region(makeMemory(), this.#network.exposures, () => this.#regions.delete(region));
-    this.#regions.add(region);
+    const memory = makeMemory();
+    const region = new Region(memory, this.#network.exposures, () => this.#regions.delete(memory));
+    this.#regions.set(memory, region);
     try {
       if (options !== undefined) await region.expose(options);
       return region;
@@ -154,7 +172,9 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   }
 
   async #close(deadline: Deadline): Promise<void> {
+    const { layers } = this.#inside;
+    if (layers.size > 0) await Promise.allSettled([...layers].map((close) => close(deadline)));
     await this.#network.leave(deadline);
-    await finishAll([...this.#regions].map((region) => region.close())).finally(() => this.#network.close());
+    await finishAll([...this.#regions.values()].map((region) => region.close())).finally(() => this.#network.close());
   }
 }

@@ -14,6 +14,7 @@ import { Cluster, type Member } from './metadata/cluster.js';
 import type { AdapterSetup, MooncakeAdapter } from './mooncake/adapter.js';
 import { handshakePorts, listenOnFirstFree } from './mooncake/ports.js';
 import type { Settings } from './options.js';
+import { Services } from './services.js';
 import { addCalls, noCalls, type CallCounts } from './stats.js';
 import { Switchboard } from './switchboard.js';
 import { openDrivers, type Drivers } from './transports/drivers.js';
@@ -60,6 +61,7 @@ export class Network {
   readonly directory: Directory;
   readonly fallbackWarning: FallbackWarning;
   readonly mooncake: MooncakeAdapter | undefined;
+  readonly services = new Services();
   address = '';
   readonly #equipment: Equipment;
   readonly #switchboard: Switchboard;
@@ -87,6 +89,7 @@ export class Network {
       secret: settings.secret,
       exposures: this.exposures,
       drivers,
+      serve: (link, request) => this.services.serve(link, request),
       introduce: () => ({
         engineId,
         name: settings.name,

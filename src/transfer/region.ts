@@ -78,6 +78,15 @@ export class Region implements AsyncDisposable {
     await change.finally(() => deadline[Symbol.dispose]());
   }
 
+  /** @internal Gives up the name, if the region still has it. */
+  async conceal(name: string, deadline: Deadline): Promise<void> {
+    const change = this.#lastChange.then(async () => {
+      if (this.name === name) await this.#exposures.withdraw(this.#exposure!, deadline);
+    });
+    this.#lastChange = change.catch(ignore);
+    await change;
+  }
+
   /** Lets calls in flight finish until the deadline. Once it resolves, no peer changes the memory as we see it. */
   close(options: WaitOptions = {}): Promise<void> {
     return closeWithin(options, (deadline) => this.#closing.run(deadline, () => this.#close(deadline)));

@@ -7,6 +7,7 @@ import { Runtime } from '../../core/runtime.js';
 import { Exposures } from '../../transfer/exposures.js';
 import type { SessionLink } from '../../transfer/link/session-link.js';
 import { readSettings, type EngineOptions, type Settings } from '../../transfer/options.js';
+import { Services } from '../../transfer/services.js';
 import { Switchboard } from '../../transfer/switchboard.js';
 import { openDrivers, type Drivers } from '../../transfer/transports/drivers.js';
 
@@ -30,6 +31,7 @@ export class Visitor implements AsyncDisposable {
       runtime,
       exposures: new Exposures(drivers.drivers),
       drivers: drivers.drivers,
+      serve: (link, request) => new Services().serve(link, request),
       introduce: () => ({
         engineId,
         address: 'farlane doctor',

@@ -28,6 +28,8 @@ export const requestSchemas = {
   ping: [nothing, nothing],
   lookup: [v.object({ name }), descriptor],
   list: [v.object({ after: exposureId }), v.object({ names: listUpTo(NAMES_PER_PAGE, name), last: exposureId })],
+  /** For a layer above, which checks the body and the reply itself. */
+  service: [v.object({ service: name, type: name, body: v.unknown() }), v.object({ body: v.unknown() })],
   retire: [v.object({ exposureId }), nothing],
   chose: [v.object({ transport }), nothing],
   dropLane: [v.object({ transport, laneId }), nothing],

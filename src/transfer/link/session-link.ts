@@ -3,7 +3,7 @@ import { drainCalls } from '../../core/closing.js';
 import { allowBriefly, type Deadline } from '../../core/deadline.js';
 import { FarlaneError, ignore } from '../../core/errors.js';
 import { FrameKind } from '../../core/control/frames.js';
-import { NAMES_PER_PAGE } from '../control/messages.js';
+import { NAMES_PER_PAGE, type BodyOf } from '../control/messages.js';
 import type { Session } from '../control/session.js';
 import type { Exposures } from '../exposures.js';
 import { limits, PEER_GRACE_MS } from '../limits.js';
@@ -17,6 +17,7 @@ import type { Operation } from './operation.js';
 export interface SessionLinkHost extends LinkHost {
   exposures: Exposures;
   drivers: readonly TransportDriver[];
+  serve(link: SessionLink, request: BodyOf<'service'>): Promise<unknown>;
   /** Whether an engine other than the session's peer answers at its address now. */
   findsAnotherEngine(session: Session): Promise<boolean>;
 }
@@ -142,6 +143,7 @@ export class SessionLink extends Link implements LinkContext {
     requests.handle('ping', () => ({}));
     requests.handle('lookup', ({ name }) => this.exposures.lookUp(name, this.session));
     requests.handle('list', ({ after }) => this.exposures.page(after));
+    requests.handle('service', async (request) => ({ body: await this.#host.serve(this, request) }));
     requests.handle('retire', async ({ exposureId }) => {
       const binding = this.bindings.withId(exposureId);
       if (binding) await this.bindings.retire(binding);
