@@ -67,6 +67,7 @@ void exportJobs(Exports& exports);
 void exportShm(Exports& exports);
 void exportTcp(Exports& exports);
 void exportMooncake(Exports& exports);
+void exportStore(Exports& exports);
 void exportRdmaDevices(Exports& exports);
 void exportRdmaQueuePairs(Exports& exports);
 void exportRdmaWorkQueues(Exports& exports);

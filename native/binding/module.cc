@@ -22,6 +22,7 @@ NAPI_MODULE_INIT() {
     exportShm(functions);
     exportTcp(functions);
     exportMooncake(functions);
+    exportStore(functions);
 #if FARLANE_RDMA
     exportRdmaDevices(functions);
     exportRdmaQueuePairs(functions);

@@ -55,6 +55,7 @@ export async function buildBinary({ output, sources, flags = [], linkFlags = [] 
 
 export const addonFlags = (withRdma) => [
   ...['-Inative', '-isystem', 'node_modules/node-api-headers/include', '-fvisibility=hidden'],
+  ...['-isystem', 'node_modules/xxhash-addon/xxHash'],
   ...['-DNAPI_VERSION=8', `-DFARLANE_RDMA=${withRdma ? 1 : 0}`],
 ];
 

@@ -169,6 +169,14 @@ interface MooncakeFunctions {
   createMooncakeLane(channel: Handle<'channel'>, socket: number, hasStatuses: boolean): Handle<'lane'>;
 }
 
+interface StoreFunctions {
+  /** `pairs` holds offset and length, range after range. It hashes on libuv's pool. */
+  digestRanges(memory: Handle<'memory'>, pairs: Float64Array): Promise<Handle<'digests'>>;
+  copyDigests(digests: Handle<'digests'>, into: Uint8Array): void;
+  /** False if another open file holds the lock. */
+  tryLockFile(descriptor: number): boolean;
+}
+
 export interface Addon
   extends
     MemoryFunctions,
@@ -177,6 +185,7 @@ export interface Addon
     ShmFunctions,
     TcpFunctions,
     MooncakeFunctions,
+    StoreFunctions,
     RdmaFunctions {
   /** Without it the RDMA functions are missing. */
   readonly hasRdma: boolean;

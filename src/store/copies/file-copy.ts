@@ -1,0 +1,112 @@
+import { constants } from 'node:fs';
+import type { FileHandle } from 'node:fs/promises';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError } from '../../core/errors.js';
+import { errnoName } from '../../core/system-error.js';
+import { quote, type Layout } from '../manifest/layout.js';
+import { runsOf, type Copy, type Place, type Window } from './copy.js';
+import { failAs, fileError } from './file-errors.js';
+import { OpenFiles } from './open-files.js';
+import type { Slots } from './slots.js';
+
+/** Opening does not block even if a pipe has taken the file's place. */
+const READING = constants.O_RDONLY | constants.O_NONBLOCK;
+const WRITING = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW | constants.O_NONBLOCK;
+
+async function readFully(file: FileHandle, bytes: Buffer, position: number): Promise<number> {
+  for (let filled = 0; ;) {
+    const { bytesRead } = await file.read(bytes, filled, bytes.length - filled, position + filled);
+    filled += bytesRead;
+    if (bytesRead === 0 || filled === bytes.length) return filled;
+  }
+}
+
+async function writeFully(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
+  for (let done = 0; done < bytes.length;) {
+    done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
+  }
+}
+
+/** Shards that lie in files. They are read and never mapped, since a mapped file that shrinks kills the process. */
+export class FileCopy implements Copy {
+  readonly #layout: Layout;
+  readonly #pathOf: (file: number) => string;
+  readonly #readers = new OpenFiles(READING);
+  readonly #writers = new OpenFiles(WRITING);
+  /** While files are being renamed, it resolves when that is over. */
+  #moving: Promise<unknown> | undefined;
+
+  constructor(layout: Layout, pathOf: (file: number) => string) {
+    this.#layout = layout;
+    this.#pathOf = pathOf;
+  }
+
+  window(shards: readonly number[], slots: Slots, deadline: Deadline): Promise<Window> {
+    return slots.window(this.#layout, shards, deadline);
+  }
+
+  async load(places: readonly Place[]): Promise<Map<number, unknown>> {
+    const failures = new Map<number, unknown>();
+    for (const run of this.#runsOf(places)) {
+      let [filled, failure]: [number, unknown] = [0, undefined];
+      try {
+        filled = await this.#read(run);
+      } catch (error) {
+        failure = fileError(`cannot read ${this.#nameOf(run)}`, error);
+      }
+      if (filled === run.length) continue;
+      failure ??= new FarlaneError('FILE_CHANGED', `${this.#nameOf(run)} has become shorter`);
+      for (const { shard, offset, length } of places) {
+        if (offset + length > run.offset + filled && offset < run.offset + run.length) failures.set(shard, failure);
+      }
+    }
+    return failures;
+  }
+
+  async save(places: readonly Place[]): Promise<void> {
+    for (const run of this.#runsOf(places)) {
+      const write = (file: FileHandle): Promise<void> =>
+        writeFully(file, run.region.view(run.offset, run.length), this.#layout.offsetOf(run.shard));
+      const path = this.#pathOf(this.#layout.fileOf(run.shard));
+      await this.#writers.use(path, write).catch(failAs(`cannot write ${this.#nameOf(run)}`));
+    }
+  }
+
+  /** `work` changes the paths of files, which may be read meanwhile. */
+  async move(work: () => Promise<void>): Promise<void> {
+    await this.#writers.closeAll();
+    const moved = work();
+    this.#moving = Promise.allSettled([moved]);
+    await moved;
+  }
+
+  share(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.#readers.closeAll(), this.#writers.closeAll()]);
+  }
+
+  async #read({ shard, region, offset, length }: Place): Promise<number> {
+    const read = (): Promise<number> =>
+      this.#readers.use(this.#pathOf(this.#layout.fileOf(shard)), (file) =>
+        readFully(file, region.view(offset, length), this.#layout.offsetOf(shard)),
+      );
+    try {
+      return await read();
+    } catch (error) {
+      if (!this.#moving || errnoName(error) !== 'ENOENT') throw error;
+      await this.#moving;
+      return read();
+    }
+  }
+
+  #runsOf(places: readonly Place[]): Place[] {
+    return runsOf(places, ({ shard }, previous) => shard === previous.shard + 1 && this.#layout.offsetOf(shard) > 0);
+  }
+
+  #nameOf({ shard }: Place): string {
+    return quote(this.#layout.files[this.#layout.fileOf(shard)]!.path);
+  }
+}

@@ -1,0 +1,37 @@
+import { getSystemErrorMap } from 'node:util';
+import { FarlaneError, printable } from '../../core/errors.js';
+import { errnoName, systemError } from '../../core/system-error.js';
+
+export const ROOM_HINT = 'Free some room and pull again: what has arrived is kept.';
+
+/** `context` names the file, so Node's message, which would name it again, is left out. */
+export function fileError(context: string, error: unknown): FarlaneError {
+  if (error instanceof FarlaneError) return error;
+  const name = errnoName(error);
+  const meaning = getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0)?.[1] ?? name;
+  const message = printable(`${context}: ${meaning}`);
+  if (name === 'ENOSPC' || name === 'EDQUOT') {
+    return new FarlaneError('LIMIT_EXCEEDED', printable(`${context}: the disk is full`), {
+      hint: ROOM_HINT,
+      cause: error,
+    });
+  }
+  if (['EACCES', 'EPERM', 'EROFS'].includes(name!)) return new FarlaneError('ACCESS_DENIED', message, { cause: error });
+  if (['ENOENT', 'ENOTDIR', 'EEXIST', 'ELOOP', 'ENAMETOOLONG'].includes(name!)) {
+    return new FarlaneError('INVALID_ARGUMENT', message, { cause: error });
+  }
+  return systemError(printable(context), error);
+}
+
+/** For `catch`. */
+export const failAs =
+  (context: string) =>
+  (error: unknown): never => {
+    throw fileError(context, error);
+  };
+
+/** For `catch`, where a file may be absent. */
+export function unlessAbsent(error: unknown): undefined {
+  if (errnoName(error) === 'ENOENT') return undefined;
+  throw error;
+}

@@ -1,0 +1,97 @@
+import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, printable } from '../../core/errors.js';
+import type { Engine } from '../../transfer/engine.js';
+import type { Region } from '../../transfer/region.js';
+import { record } from '../manifest/digests.js';
+import { defaultShardBytes, Layout, quote, totalOf, type FileEntry } from '../manifest/layout.js';
+import { RECORD_BYTES } from '../manifest/manifest.js';
+import { problemWithPaths } from '../manifest/paths.js';
+import type { Meter } from '../meter.js';
+import type { Copy } from './copy.js';
+import { FileCopy } from './file-copy.js';
+import { MemoryCopy } from './memory-copy.js';
+import { arrange, locate } from './parts.js';
+import { forEach, scan } from './scan.js';
+import type { Slots } from './slots.js';
+import { stampOf, statusOf, walk } from './walk.js';
+
+const COPIED_PER_TURN_BYTES = 8 * 2 ** 20;
+
+/** What a user publishes. */
+export interface Original {
+  layout: Layout;
+  copy: Copy;
+  /** Rejects if it is no longer as it was when it was opened. */
+  checkUnchanged?(): Promise<void>;
+}
+
+function layOut(files: FileEntry[], folders: string[], shardBytes: number | undefined): Layout {
+  const paths = files.map(({ path }) => path);
+  const problem = problemWithPaths(paths, folders);
+  if (problem) throw new FarlaneError('INVALID_ARGUMENT', `it cannot be published: ${printable(problem)}`);
+  return new Layout(files, folders, shardBytes ?? defaultShardBytes(totalOf(files)));
+}
+
+export async function openFiles(path: string, shardBytes: number | undefined, deadline: Deadline): Promise<Original> {
+  const { root, files, emptyFolders } = await walk(path, deadline);
+  const layout = layOut(files, emptyFolders, shardBytes);
+  const checkUnchanged = (): Promise<void> =>
+    forEach(files, deadline, async (file) => {
+      if (stampOf(await statusOf(join(root, file.path))) === file.stamp) return;
+      throw new FarlaneError('FILE_CHANGED', `${quote(join(root, file.path))} changed while it was being published`, {
+        hint: 'Publish it once it has been written.',
+      });
+    });
+  return { layout, copy: new FileCopy(layout, (file) => join(root, files[file]!.path)), checkUnchanged };
+}
+
+/** Bytes that lie in no region are copied into one. */
+export async function openBuffers(
+  engine: Engine,
+  buffers: ReadonlyMap<string, Region | Uint8Array>,
+  shardBytes: number | undefined,
+  deadline: Deadline,
+): Promise<Original> {
+  const files = [...buffers].map(([path, { byteLength }]) => ({ path, byteLength, isExecutable: false }));
+  const layout = layOut(files, [], shardBytes);
+  const located = [...buffers].map(([name, item]) => locate(engine, name, item));
+  const { parts, allocated } = await arrange(engine, files, located);
+  try {
+    for (const [file, { path, byteLength }] of files.entries()) {
+      const { region, offset } = parts[file]!;
+      for (let done = 0; !located[file] && done < byteLength; done += COPIED_PER_TURN_BYTES) {
+        if (done > 0) await deadline.race(setImmediate());
+        const bytes = buffers.get(path) as Uint8Array;
+        if (bytes.length !== byteLength) throw new FarlaneError('INVALID_ARGUMENT', `${quote(path)} has been detached`);
+        const chunk = bytes.subarray(done, done + COPIED_PER_TURN_BYTES);
+        region.view(offset + done, chunk.length).set(chunk);
+      }
+    }
+  } catch (error) {
+    await allocated?.close();
+    throw error;
+  }
+  return { layout, copy: new MemoryCopy(layout, new Map(parts.entries()), allocated) };
+}
+
+/** The records of its manifest. */
+export async function hashOriginal(
+  original: Original,
+  slots: Slots,
+  meter: Meter,
+  deadline: Deadline,
+): Promise<Buffer> {
+  const { layout, copy } = original;
+  const records = Buffer.alloc(layout.shardCount * RECORD_BYTES);
+  const shards = Array.from({ length: layout.shardCount }, (_, shard) => shard);
+  meter.begin('checking', layout.byteLength);
+  await scan(copy, shards, { layout, slots, deadline }, async (places, failures) => {
+    for (const failure of failures.values()) throw failure;
+    await record(places, records);
+    meter.advance(layout.bytesOf(places.map(({ shard }) => shard)));
+  });
+  await original.checkUnchanged?.();
+  return records;
+}

@@ -1,0 +1,111 @@
+import { invalid } from '../../core/arguments.js';
+import { FarlaneError } from '../../core/errors.js';
+import { Memory } from '../../core/memory.js';
+import { Engine } from '../../transfer/engine.js';
+import { Region } from '../../transfer/region.js';
+import { quote } from '../manifest/layout.js';
+import type { Part } from '../types.js';
+
+/** Enough for any typed array, and for a cache line. */
+const ALIGNMENT = 64;
+
+export interface Arrangement {
+  parts: Part[];
+  /** It holds all the parts that were not given. */
+  allocated: Region | undefined;
+}
+
+function partAt(region: Region, offset: number, byteLength: number): Part {
+  return { region, offset, byteLength, view: () => region.view(offset, byteLength) };
+}
+
+/** Reads an object or a Map of regions and bytes. */
+export function readBuffers(what: string, value: unknown): Map<string, Region | Uint8Array> {
+  const isPlain =
+    typeof value === 'object' && value && [null, Object.prototype].includes(Object.getPrototypeOf(value) as object);
+  if (!isPlain && !(value instanceof Map)) throw invalid(what, 'an object or a Map of buffers by name', value);
+  const entries: [unknown, unknown][] = value instanceof Map ? [...value] : Object.entries(value);
+  return new Map(
+    entries.map(([name, item]): [string, Region | Uint8Array] => {
+      if (typeof name !== 'string') throw invalid(`each name in ${what}`, 'a string', name);
+      if (Region.memoryOf(item)) return [name, item as Region];
+      if (!ArrayBuffer.isView(item)) throw invalid(`${quote(name)} in ${what}`, 'a region or a Uint8Array', item);
+      return [name, new Uint8Array(item.buffer, item.byteOffset, item.byteLength)];
+    }),
+  );
+}
+
+/** Undefined for bytes that lie in no region of the engine. */
+export function locate(engine: Engine, name: string, item: Region | Uint8Array): Part | undefined {
+  const placement =
+    item instanceof Region ? { memory: Region.memoryOf(item)!, offset: 0 } : Memory.locate(engine, item);
+  if (!placement) return undefined;
+  if (placement.memory.closed) throw new FarlaneError('CLOSED', `the region of ${quote(name)} is closed`);
+  const region = Engine.insideOf(engine).regionOf(placement.memory);
+  if (!region) throw new FarlaneError('INVALID_ARGUMENT', `the region of ${quote(name)} belongs to another engine`);
+  return partAt(region, placement.offset, item.byteLength);
+}
+
+/** Checks the memory that a user gave to fetch into. */
+export function readInto(engine: Engine, value: unknown): Map<string, Part> {
+  const parts = new Map<string, Part>();
+  for (const [name, item] of readBuffers('into', value ?? {})) {
+    const part = locate(engine, name, item);
+    if (!part) {
+      throw new FarlaneError('INVALID_ARGUMENT', `${quote(name)} in into must be a region or a view of one`, {
+        hint: 'Use engine.allocate(), or leave it out to get new memory.',
+      });
+    }
+    parts.set(name, part);
+  }
+  return parts;
+}
+
+function checkApart(named: [string, Part][]): void {
+  const lastByRegion = new Map<Region, { name: string; end: number }>();
+  for (const [name, { region, offset, byteLength }] of named.sort(([, one], [, other]) => one.offset - other.offset)) {
+    if (byteLength === 0) continue;
+    const last = lastByRegion.get(region);
+    if (last && last.end > offset) {
+      throw new FarlaneError('INVALID_ARGUMENT', `${quote(last.name)} and ${quote(name)} overlap in into`);
+    }
+    lastByRegion.set(region, { name, end: offset + byteLength });
+  }
+}
+
+/** The start of each given part, cut to the size that is wanted. */
+export function fitInto(
+  wanted: readonly { path: string; byteLength: number }[],
+  given: ReadonlyMap<string, Part>,
+): (Part | undefined)[] {
+  const sizes = new Map(wanted.map(({ path, byteLength }) => [path, byteLength]));
+  const fitted = [...given].map(([name, { region, offset, byteLength }]): [string, Part] => {
+    const size = sizes.get(name);
+    if (size === undefined)
+      throw new FarlaneError('INVALID_ARGUMENT', `into names ${quote(name)}, which is not being fetched`);
+    if (size > byteLength) {
+      throw new FarlaneError('OUT_OF_RANGE', `${quote(name)} has ${size} bytes, and into gives it only ${byteLength}`);
+    }
+    return [name, partAt(region, offset, size)];
+  });
+  checkApart(fitted);
+  const byName = new Map(fitted);
+  return wanted.map(({ path }) => byName.get(path));
+}
+
+/** Gives memory to those that have none, all in one new region. */
+export async function arrange(
+  engine: Engine,
+  wanted: readonly { byteLength: number }[],
+  given: readonly (Part | undefined)[],
+): Promise<Arrangement> {
+  let end = 0;
+  const offsets = wanted.map(({ byteLength }, index) => {
+    const offset = end;
+    if (!given[index]) end += Math.ceil(byteLength / ALIGNMENT) * ALIGNMENT;
+    return offset;
+  });
+  const allocated = given.includes(undefined) ? await engine.allocate(Math.max(1, end)) : undefined;
+  const parts = wanted.map(({ byteLength }, index) => given[index] ?? partAt(allocated!, offsets[index]!, byteLength));
+  return { parts, allocated };
+}

@@ -1,0 +1,48 @@
+import type { Deadline } from '../../core/deadline.js';
+import type { Layout } from '../manifest/layout.js';
+import type { Landing, Place, Window } from './copy.js';
+import type { Slots } from './slots.js';
+
+export interface Range {
+  file: number;
+  offset: number;
+  byteLength: number;
+  /** `at` counts from the start of the range. */
+  write(piece: Buffer, at: number): void;
+}
+
+/** Keeps only some ranges of files. Their shards arrive whole, since only a whole one can be checked. */
+export class RangeCopy implements Landing {
+  readonly #layout: Layout;
+  readonly #rangesByShard = new Map<number, Range[]>();
+
+  constructor(layout: Layout, ranges: readonly Range[]) {
+    this.#layout = layout;
+    for (const range of ranges) {
+      for (const shard of layout.shardsOf(range.file, range.offset, range.byteLength)) {
+        if (!this.#rangesByShard.has(shard)) this.#rangesByShard.set(shard, []);
+        this.#rangesByShard.get(shard)!.push(range);
+      }
+    }
+  }
+
+  get shards(): number[] {
+    return [...this.#rangesByShard.keys()].sort((one, other) => one - other);
+  }
+
+  window(shards: readonly number[], slots: Slots, deadline: Deadline): Promise<Window> {
+    return slots.window(this.#layout, shards, deadline);
+  }
+
+  save(places: readonly Place[]): Promise<void> {
+    for (const { shard, region, offset, length } of places) {
+      const shardStart = this.#layout.offsetOf(shard);
+      for (const range of this.#rangesByShard.get(shard)!) {
+        const start = Math.max(shardStart, range.offset);
+        const end = Math.min(shardStart + length, range.offset + range.byteLength);
+        range.write(region.view(offset + start - shardStart, end - start), start - range.offset);
+      }
+    }
+    return Promise.resolve();
+  }
+}

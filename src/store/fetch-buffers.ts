@@ -1,0 +1,71 @@
+import { closeWithin } from '../core/closing.js';
+import type { Deadline, WaitOptions } from '../core/deadline.js';
+import type { Engine } from '../transfer/engine.js';
+import { MemoryCopy } from './copies/memory-copy.js';
+import { arrange, fitInto } from './copies/parts.js';
+import { scan } from './copies/scan.js';
+import { keepGood, keepLikely } from './manifest/digests.js';
+import type { Meter } from './meter.js';
+import type { Retrieval } from './retrieval.js';
+import type { Shelf } from './swarm/shelf.js';
+import type { Fetched, Part, Receipt } from './types.js';
+
+export interface BufferWish {
+  only: readonly string[] | undefined;
+  into: ReadonlyMap<string, Part>;
+  isShared: boolean;
+}
+
+export function fetched<Item extends Part>(
+  receipt: Receipt,
+  buffers: ReadonlyMap<string, Item>,
+  release: (deadline: Deadline) => Promise<void>,
+): Fetched<Item> {
+  const close = (options: WaitOptions = {}): Promise<void> => closeWithin(options, release);
+  return { ...receipt, buffers, close, [Symbol.asyncDispose]: () => close() };
+}
+
+async function findGood(retrieval: Retrieval, copy: MemoryCopy, shards: number[], meter: Meter): Promise<number[]> {
+  const { manifest } = retrieval;
+  if (shards.length === 0) return [];
+  const places = await keepLikely(
+    manifest,
+    shards.map((shard) => copy.placeOf(shard)),
+  );
+  const likely = places.map(({ shard }) => shard);
+  const good: number[] = [];
+  meter.begin('checking', manifest.layout.bytesOf(likely));
+  await scan(copy, likely, retrieval.scan, async (batch) => {
+    for (const { shard } of await keepGood(manifest, batch)) good.push(shard);
+    meter.advance(manifest.layout.bytesOf(batch.map(({ shard }) => shard)));
+  });
+  return good;
+}
+
+/** Memory that was given is checked first, so only the shards that differ are moved. */
+export async function fetchBuffers(
+  engine: Engine,
+  shelf: Shelf,
+  retrieval: Retrieval,
+  wish: BufferWish,
+): Promise<Fetched> {
+  const { layout, checkpoint } = retrieval.manifest;
+  const files = layout.select(wish.only, checkpoint.name);
+  const entries = files.map((file) => layout.files[file]!);
+  const given = fitInto(entries, wish.into);
+  const { parts, allocated } = await arrange(engine, entries, given);
+  try {
+    const copy = new MemoryCopy(layout, new Map(files.map((file, index) => [file, parts[index]!])));
+    const inGiven = files.flatMap((file, index) => (given[index] ? layout.shardsOf(file) : []));
+    const reuse = (meter: Meter): Promise<number[]> => findGood(retrieval, copy, inGiven, meter);
+    const holding = await retrieval.fill({ copy, reuse }, files, wish.isShared);
+    const buffers = new Map(entries.map(({ path }, index) => [path, parts[index]!]));
+    return fetched(retrieval.receipt(), buffers, async (deadline) => {
+      if (holding) await shelf.drop([holding], deadline);
+      await allocated?.close();
+    });
+  } catch (error) {
+    await allocated?.close();
+    throw error;
+  }
+}

@@ -1,0 +1,16 @@
+export { Store } from './store.js';
+export type {
+  Buffers,
+  Checkpoint,
+  Fetched,
+  FetchOptions,
+  FetchTensorsOptions,
+  FindOptions,
+  Part,
+  Progress,
+  PublishOptions,
+  PullOptions,
+  Receipt,
+  Tensor,
+  WaitForOptions,
+} from './types.js';

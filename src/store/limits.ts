@@ -1,0 +1,20 @@
+const MiB = 2 ** 20;
+
+/** The stated limits of a checkpoint. docs/limits.md lists them. */
+export const storeLimits = {
+  nameLength: 200,
+  /** Files and folders together. */
+  entries: 1_000_000,
+  pathBytes: 1024,
+  minShardBytes: 1024,
+  maxShardBytes: 4 * MiB,
+  shards: 2 ** 22,
+  manifestBytes: 256 * MiB,
+} as const;
+
+/** The most that moves, or is hashed, in one step. */
+export const BATCH_BYTES = storeLimits.maxShardBytes;
+export const BATCH_SHARDS = 256;
+
+/** Inside the folder of a pull, this holds the files that are not whole yet. */
+export const WORK_FOLDER = '.farlane-partial';

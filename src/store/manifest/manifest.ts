@@ -1,0 +1,93 @@
+import { createHash } from 'node:crypto';
+import * as v from 'valibot';
+import { protocolError } from '../../core/control/frames.js';
+import { decodeJson, listUpTo, whole } from '../../core/control/schema.js';
+import { FarlaneError, printable } from '../../core/errors.js';
+import { storeLimits } from '../limits.js';
+import type { Checkpoint } from '../types.js';
+import { Layout } from './layout.js';
+import { problemWithPaths } from './paths.js';
+
+const MAGIC = Buffer.from('FLCK');
+const FORMAT_VERSION = 1;
+const HEAD_BYTES = 12;
+export const DIGEST_BYTES = 16;
+/** A shard's record is its digest, and then this much of the digest of its beginning. */
+export const GLANCE_BYTES = 4;
+export const RECORD_BYTES = DIGEST_BYTES + GLANCE_BYTES;
+export const VERSION_DIGITS = 24;
+
+export const checkpointName = v.pipe(v.string(), v.minLength(1), v.maxLength(storeLimits.nameLength));
+/** The most that a Date holds. */
+export const timeMs = whole(8.64e15);
+
+const indexSchema = v.object({
+  name: checkpointName,
+  publishedAtMs: timeMs,
+  shardBytes: v.pipe(whole(storeLimits.maxShardBytes), v.minValue(storeLimits.minShardBytes)),
+  files: listUpTo(storeLimits.entries, v.tuple([v.string(), whole(), whole(1)])),
+  folders: listUpTo(storeLimits.entries, v.string()),
+});
+
+export const versionOf = (bytes: Buffer): string =>
+  createHash('sha256').update(bytes).digest('hex').slice(0, VERSION_DIGITS);
+
+/** All that is needed to check one version of a checkpoint. docs/wire-format.md has its bytes. */
+export class Manifest {
+  readonly checkpoint: Readonly<Checkpoint>;
+  /** Shard after shard. */
+  readonly records: Buffer;
+
+  private constructor(
+    readonly bytes: Buffer,
+    readonly layout: Layout,
+    { name, publishedAtMs }: Pick<Checkpoint, 'name' | 'publishedAtMs'>,
+  ) {
+    const { byteLength, files, shardCount } = layout;
+    this.checkpoint = { name, version: versionOf(bytes), publishedAtMs, byteLength, fileCount: files.length };
+    this.records = bytes.subarray(bytes.length - shardCount * RECORD_BYTES);
+  }
+
+  static create(name: string, publishedAtMs: number, layout: Layout, records: Buffer): Manifest {
+    const { shardBytes, folders } = layout;
+    const files = layout.files.map(({ path, byteLength, isExecutable }) => [path, byteLength, Number(isExecutable)]);
+    const index = Buffer.from(JSON.stringify({ name, publishedAtMs, shardBytes, files, folders }));
+    const head = Buffer.concat([MAGIC], HEAD_BYTES);
+    head.writeUInt32LE(FORMAT_VERSION, 4);
+    head.writeUInt32LE(index.length, 8);
+    const bytes = Buffer.concat([head, index, records]);
+    if (bytes.length > storeLimits.manifestBytes) {
+      const message = `its manifest has ${bytes.length} bytes; the limit is ${storeLimits.manifestBytes}`;
+      throw new FarlaneError('LIMIT_EXCEEDED', message);
+    }
+    return new Manifest(bytes, layout, { name, publishedAtMs });
+  }
+
+  /** The bytes come from a peer. */
+  static decode(bytes: Buffer): Manifest {
+    if (bytes.length < HEAD_BYTES || !bytes.subarray(0, 4).equals(MAGIC)) throw protocolError('no manifest');
+    const format = bytes.readUInt32LE(4);
+    if (format !== FORMAT_VERSION) {
+      const message = `the manifest is in format ${format}, and this Farlane reads format ${FORMAT_VERSION}`;
+      throw new FarlaneError('UNSUPPORTED', message, { hint: 'Upgrade Farlane here.' });
+    }
+    const indexEnd = HEAD_BYTES + bytes.readUInt32LE(8);
+    const index = decodeJson(indexSchema, bytes.subarray(HEAD_BYTES, indexEnd), 'manifest');
+    const files = index.files.map(([path, byteLength, mode]) => ({ path, byteLength, isExecutable: mode === 1 }));
+    const paths = files.map(({ path }) => path);
+    const problem = problemWithPaths(paths, index.folders);
+    if (problem) throw protocolError(`a manifest that is refused: ${printable(problem)}`);
+    const layout = new Layout(files, index.folders, index.shardBytes);
+    if (indexEnd + layout.shardCount * RECORD_BYTES !== bytes.length) {
+      throw protocolError('a manifest whose hashes do not match its files in number');
+    }
+    return new Manifest(bytes, layout, index);
+  }
+}
+
+/** Orders the versions of a name, the same way on every node. */
+export function isNewer(one: Checkpoint, other: Checkpoint): boolean {
+  return one.publishedAtMs === other.publishedAtMs
+    ? one.version > other.version
+    : one.publishedAtMs > other.publishedAtMs;
+}

@@ -1,0 +1,64 @@
+import { flagOr, invalid, listOf, optional, OptionNames, text, wholeNumber } from '../core/arguments.js';
+import { checkWaitOptions } from '../core/deadline.js';
+import type { Engine } from '../transfer/engine.js';
+import { limits } from '../transfer/limits.js';
+import { Peer } from '../transfer/peer.js';
+import { storeLimits } from './limits.js';
+import type { Checkpoint, FindOptions, ProgressOptions, PublishOptions, PullOptions } from './types.js';
+
+const waiting = ['signal', 'timeoutMs'];
+const fetching = [...waiting, 'from', 'onProgress', 'only'];
+
+const optionNames = {
+  publish: new OptionNames(...waiting, 'onProgress', 'shardBytes'),
+  pull: new OptionNames(...fetching, 'share'),
+  fetch: new OptionNames(...fetching, 'share', 'into'),
+  fetchTensors: new OptionNames(...fetching, 'into'),
+  list: new OptionNames(...waiting, 'from'),
+  waitFor: new OptionNames(...waiting, 'from', 'newerThan'),
+};
+
+export function checkOptions(method: keyof typeof optionNames, options: ProgressOptions): void {
+  optionNames[method].check(options);
+  checkWaitOptions(options);
+  const { onProgress } = options;
+  if (onProgress !== undefined && typeof onProgress !== 'function')
+    throw invalid('onProgress', 'a function', onProgress);
+}
+
+export function checkName(name: unknown): void {
+  // Half a character would not survive the catalogue.
+  if (/\p{Cs}/u.test(text('the name', name, storeLimits.nameLength)))
+    throw invalid('the name', 'whole characters', name);
+}
+
+export function readPath(what: string, path: unknown): string {
+  if (typeof path === 'string' && path !== '' && !path.includes('\0')) return path;
+  throw invalid(what, 'a path', path);
+}
+
+export function readFrom(engine: Engine, { from }: FindOptions): (string | Peer)[] {
+  return (Array.isArray(from) ? from : from === undefined ? [] : [from]).map((holder: unknown) => {
+    if (typeof holder === 'string') return text('from', holder, limits.nameLength);
+    if (Peer.linkOf(holder)?.owner === engine) return holder as Peer;
+    throw invalid('from', 'an address, a name or a peer of this engine', holder);
+  });
+}
+
+export function readNames(what: string, value: unknown): string[] {
+  return [...new Set(listOf(what, value, (item) => text(`each of ${what}`, item, storeLimits.pathBytes)))];
+}
+
+export function readChoice({ only, share }: PullOptions): { only: string[] | undefined; isShared: boolean } {
+  return { only: optional(only, (value) => readNames('only', value)), isShared: flagOr(true, 'share', share) };
+}
+
+export function readShardBytes({ shardBytes }: PublishOptions): number | undefined {
+  const { minShardBytes, maxShardBytes } = storeLimits;
+  return optional(shardBytes, (value) => wholeNumber('shardBytes', value, minShardBytes, maxShardBytes));
+}
+
+export function checkCheckpoint(what: string, value: Checkpoint | undefined): void {
+  if (value === undefined || (typeof value?.version === 'string' && typeof value.publishedAtMs === 'number')) return;
+  throw invalid(what, 'a checkpoint, as another call gave it', value);
+}

@@ -1,0 +1,143 @@
+import { STALL_LIMIT_MS, within, type Deadline } from '../core/deadline.js';
+import { hasCode, ignore, inContext } from '../core/errors.js';
+import type { Copy, Landing } from './copies/copy.js';
+import type { Scan } from './copies/scan.js';
+import type { Slots } from './copies/slots.js';
+import type { Finder, Sighting } from './finder.js';
+import { quote } from './manifest/layout.js';
+import { isNewer, type Manifest } from './manifest/manifest.js';
+import type { Meter } from './meter.js';
+import { sample } from './swarm/contacts.js';
+import { ARRIVAL_LIMIT_MS, Download } from './swarm/download.js';
+import { Guest, type Caller } from './swarm/guest.js';
+import { Holding } from './swarm/holding.js';
+import type { Shelf } from './swarm/shelf.js';
+import type { Receipt } from './types.js';
+
+/** What a fetch needs of its store, and of the call. */
+export interface Errand extends Caller {
+  shelf: Shelf;
+  slots: Slots;
+  finder: Finder;
+  meter: Meter;
+  deadline: Deadline;
+}
+
+/** Somewhere to put a version. */
+export interface Target {
+  readonly copy: Copy;
+  /** Returns the shards that it has already. */
+  reuse(meter: Meter): Promise<number[]>;
+  finish?(meter: Meter): Promise<void>;
+}
+
+async function readManifest(errand: Errand, { checkpoint, leads }: Sighting): Promise<Manifest> {
+  const { version, name } = checkpoint;
+  const { deadline } = errand;
+  let failure: unknown;
+  for (const [index, lead] of sample(leads, leads.length).entries()) {
+    const limitMs = index < leads.length - 1 ? ARRIVAL_LIMIT_MS : STALL_LIMIT_MS;
+    try {
+      using guest = await within(deadline, `reaching ${lead.address}`, limitMs, (arrival) =>
+        Guest.arrive(errand, lead, version, false, arrival),
+      );
+      const manifest = await guest.readManifest(version, deadline);
+      if (manifest.checkpoint.name === name) return manifest;
+      failure = errand.finder.notFound(name);
+    } catch (error) {
+      deadline.throwIfExpired();
+      failure = error;
+    }
+  }
+  throw inContext(`cannot get the manifest of ${quote(name)}`, failure);
+}
+
+/** One attempt at one version. */
+export class Retrieval {
+  readonly scan: Scan;
+  readonly #errand: Errand;
+  readonly #sighting: Sighting;
+
+  private constructor(
+    errand: Errand,
+    sighting: Sighting,
+    readonly manifest: Manifest,
+  ) {
+    this.#errand = errand;
+    this.#sighting = sighting;
+    this.scan = { layout: manifest.layout, slots: errand.slots, deadline: errand.deadline };
+  }
+
+  /** Runs `attempt` on the latest version, and again if that goes away and a later one has come. */
+  static async run<Result>(
+    errand: Errand,
+    first: Sighting,
+    attempt: (retrieval: Retrieval) => Promise<Result>,
+  ): Promise<Result> {
+    for (let sighting = first; ;) {
+      try {
+        return await attempt(new Retrieval(errand, sighting, await readManifest(errand, sighting)));
+      } catch (error) {
+        if (!hasCode(error, 'SHARD_UNAVAILABLE', 'CHECKPOINT_NOT_FOUND', 'PEER_UNREACHABLE')) throw error;
+        const next = await within(errand.deadline, 'looking again', ARRIVAL_LIMIT_MS, (deadline) =>
+          errand.finder.latest(sighting.checkpoint.name, deadline),
+        ).catch(ignore);
+        errand.deadline.throwIfExpired();
+        if (!next || !isNewer(next.checkpoint, sighting.checkpoint)) throw error;
+        sighting = next;
+      }
+    }
+  }
+
+  receipt(): Receipt {
+    return { ...this.manifest.checkpoint, ...this.#errand.meter.totals() };
+  }
+
+  /** Brings the files whole. With `isShared`, each shard is served as soon as it is checked, and from then on. */
+  async fill(target: Target, files: readonly number[], isShared: boolean): Promise<Holding | undefined> {
+    const { shelf, meter, deadline } = this.#errand;
+    const { manifest } = this;
+    const { layout } = manifest;
+    const isExcerpt = files.length < layout.files.length;
+    const holding = isShared ? new Holding(manifest, target.copy, 'replica', isExcerpt) : undefined;
+    try {
+      const reused = await target.reuse(meter);
+      const here = new Set(reused);
+      const missing = files.flatMap((file) => layout.shardsOf(file)).filter((shard) => !here.has(shard));
+      if (holding) {
+        await target.copy.share(deadline);
+        holding.add(reused);
+        shelf.add(holding);
+        if (missing.length > 0) shelf.announce(holding.name, deadline).catch(ignore);
+      }
+      meter.reusedBytes = layout.bytesOf(reused);
+      await this.download(target.copy, missing, holding);
+      await target.finish?.(meter);
+      if (holding) {
+        holding.isFilling = false;
+        shelf.retireOthers(holding);
+        // What has arrived is the caller's, whatever the catalogue says.
+        await shelf.announce(holding.name, deadline).catch(ignore);
+      } else await target.copy.close(deadline);
+      return holding;
+    } catch (error) {
+      if (holding) await shelf.drop([holding], deadline).catch(ignore);
+      await target.copy.close(deadline).catch(ignore);
+      throw error;
+    }
+  }
+
+  async download(copy: Landing, shards: readonly number[], holding?: Holding): Promise<void> {
+    const { engine, service, slots, meter, finder, deadline } = this.#errand;
+    const { manifest } = this;
+    const { checkpoint, layout } = manifest;
+    const search = async (searching: Deadline): Promise<Sighting['leads'] | undefined> => {
+      const found = await finder.latest(checkpoint.name, searching);
+      if (found && isNewer(found.checkpoint, checkpoint)) return undefined;
+      return found?.checkpoint.version === checkpoint.version ? found.leads : [];
+    };
+    meter.begin('fetching', meter.reusedBytes + layout.bytesOf(shards), meter.reusedBytes);
+    const { leads } = this.#sighting;
+    await Download.run({ engine, service, manifest, copy, shards, holding, slots, meter, leads, search }, deadline);
+  }
+}

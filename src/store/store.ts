@@ -1,0 +1,272 @@
+import { resolve } from 'node:path';
+import { invalid } from '../core/arguments.js';
+import { finishAll, WorkSet } from '../core/async.js';
+import { closeWithin, Closing, drainCalls } from '../core/closing.js';
+import { Deadline, within, type WaitOptions } from '../core/deadline.js';
+import { FarlaneError, hasCode, ignore } from '../core/errors.js';
+import { Engine } from '../transfer/engine.js';
+import type { EngineInside } from '../transfer/inside.js';
+import { Service } from '../transfer/service.js';
+import { Catalogue } from './catalogue.js';
+import { FolderTarget } from './copies/folder-target.js';
+import { hashOriginal, openBuffers, openFiles, type Original } from './copies/originals.js';
+import { readBuffers, readInto } from './copies/parts.js';
+import { Slots } from './copies/slots.js';
+import { WorkFolder } from './copies/work-folder.js';
+import { fetchBuffers } from './fetch-buffers.js';
+import { fetchTensors } from './fetch-tensors.js';
+import { Finder, type Sighting } from './finder.js';
+import { quote } from './manifest/layout.js';
+import { isNewer, Manifest } from './manifest/manifest.js';
+import { Meter } from './meter.js';
+import * as read from './options.js';
+import { Retrieval, type Errand } from './retrieval.js';
+import { Holding, type Role } from './swarm/holding.js';
+import { Lender } from './swarm/lender.js';
+import { storeRequests, type StoreService } from './swarm/messages.js';
+import { Shelf } from './swarm/shelf.js';
+import type {
+  Buffers,
+  Checkpoint,
+  Fetched,
+  FetchOptions,
+  FetchTensorsOptions,
+  FindOptions,
+  PublishOptions,
+  PullOptions,
+  Receipt,
+  Tensor,
+  WaitForOptions,
+} from './types.js';
+
+const FIRST_POLL_MS = 50;
+const LONGEST_POLL_MS = 1000;
+const CLOCK_CHECK_LIMIT_MS = 2000;
+
+/** Publishes checkpoints and fetches them, from peer to peer. An engine has one at most, which closes with it. */
+export class Store implements AsyncDisposable {
+  readonly #engine: Engine;
+  readonly #inside: EngineInside;
+  readonly #service: StoreService;
+  readonly #catalogue: Catalogue | undefined;
+  readonly #shelf = new Shelf((name, deadline) => this.#announce(name, deadline));
+  // Apart, or two nodes whose slots all waited for the other's would never go on.
+  readonly #lendingSlots: Slots;
+  readonly #workSlots: Slots;
+  readonly #calls = new WorkSet<Deadline>();
+  readonly #waits = new Set<Deadline>();
+  readonly #closing = new Closing();
+
+  private constructor(engine: Engine) {
+    const inside = (this.#inside = Engine.insideOf(engine));
+    this.#engine = engine;
+    this.#lendingSlots = new Slots(engine, { isExposed: true });
+    this.#workSlots = new Slots(engine, { isExposed: false });
+    const handlers = new Lender(this.#shelf, this.#lendingSlots).handlers();
+    this.#service = new Service(inside, 'checkpoint store', storeRequests, handlers);
+    this.#catalogue = inside.cluster && new Catalogue(inside.cluster, engine.id, inside.settings.metadata!.leaseMs);
+    inside.layers.add(this.#close);
+  }
+
+  static async open(engine: Engine): Promise<Store> {
+    return new Store(engine);
+  }
+
+  /**
+   * Offers a file, a folder or named buffers as the next version of `name`. Files and regions are served from where they
+   * are, so leave them unchanged; other buffers are copied.
+   */
+  async publish(name: string, content: string | Buffers, options: PublishOptions = {}): Promise<Checkpoint> {
+    read.checkName(name);
+    read.checkOptions('publish', options);
+    const shardBytes = read.readShardBytes(options);
+    const source =
+      typeof content === 'string' ? read.readPath('the content', content) : readBuffers('the content', content);
+    return this.#call(`publishing ${quote(name)}`, options, async (deadline) => {
+      const original = await (typeof source === 'string'
+        ? openFiles(source, shardBytes, deadline)
+        : openBuffers(this.#engine, source, shardBytes, deadline));
+      return this.#offer(name, original, new Meter(options.onProgress, deadline), deadline);
+    });
+  }
+
+  /** Brings the latest version into memory, and serves it to others until it is closed or dropped. */
+  async fetch(name: string, options: FetchOptions = {}): Promise<Fetched> {
+    read.checkName(name);
+    read.checkOptions('fetch', options);
+    const wish = { ...read.readChoice(options), into: readInto(this.#engine, options.into) };
+    return this.#retrieve(name, options, (errand, sighting) =>
+      Retrieval.run(errand, sighting, (retrieval) => fetchBuffers(this.#engine, this.#shelf, retrieval, wish)),
+    );
+  }
+
+  /** Brings the latest version into a folder, moving only what differs, and serves it to others until it is dropped. */
+  async pull(name: string, folder: string, options: PullOptions = {}): Promise<Receipt> {
+    read.checkName(name);
+    read.checkOptions('pull', options);
+    const root = resolve(read.readPath('the folder', folder));
+    const { only, isShared } = read.readChoice(options);
+    return this.#retrieve(name, options, async (errand, sighting) => {
+      const work = await WorkFolder.open(root, name);
+      return Retrieval.run(errand, sighting, async (retrieval) => {
+        const files = retrieval.manifest.layout.select(only, name);
+        await retrieval.fill(new FolderTarget(root, work, retrieval.manifest, files, retrieval.scan), files, isShared);
+        return retrieval.receipt();
+      }).finally(() => work.close());
+    });
+  }
+
+  /** Brings only the named tensors of its safetensors files. They are not served to others. */
+  async fetchTensors(
+    name: string,
+    tensors: readonly string[],
+    options: FetchTensorsOptions = {},
+  ): Promise<Fetched<Tensor>> {
+    read.checkName(name);
+    read.checkOptions('fetchTensors', options);
+    const names = read.readNames('the tensors', tensors);
+    const wish = { names, only: read.readChoice(options).only, into: readInto(this.#engine, options.into) };
+    return this.#retrieve(name, options, (errand, sighting) =>
+      Retrieval.run(errand, sighting, (retrieval) => fetchTensors(this.#engine, retrieval, wish)),
+    );
+  }
+
+  /** The latest version of each name that begins with the prefix, sorted by name. */
+  async list(prefix = '', options: FindOptions = {}): Promise<Checkpoint[]> {
+    if (typeof prefix !== 'string') throw invalid('the prefix', 'a string', prefix);
+    if (prefix !== '') read.checkName(prefix);
+    read.checkOptions('list', options);
+    const finder = this.#finderFor(options);
+    return this.#call('listing checkpoints', options, (deadline) => finder.list(prefix, deadline));
+  }
+
+  /** Waits, with no limit of its own, until the name is there. Holders and services that are down are tried again. */
+  async waitFor(name: string, options: WaitForOptions = {}): Promise<Checkpoint> {
+    read.checkName(name);
+    read.checkOptions('waitFor', options);
+    const { newerThan } = options;
+    read.checkCheckpoint('newerThan', newerThan);
+    const finder = this.#finderFor(options);
+    const wait = async (deadline: Deadline): Promise<Checkpoint> => {
+      for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs)) {
+        const sighting = await finder.latest(name, deadline).catch((error: unknown) => {
+          if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+        });
+        if (sighting && (!newerThan || isNewer(sighting.checkpoint, newerThan))) return sighting.checkpoint;
+        await deadline.sleep(pauseMs);
+      }
+    };
+    return this.#call(`waiting for ${quote(name)}`, options, (deadline) => {
+      this.#waits.add(deadline);
+      return wait(deadline).finally(() => this.#waits.delete(deadline));
+    });
+  }
+
+  /** Stops serving what this store has published under the name. Replicas stay. Returns whether there was something. */
+  withdraw(name: string, options: WaitOptions = {}): Promise<boolean> {
+    return this.#drop(name, 'original', options);
+  }
+
+  /** Stops serving what this store has fetched under the name. The files or the memory stay as they are. */
+  dropReplica(name: string, options: WaitOptions = {}): Promise<boolean> {
+    return this.#drop(name, 'replica', options);
+  }
+
+  /** Lets our calls, and peers that are fetching from us, finish until the deadline. The engine stays open. */
+  close(options: WaitOptions = {}): Promise<void> {
+    return closeWithin(options, this.#close);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #call<Result>(
+    subject: string,
+    options: WaitOptions,
+    work: (deadline: Deadline) => Promise<Result>,
+  ): Promise<Result> {
+    if (this.#closing.hasBegun) throw new FarlaneError('CLOSED', 'the store is closed');
+    using deadline = new Deadline(subject, options);
+    this.#calls.add(deadline);
+    try {
+      return await work(deadline);
+    } finally {
+      this.#calls.delete(deadline);
+    }
+  }
+
+  #finderFor(options: FindOptions): Finder {
+    const from = read.readFrom(this.#engine, options);
+    return new Finder({ engine: this.#engine, service: this.#service }, this.#catalogue, from);
+  }
+
+  #retrieve<Result>(
+    name: string,
+    options: PullOptions,
+    work: (errand: Errand, sighting: Sighting) => Promise<Result>,
+  ): Promise<Result> {
+    const finder = this.#finderFor(options);
+    return this.#call(`fetching ${quote(name)}`, options, async (deadline) => {
+      const sighting = await finder.latest(name, deadline);
+      if (!sighting) throw finder.notFound(name);
+      const meter = new Meter(options.onProgress, deadline);
+      const ours = { engine: this.#engine, service: this.#service, shelf: this.#shelf, slots: this.#workSlots };
+      return work({ ...ours, finder, meter, deadline }, sighting);
+    });
+  }
+
+  async #offer(name: string, original: Original, meter: Meter, deadline: Deadline): Promise<Checkpoint> {
+    const { layout, copy } = original;
+    let holding: Holding | undefined;
+    try {
+      const records = await hashOriginal(original, this.#workSlots, meter, deadline);
+      await copy.share(deadline);
+      const listed = await within(deadline, 'reading the catalogue', CLOCK_CHECK_LIMIT_MS, async (brief) =>
+        this.#catalogue?.find(name, brief),
+      ).catch(ignore);
+      deadline.throwIfExpired();
+      // Clocks differ between hosts, and a new version must come after all that are known.
+      const known = [...(listed ?? []), ...this.#shelf.named(name).map(({ manifest }) => manifest)];
+      const publishedAtMs = Math.max(Date.now(), ...known.map(({ checkpoint }) => checkpoint.publishedAtMs + 1));
+      holding = new Holding(Manifest.create(name, publishedAtMs, layout, records), copy, 'original');
+      this.#shelf.add(holding);
+      await this.#shelf.announce(name, deadline);
+      this.#shelf.retireOthers(holding);
+      return { ...holding.manifest.checkpoint };
+    } catch (error) {
+      await (holding ? this.#shelf.drop([holding], deadline) : copy.close(deadline)).catch(ignore);
+      throw error;
+    }
+  }
+
+  async #announce(name: string, deadline: Deadline): Promise<void> {
+    const holding = this.#shelf.listed(name);
+    const listing = holding && {
+      checkpoint: holding.manifest.checkpoint,
+      holder: { engineId: this.#engine.id, address: this.#engine.address },
+      isOriginal: holding.role === 'original',
+      isWhole: holding.isWhole,
+    };
+    await this.#catalogue?.set(name, listing, deadline);
+  }
+
+  async #drop(name: string, role: Role, options: WaitOptions): Promise<boolean> {
+    read.checkName(name);
+    const holdings = this.#shelf.named(name, role).filter(({ isFilling }) => !isFilling);
+    await closeWithin(options, (deadline) => this.#shelf.drop(holdings, deadline));
+    return holdings.length > 0;
+  }
+
+  readonly #close = (closeDeadline: Deadline): Promise<void> =>
+    this.#closing.run(closeDeadline, async (deadline) => {
+      for (const wait of this.#waits) wait.expire(new FarlaneError('CLOSED', 'the store is closed'));
+      await drainCalls(this.#calls, deadline, 'the store');
+      await deadline.allow(Promise.all(this.#shelf.all().map(({ visits }) => visits.emptied())));
+      this.#service.close();
+      await this.#shelf.drop(this.#shelf.all(), deadline).finally(async () => {
+        await finishAll([this.#lendingSlots.close(), this.#workSlots.close()]);
+        this.#inside.layers.delete(this.#close);
+      });
+    });
+}

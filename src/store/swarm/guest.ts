@@ -1,0 +1,80 @@
+import { protocolError } from '../../core/control/frames.js';
+import type { Body } from '../../core/control/requests.js';
+import { signalOf, STALL_LIMIT_MS, within, type Deadline } from '../../core/deadline.js';
+import { FarlaneError, ignore } from '../../core/errors.js';
+import type { Engine } from '../../transfer/engine.js';
+import type { Peer } from '../../transfer/peer.js';
+import { Manifest, versionOf } from '../manifest/manifest.js';
+import type { Contact, StoreReply, storeRequests, StoreService } from './messages.js';
+
+type Requests = typeof storeRequests;
+type Question = 'manifest' | 'watch' | 'borrow' | 'doubt';
+
+/** A holder to try: one that is connected, or one that we have been told of. */
+export interface Lead extends Contact {
+  peer?: Peer;
+}
+
+export interface Caller {
+  engine: Engine;
+  service: StoreService;
+}
+
+/** Our side of a visit to one holder of one version. */
+export class Guest implements Disposable {
+  private constructor(
+    readonly peer: Peer,
+    private readonly service: StoreService,
+    private readonly visit: StoreReply<'visit'>,
+  ) {}
+
+  /** With `isServing`, the holder tells others of us. */
+  static async arrive(
+    { engine, service }: Caller,
+    lead: Lead,
+    version: string,
+    isServing: boolean,
+    deadline: Deadline,
+  ): Promise<Guest> {
+    const peer = lead.peer ?? (await engine.connect(lead.address, { signal: signalOf(deadline) }));
+    if (peer.id !== lead.engineId)
+      throw new FarlaneError('PEER_UNREACHABLE', `another engine runs at ${lead.address} now`);
+    const asked = service.ask(peer, 'visit', { version, address: isServing ? engine.address : undefined });
+    const guest = asked.then((visit) => new Guest(peer, service, visit));
+    return deadline.race(guest).catch((error: unknown) => {
+      guest.then((late) => late[Symbol.dispose](), ignore);
+      throw error;
+    });
+  }
+
+  ask<Type extends Question>(
+    type: Type,
+    body: Omit<Body<Requests, Type>, 'visitId'>,
+    parent: Deadline,
+  ): Promise<StoreReply<Type>> {
+    const request = { ...body, visitId: this.visit.visitId } as Body<Requests, Type>;
+    return within(parent, `a request to ${this.peer.address}`, STALL_LIMIT_MS, (deadline) =>
+      this.service.ask(this.peer, type, request, deadline),
+    );
+  }
+
+  giveBack(loanId: number | undefined): void {
+    if (loanId !== undefined)
+      this.service.ask(this.peer, 'giveBack', { visitId: this.visit.visitId, loanId }).catch(ignore);
+  }
+
+  async readManifest(version: string, deadline: Deadline): Promise<Manifest> {
+    const bytes = Buffer.alloc(this.visit.manifestBytes);
+    for (let offset = 0; offset < bytes.length;) {
+      const written = bytes.write((await this.ask('manifest', { offset }, deadline)).base64, offset, 'base64');
+      if (written === 0) break;
+      offset += written;
+    }
+    if (versionOf(bytes) !== version) throw protocolError('a manifest that is not that of its version');
+    return Manifest.decode(bytes);
+  }
+
+  [Symbol.dispose](): void {
+    this.service.ask(this.peer, 'leave', { visitId: this.visit.visitId }).catch(ignore);
+  }
+}

@@ -1,0 +1,84 @@
+import { Occasion, WorkSet } from '../../core/async.js';
+import { Peer } from '../../transfer/peer.js';
+import type { Copy } from '../copies/copy.js';
+import type { Manifest } from '../manifest/manifest.js';
+import type { Contact } from './messages.js';
+import type { Visit } from './visit.js';
+
+const MAX_ACQUAINTANCES = 256;
+
+export type Role = 'original' | 'replica';
+
+/** The fetch that fills a holding. */
+export interface Filler {
+  readonly isFetching: boolean;
+  meet(contact: Contact): void;
+}
+
+/** One version of a checkpoint as this node offers it: the shards that it has checked, and those that it has lost. */
+export class Holding {
+  readonly visits = new WorkSet<Visit>();
+  /** Shards have been added, or it has been dropped. */
+  readonly news = new Occasion();
+  /** In the order in which they came, so that a visitor asks only for what is new. An original has none. */
+  readonly arrivals: number[] = [];
+  /** How often each shard has been lent. */
+  readonly loanCounts: Uint16Array;
+  /** Why a shard can no longer be served. */
+  readonly losses = new Map<number, string>();
+  /** The call that fetches it has not ended. */
+  isFilling: boolean;
+  filler: Filler | undefined;
+  /** A later one has taken its place. It stays for those who are in the middle of it. */
+  isRetired = false;
+  readonly #held: Uint8Array;
+  /** The latest comes last. */
+  readonly #acquaintances = new Map<Peer, Contact>();
+
+  constructor(
+    readonly manifest: Manifest,
+    readonly copy: Copy,
+    readonly role: Role,
+    /** Only some of its files were asked for. Such a holding is served, but not listed. */
+    readonly isExcerpt = false,
+  ) {
+    const { shardCount } = manifest.layout;
+    this.isFilling = role === 'replica';
+    this.loanCounts = new Uint16Array(shardCount);
+    this.#held = new Uint8Array(shardCount).fill(role === 'original' ? 1 : 0);
+  }
+
+  get name(): string {
+    return this.manifest.checkpoint.name;
+  }
+
+  get isWhole(): boolean {
+    return this.role === 'original' || this.arrivals.length === this.#held.length;
+  }
+
+  has(shard: number): boolean {
+    return this.#held[shard] === 1 && !this.losses.has(shard);
+  }
+
+  /** A peer that serves this version too. It is not forgotten when it has finished, since it has the most to give then. */
+  remember(peer: Peer, contact: Contact): void {
+    this.#acquaintances.delete(peer);
+    this.#acquaintances.set(peer, contact);
+    if (this.#acquaintances.size > MAX_ACQUAINTANCES)
+      this.#acquaintances.delete(this.#acquaintances.keys().next().value!);
+    this.filler?.meet(contact);
+  }
+
+  contacts(): Contact[] {
+    for (const peer of this.#acquaintances.keys()) if (Peer.linkOf(peer)!.refusal) this.#acquaintances.delete(peer);
+    return [...this.#acquaintances.values()];
+  }
+
+  add(shards: readonly number[]): void {
+    for (const shard of shards) {
+      this.#held[shard] = 1;
+      this.arrivals.push(shard);
+    }
+    this.news.announce();
+  }
+}

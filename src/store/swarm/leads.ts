@@ -1,0 +1,58 @@
+import { sample } from './contacts.js';
+import type { Lead } from './guest.js';
+
+const MAX_LEADS = 1024;
+const FIRST_RETRY_MS = 250;
+
+interface Entry {
+  lead: Lead;
+  isInUse: boolean;
+  /** When its last use ended. */
+  endedAtMs: number;
+  useCount: number;
+}
+
+/** The holders that a download has heard of, and which of them to try next. */
+export class Leads {
+  readonly #entries = new Map<string, Entry>();
+  inUseCount = 0;
+
+  get size(): number {
+    return this.#entries.size;
+  }
+
+  /** Returns whether it is new. */
+  add(lead: Lead): boolean {
+    if (this.#entries.has(lead.engineId) || this.#entries.size >= MAX_LEADS) return false;
+    this.#entries.set(lead.engineId, { lead, isInUse: false, endedAtMs: -Infinity, useCount: 0 });
+    return true;
+  }
+
+  /** One that is new if there is one. The pause before another try doubles each time. */
+  take(): Lead | undefined {
+    const nowMs = performance.now();
+    const due = [...this.#entries.values()].filter(
+      ({ isInUse, endedAtMs, useCount }) => !isInUse && nowMs - endedAtMs > FIRST_RETRY_MS * 2 ** Math.min(useCount, 7),
+    );
+    const fewest = Math.min(...due.map(({ useCount }) => useCount));
+    const [entry] = sample(
+      due.filter(({ useCount }) => useCount === fewest),
+      1,
+    );
+    if (!entry) return undefined;
+    entry.isInUse = true;
+    entry.useCount++;
+    this.inUseCount++;
+    return entry.lead;
+  }
+
+  release({ engineId }: Lead, mayRetry: boolean): void {
+    Object.assign(this.#entries.get(engineId)!, { isInUse: false, endedAtMs: mayRetry ? performance.now() : Infinity });
+    this.inUseCount--;
+  }
+
+  /** How many have not been asked since that time. */
+  countUnaskedSince(sinceMs: number): number {
+    return [...this.#entries.values()].filter(({ isInUse, endedAtMs }) => !isInUse && endedAtMs < sinceMs).length;
+  }
+}

@@ -1,0 +1,136 @@
+import { Queue } from '../../core/queue.js';
+import type { Layout } from '../manifest/layout.js';
+import { BATCH_SHARDS } from '../limits.js';
+
+const [SPARE, NEEDED, TAKEN] = [0, 1, 2];
+const [OFFERED, QUEUED] = [1, 2];
+/** Rarity is judged among this many more than twice a batch, which keeps a pick's cost apart from the checkpoint's size. */
+const EXTRA_LOOK = 64;
+
+/** The shards that one holder has and we need. */
+export class Offer {
+  readonly flags: Uint8Array;
+  readonly queue = new Queue<number>();
+
+  constructor(shardCount: number) {
+    this.flags = new Uint8Array(shardCount);
+  }
+
+  has(shard: number): boolean {
+    return (this.flags[shard]! & OFFERED) !== 0;
+  }
+}
+
+/** Decides which shards to ask of which holder: the rare ones first. */
+export class Picker {
+  missingCount: number;
+  readonly #layout: Layout;
+  readonly #wanted: readonly number[];
+  readonly #states: Uint8Array;
+  readonly #holderCounts: Uint8Array;
+  readonly #offers = new Set<Offer>();
+
+  constructor(layout: Layout, wanted: readonly number[]) {
+    this.#layout = layout;
+    this.#wanted = wanted;
+    this.missingCount = wanted.length;
+    this.#states = new Uint8Array(layout.shardCount);
+    this.#holderCounts = new Uint8Array(layout.shardCount);
+    for (const shard of wanted) this.#states[shard] = NEEDED;
+  }
+
+  open(): Offer {
+    const offer = new Offer(this.#layout.shardCount);
+    this.#offers.add(offer);
+    return offer;
+  }
+
+  close(offer: Offer): void {
+    if (!this.#offers.delete(offer) || this.missingCount === 0) return;
+    for (const shard of this.#wanted) this.remove(offer, shard);
+  }
+
+  add(offer: Offer, shard: number): void {
+    if (!this.#states[shard] || offer.has(shard)) return;
+    offer.flags[shard]! |= OFFERED;
+    this.#holderCounts[shard]!++;
+    this.#enqueue(offer, shard);
+  }
+
+  /** `start`, from 0 to 1, is where in the checkpoint to begin. */
+  addAll(offer: Offer, start: number): void {
+    const wanted = this.#wanted;
+    const first = Math.floor(start * wanted.length);
+    for (let index = 0; index < wanted.length; index++) this.add(offer, wanted[(first + index) % wanted.length]!);
+  }
+
+  remove(offer: Offer, shard: number): void {
+    if (!offer.has(shard)) return;
+    offer.flags[shard]! &= ~OFFERED;
+    this.#holderCounts[shard]!--;
+  }
+
+  /** The rarest that the holder has, to choose a batch from. They are out of its queue until they are put back. */
+  pick(offer: Offer, limitBytes: number, isAlone: boolean): number[] {
+    const seen: number[] = [];
+    let bytes = 0;
+    for (let shard; seen.length < BATCH_SHARDS && (shard = this.#peek(offer)) !== undefined;) {
+      if ((bytes += this.#layout.lengthOf(shard)) > limitBytes && seen.length > 0) break;
+      seen.push(offer.queue.shift()!);
+    }
+    // With nobody to trade with, the order of the files is best.
+    if (isAlone || seen.length === 0) return seen;
+    const batchCount = seen.length;
+    while (seen.length < 2 * batchCount + EXTRA_LOOK && this.#peek(offer) !== undefined)
+      seen.push(offer.queue.shift()!);
+    const counts = this.#holderCounts;
+    seen.sort((one, other) => counts[one]! - counts[other]!);
+    const rareCount = seen.findLastIndex((shard) => counts[shard] === counts[seen[batchCount - 1]!]) + 1;
+    this.putBack(offer, seen.splice(rareCount));
+    return seen;
+  }
+
+  putBack(offer: Offer, picked: readonly number[]): void {
+    for (const shard of picked) {
+      offer.flags[shard]! &= ~QUEUED;
+      this.#enqueue(offer, shard);
+    }
+  }
+
+  /** False if it is on its way from another holder, or here. */
+  take(shard: number): boolean {
+    if (this.#states[shard] !== NEEDED) return false;
+    this.#states[shard] = TAKEN;
+    return true;
+  }
+
+  finish(shard: number): void {
+    this.#states[shard] = SPARE;
+    this.missingCount--;
+  }
+
+  /** For a shard that was taken. If it has not been finished, any holder may be asked again. */
+  release(shard: number): void {
+    if (this.#states[shard] !== TAKEN) return;
+    this.#states[shard] = NEEDED;
+    for (const offer of this.#offers) this.#enqueue(offer, shard);
+  }
+
+  firstMissing(): number | undefined {
+    return this.#wanted.find((shard) => this.#states[shard] !== SPARE);
+  }
+
+  #enqueue(offer: Offer, shard: number): void {
+    if (offer.flags[shard] !== OFFERED || this.#states[shard] !== NEEDED) return;
+    offer.flags[shard] |= QUEUED;
+    offer.queue.push(shard);
+  }
+
+  #peek(offer: Offer): number | undefined {
+    for (let shard; (shard = offer.queue.peek()) !== undefined; offer.queue.shift()) {
+      if (offer.has(shard) && this.#states[shard] === NEEDED) return shard;
+      offer.flags[shard]! &= ~QUEUED;
+    }
+    return undefined;
+  }
+}

@@ -1,0 +1,99 @@
+import type { WaitOptions } from '../core/deadline.js';
+import type { Peer } from '../transfer/peer.js';
+import type { Region } from '../transfer/region.js';
+
+/** One version of a checkpoint. */
+export interface Checkpoint {
+  name: string;
+  /** Different for each time that the name is published. */
+  version: string;
+  /** Orders the versions of a name. */
+  publishedAtMs: number;
+  byteLength: number;
+  /** Files or buffers. */
+  fileCount: number;
+}
+
+export interface Progress {
+  /** `checking` hashes what is here, `fetching` moves the rest, and `finishing` gives files their names. */
+  phase: 'checking' | 'fetching' | 'finishing';
+  /** While fetching, it counts the bytes that were here already. */
+  doneBytes: number;
+  totalBytes: number;
+  movedBytes: number;
+  /** The holders that it is in touch with. */
+  holderCount: number;
+}
+
+export interface ProgressOptions extends WaitOptions {
+  /** Called at most ten times a second, and at the start and the end of each phase. */
+  onProgress?: (progress: Progress) => void;
+}
+
+export interface PublishOptions extends ProgressOptions {
+  /** The unit of checking and of moving. By default it suits the size, and is 1 MiB for most models. */
+  shardBytes?: number;
+}
+
+export interface FindOptions extends WaitOptions {
+  /** Holders to ask, as peers, addresses or names. Without it the engine needs `metadata`. */
+  from?: string | Peer | readonly (string | Peer)[];
+}
+
+export interface WaitForOptions extends FindOptions {
+  /** Waits for a later version than this one. */
+  newerThan?: Checkpoint;
+}
+
+export interface PullOptions extends FindOptions, ProgressOptions {
+  /** The files or buffers to take; by default all. */
+  only?: readonly string[];
+  /** With `false`, nothing of it is served to others. */
+  share?: boolean;
+}
+
+/** Regions, or views of regions, by name. */
+export type Buffers = Readonly<Record<string, Region | Uint8Array>> | ReadonlyMap<string, Region | Uint8Array>;
+
+export interface FetchOptions extends PullOptions {
+  /** Where buffers land. Those that are not named here get new memory. */
+  into?: Buffers;
+}
+
+export interface FetchTensorsOptions extends FindOptions, ProgressOptions {
+  /** The files to look in; by default all that end in `.safetensors`. */
+  only?: readonly string[];
+  /** Where tensors land. Those that are not named here get new memory. */
+  into?: Buffers;
+}
+
+/** What a fetch or a pull did. */
+export interface Receipt extends Checkpoint {
+  /** Over the network, without the manifest. */
+  movedBytes: number;
+  /** What was here already. */
+  reusedBytes: number;
+  /** Shards that failed their check, and were fetched again. */
+  badShardCount: number;
+  holders: { address: string; movedBytes: number }[];
+}
+
+/** Where a buffer lies. */
+export interface Part {
+  readonly region: Region;
+  readonly offset: number;
+  readonly byteLength: number;
+  view(): Buffer;
+}
+
+export interface Tensor extends Part {
+  /** As safetensors writes it, such as `BF16`. */
+  readonly dtype: string;
+  readonly shape: readonly number[];
+}
+
+export interface Fetched<Item extends Part = Part> extends Receipt, AsyncDisposable {
+  readonly buffers: ReadonlyMap<string, Item>;
+  /** Stops serving it, and frees the memory that the fetch allocated. */
+  close(options?: WaitOptions): Promise<void>;
+}
