@@ -73,8 +73,9 @@ await describeInOwnNetwork('real Mooncake', { file: import.meta.url, requirement
       await using engine = await Engine.start({ mooncake: true });
       const memory = await expose(engine, 'read-write');
       const inbox = new Inbox(engine, () => Buffer.from(memory));
-      await using _writer = startNotifyingWriter({ ...LOAD, segment: engine.address });
+      await using writer = startNotifyingWriter({ ...LOAD, segment: engine.address });
       const [first] = await inbox.take(1);
+      await writer.stop('SIGKILL');
       assert.deepEqual([first!.from.name, first!.message.toString()], ['agent1', 'notification1']);
       const expected = Buffer.from(BEFORE);
       for (let block = 1; block < 2 * LOAD.batch; block += 2) {

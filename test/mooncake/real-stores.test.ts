@@ -52,13 +52,13 @@ await describeInOwnNetwork('real Mooncake', { file: import.meta.url, requirement
         const bytes = Buffer.alloc(MiB, 0xff);
         // After a kill, the new process also lists the buffer of the old one.
         const reading = Promise.allSettled([remote.read(bytes)]);
-        await using _ = await MooncakeTarget.start(options);
+        await using second = await MooncakeTarget.start(options);
         assert.deepEqual(await reading, [{ status: 'fulfilled', value: undefined }]);
         assertBytes(bytes, Buffer.alloc(MiB), 'the new buffer');
         await assertRoundTrip(remote, 2);
         await peer.notify('hello');
         await peer.probe();
-        assert.equal(await engine.connect('mooncake'), peer);
+        assert.equal(await engine.connect(second.segment), peer);
       });
     });
   }
