@@ -19,10 +19,12 @@ export function printJson(value: unknown): void {
 /** Aligns columns. The last cell of a row may run on past its column. */
 export function printTable(rows: readonly (readonly string[])[]): void {
   const safeRows = rows.map((row) => row.map(printable));
-  const widthOf = (column: number): number =>
-    Math.max(...safeRows.map((row) => (column < row.length - 1 ? (row[column]?.length ?? 0) : 0)));
+  const widths: number[] = [];
   for (const row of safeRows) {
-    const cells = row.map((cell, column) => cell.padEnd(widthOf(column)));
+    row.slice(0, -1).forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, cell.length)));
+  }
+  for (const row of safeRows) {
+    const cells = row.map((cell, column) => cell.padEnd(widths[column] ?? 0));
     printResult(cells.join('  ').trimEnd());
   }
 }

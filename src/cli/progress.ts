@@ -15,6 +15,10 @@ export class Progress implements Disposable {
     this.#terminal = stream.isTTY && process.env.TERM !== 'dumb' ? stream : undefined;
   }
 
+  get isShown(): boolean {
+    return this.#terminal !== undefined;
+  }
+
   show(text: string, fractionDone?: number): void {
     if (!this.#terminal) return;
     const line = fractionDone === undefined ? text : `${bar(fractionDone)} ${text}`;

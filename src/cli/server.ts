@@ -1,4 +1,5 @@
 // What every command that serves has in common.
+import { CommandError, type Failure } from './failure.js';
 import { printNote } from './output.js';
 
 /** Resolves on the first SIGINT or SIGTERM. A second one ends the process at once, in case closing hangs. */
@@ -10,6 +11,13 @@ export function stopRequested(): Promise<void> {
     };
     process.on('SIGINT', stop).on('SIGTERM', stop);
   });
+}
+
+/** The same, for a command with work to give up. That work rejects with the failure. */
+export function stopSignal(failure: Failure): { signal: AbortSignal; stopped: Promise<void> } {
+  const controller = new AbortController();
+  const stopped = stopRequested().then(() => controller.abort(new CommandError(failure)));
+  return { signal: controller.signal, stopped };
 }
 
 /** Says how to let other hosts in, or that anyone can get in. */

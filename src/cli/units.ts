@@ -42,3 +42,14 @@ export function formatCount(count: number): string {
 export function formatDuration(microseconds: number): string {
   return scale(microseconds, 1000, ['µs', 'ms', 's']);
 }
+
+export function formatTimeLeft(seconds: number): string {
+  const whole = Math.ceil(seconds);
+  const pad = (count: number): string => String(Math.floor(count) % 60).padStart(2, '0');
+  const minutes = whole < 3600 ? Math.floor(whole / 60) : `${Math.floor(whole / 3600)}:${pad(whole / 60)}`;
+  return `${minutes}:${pad(whole)}`;
+}
+
+export function formatQuantity(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}

@@ -23,8 +23,9 @@ export class RunningCommand implements AsyncDisposable {
   readonly outcome: Promise<Outcome>;
   readonly #output = { stdout: '', stderr: '' };
 
-  constructor(words: string, { env, script = 'dist/cli/main.js' }: RunOptions = {}) {
-    this.child = spawn(process.execPath, [join(projectRoot, script), ...words.split(' ').filter(Boolean)], {
+  constructor(words: string | string[], { env, script = 'dist/cli/main.js' }: RunOptions = {}) {
+    const list = typeof words === 'string' ? words.split(' ').filter(Boolean) : words;
+    this.child = spawn(process.execPath, [join(projectRoot, script), ...list], {
       env: { ...process.env, FARLANE_SECRET: '', ...env },
       stdio: ['ignore', 'pipe', 'pipe'],
     });
@@ -57,6 +58,6 @@ export class RunningCommand implements AsyncDisposable {
   }
 }
 
-export function farlane(words: string, options?: RunOptions): Promise<Outcome> {
+export function farlane(words: string | string[], options?: RunOptions): Promise<Outcome> {
   return new RunningCommand(words, options).outcome;
 }

@@ -1,0 +1,34 @@
+import type { Command } from 'commander';
+import { addClusterOptions, addEngineOptions } from '../options.js';
+import { printJson, printResult } from '../output.js';
+import { Progress } from '../progress.js';
+import { stopSignal } from '../server.js';
+import { drawOn } from '../store/progress-text.js';
+import { Session, type StoreFlags } from '../store/session.js';
+import { formatQuantity, formatSize } from '../units.js';
+
+interface PublishFlags extends StoreFlags {
+  readonly listen?: string;
+}
+
+export function define(command: Command): void {
+  command
+    .description('Serve a file or a folder as the next version of NAME, until stopped. Leave it unchanged meanwhile.')
+    .argument('<name>', 'the name that others pull')
+    .argument('<path>', 'a file or a folder')
+    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)');
+  addEngineOptions(addClusterOptions(command)).option('--json', 'print the checkpoint as JSON').action(publish);
+}
+
+async function publish(name: string, path: string, flags: PublishFlags): Promise<void> {
+  const { signal, stopped } = stopSignal({ message: 'stopped before anything was published' });
+  await using session = await Session.start(flags, flags.listen, signal);
+  using bar = new Progress();
+  const checkpoint = await session.store.publish(name, path, { signal, onProgress: drawOn(bar) });
+  bar.clear();
+  const { fileCount, byteLength } = checkpoint;
+  if (flags.json) printJson({ ...checkpoint, address: session.engine.address });
+  else printResult(`published ${name}: ${formatQuantity(fileCount, 'file')}, ${formatSize(byteLength)}`);
+  session.announce();
+  await stopped;
+}

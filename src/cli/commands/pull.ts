@@ -1,0 +1,85 @@
+import { setTimeout } from 'node:timers/promises';
+import { type Command, Option } from 'commander';
+import type { Receipt } from '../../store/index.js';
+import { addClusterOptions, addEngineOptions } from '../options.js';
+import { printJson, printNote, printResult } from '../output.js';
+import { Progress } from '../progress.js';
+import { stopSignal } from '../server.js';
+import { facingAddress } from '../store/facing-address.js';
+import { drawOn } from '../store/progress-text.js';
+import { addFromOption, requireSource, Session, type SourceFlags } from '../store/session.js';
+import { formatDuration, formatQuantity, formatSize } from '../units.js';
+
+const ROUTE_RETRY_MS = 500;
+
+interface PullFlags extends SourceFlags {
+  readonly listen?: string;
+  readonly only?: string[];
+  readonly seed?: boolean;
+  readonly share: boolean;
+  readonly wait?: boolean;
+}
+
+export function define(command: Command): void {
+  const addPath = (path: string, earlier: string[] = []): string[] => [...earlier, path];
+  command
+    .description('Copy the latest version of NAME into DIR, moving only what differs, and share it with other pullers.')
+    .argument('<name>', 'the name that was published')
+    .argument('<dir>', 'the folder to fill; it is made if need be');
+  addFromOption(command)
+    .option('--only <path>', 'take only this file; may be repeated', addPath)
+    .option('--wait', 'wait until the name is published')
+    .addOption(new Option('--seed', 'go on serving it until stopped').conflicts('share'))
+    .option('--no-share', 'serve nothing to others')
+    .option('--listen <address>', 'HOST:PORT for other pullers (default: a free port that faces the source)');
+  addEngineOptions(addClusterOptions(command)).option('--json', 'print the receipt as JSON').action(pull);
+}
+
+async function chooseAddress(flags: PullFlags, signal: AbortSignal): Promise<string | undefined> {
+  if (flags.listen !== undefined || !(flags.share || flags.mooncake)) return flags.listen;
+  for (;;) {
+    const address = await facingAddress(flags);
+    // Without --wait, connecting says what is wrong with the source.
+    if (address !== undefined || !flags.wait) return address;
+    await setTimeout(ROUTE_RETRY_MS);
+    signal.throwIfAborted();
+  }
+}
+
+function printReceipt(receipt: Receipt, seconds: number): void {
+  const { name, movedBytes, reusedBytes, holders, badShardCount } = receipt;
+  const sources = holders.length > 0 ? ` from ${formatQuantity(holders.length, 'holder')}` : '';
+  const amounts = `${formatSize(movedBytes)} moved${sources}, ${formatSize(reusedBytes)} already here`;
+  printResult(`pulled ${name} in ${formatDuration(seconds * 1e6)}: ${amounts}`);
+  if (badShardCount > 0) printNote(`warning: fetched ${formatQuantity(badShardCount, 'bad shard')} again`);
+}
+
+async function pull(name: string, folder: string, flags: PullFlags): Promise<void> {
+  requireSource(flags);
+  const { from, only, share } = flags;
+  const hint = 'What has arrived is kept, and the same command goes on from there.';
+  const { signal, stopped } = stopSignal({ message: 'stopped before the pull was complete', hint });
+  using bar = new Progress();
+  bar.show(flags.wait ? 'waiting for it to be published' : 'looking for holders');
+  await using session = await Session.start(flags, await chooseAddress(flags, signal), signal);
+  const { store, engine } = session;
+  if (flags.wait) await store.waitFor(name, { from, signal });
+
+  const startMs = performance.now();
+  const receipt = await store.pull(name, folder, { from, only, share, signal, onProgress: drawOn(bar) });
+  const seconds = (performance.now() - startMs) / 1000;
+  bar.clear();
+  if (flags.json) printJson({ ...receipt, seconds, address: engine.address });
+  else printReceipt(receipt, seconds);
+
+  if (flags.seed) {
+    session.announce();
+    await stopped;
+    return;
+  }
+  // We may hold the only copy of a shard that others still need.
+  bar.show('serving those who are still pulling');
+  await store.close({ signal }).catch((error: unknown) => {
+    if (error !== signal.reason) throw error;
+  });
+}

@@ -1,0 +1,53 @@
+import { once } from 'node:events';
+import { isIP } from 'node:net';
+import { type Address, formatAddress, parseAddress } from '../../core/address.js';
+import { isLoopback } from '../../store/swarm/contacts.js';
+import { parseMetadataUrl } from '../../transfer/metadata/url.js';
+import type { SourceFlags } from './session.js';
+
+const LOOPBACK = '127.0.0.1:0';
+
+function holderAddresses(holders: readonly string[]): Address[] {
+  return holders.flatMap((holder) => {
+    try {
+      return parseAddress('--from', holder);
+    } catch {
+      // It is a name, or a mistake that connecting will report.
+      return [];
+    }
+  });
+}
+
+/** Connecting a UDP socket sends nothing: it only has the kernel choose a route. */
+async function localHostTowards({ host, port }: Address): Promise<string> {
+  const family = isIP(host);
+  const remote = family ? { address: host, family } : await (await import('node:dns/promises')).lookup(host);
+  const socket = (await import('node:dgram')).createSocket(remote.family === 6 ? 'udp6' : 'udp4');
+  try {
+    socket.connect(port, remote.address);
+    await once(socket, 'connect');
+    return socket.address().address;
+  } finally {
+    socket.close();
+  }
+}
+
+/**
+ * Where to listen so that others who pull from the same source can reach us: a free port of the local address that faces
+ * it. Undefined while no source can be resolved or routed to.
+ */
+export async function facingAddress({ from = [], metadata }: SourceFlags): Promise<string | undefined> {
+  const holders = holderAddresses(from);
+  const sources = holders.length > 0 || metadata === undefined ? holders : parseMetadataUrl(metadata).endpoints;
+  let isRouted = sources.length === 0;
+  for (const source of sources) {
+    const isHere = source.host === '' || isLoopback(formatAddress(source));
+    const host = isHere ? '127.0.0.1' : await localHostTowards(source).catch(() => undefined);
+    if (host === undefined) continue;
+    const address = formatAddress({ host, port: 0 });
+    // A link-local address has a zone, which means nothing to another host.
+    if (!isLoopback(address) && !host.includes('%')) return address;
+    isRouted = true;
+  }
+  return isRouted ? LOOPBACK : undefined;
+}
