@@ -6,6 +6,10 @@ import { shmLatency, tcpLatency } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
 import { ownCost } from './own-cost.js';
 import { softRoce } from './soft-roce.js';
+import { storeChange, storeFolder } from './store-folder.js';
+import { storeMemory } from './store-memory.js';
+import { storeScale } from './store-scale.js';
+import { storeSwarm } from './store-swarm.js';
 import { shmBlocks, shmPages, tcpBatches, tcpBlocks, tcpPages } from './throughput.js';
 
 export const rows: readonly Row[] = [
@@ -22,4 +26,9 @@ export const rows: readonly Row[] = [
   idle,
   ...flatPages,
   ...flatPeers,
+  storeMemory,
+  storeFolder,
+  storeSwarm,
+  storeChange,
+  ...storeScale,
 ];
