@@ -19,6 +19,7 @@ import { Finder, type Sighting } from './finder.js';
 import { quote } from './manifest/layout.js';
 import { isNewer, Manifest } from './manifest/manifest.js';
 import { Meter } from './meter.js';
+import type { Bridge } from './mooncake/bridge.js';
 import * as read from './options.js';
 import { Retrieval, type Errand } from './retrieval.js';
 import { Holding, type Role } from './swarm/holding.js';
@@ -49,6 +50,7 @@ export class Store implements AsyncDisposable {
   readonly #inside: EngineInside;
   readonly #service: StoreService;
   readonly #catalogue: Catalogue | undefined;
+  readonly #bridge: Bridge | undefined;
   readonly #shelf = new Shelf((name, deadline) => this.#announce(name, deadline));
   // Apart, or two nodes whose slots all waited for the other's would never go on.
   readonly #lendingSlots: Slots;
@@ -57,7 +59,7 @@ export class Store implements AsyncDisposable {
   readonly #waits = new Set<Deadline>();
   readonly #closing = new Closing();
 
-  private constructor(engine: Engine) {
+  private constructor(engine: Engine, mooncake: { Bridge: typeof Bridge } | undefined) {
     const inside = (this.#inside = Engine.insideOf(engine));
     this.#engine = engine;
     this.#lendingSlots = new Slots(engine, { isExposed: true });
@@ -65,11 +67,13 @@ export class Store implements AsyncDisposable {
     const handlers = new Lender(this.#shelf, this.#lendingSlots).handlers();
     this.#service = new Service(inside, 'checkpoint store', storeRequests, handlers);
     this.#catalogue = inside.cluster && new Catalogue(inside.cluster, engine.id, inside.settings.metadata!.leaseMs);
+    this.#bridge = mooncake && new mooncake.Bridge(engine, this.#shelf);
     inside.layers.add(this.#close);
   }
 
   static async open(engine: Engine): Promise<Store> {
-    return new Store(engine);
+    const { mooncake, metadata } = Engine.insideOf(engine).settings;
+    return new Store(engine, mooncake && metadata?.kind === 'etcd' ? await import('./mooncake/bridge.js') : undefined);
   }
 
   /**
@@ -96,7 +100,9 @@ export class Store implements AsyncDisposable {
     read.checkOptions('fetch', options);
     const wish = { ...read.readChoice(options), into: readInto(this.#engine, options.into) };
     return this.#retrieve(name, options, (errand, sighting) =>
-      Retrieval.run(errand, sighting, (retrieval) => fetchBuffers(this.#engine, this.#shelf, retrieval, wish)),
+      sighting
+        ? Retrieval.run(errand, sighting, (retrieval) => fetchBuffers(this.#engine, this.#shelf, retrieval, wish))
+        : this.#bridge?.fetch(errand, name, wish),
     );
   }
 
@@ -107,6 +113,7 @@ export class Store implements AsyncDisposable {
     const root = resolve(read.readPath('the folder', folder));
     const { only, isShared } = read.readChoice(options);
     return this.#retrieve(name, options, async (errand, sighting) => {
+      if (!sighting) return this.#bridge?.pull(errand, name, root, only);
       const work = await WorkFolder.open(root, name);
       return Retrieval.run(errand, sighting, async (retrieval) => {
         const files = retrieval.manifest.layout.select(only, name);
@@ -126,8 +133,11 @@ export class Store implements AsyncDisposable {
     read.checkOptions('fetchTensors', options);
     const names = read.readNames('the tensors', tensors);
     const wish = { names, only: read.readChoice(options).only, into: readInto(this.#engine, options.into) };
-    return this.#retrieve(name, options, (errand, sighting) =>
-      Retrieval.run(errand, sighting, (retrieval) => fetchTensors(this.#engine, retrieval, wish)),
+    return this.#retrieve(
+      name,
+      options,
+      (errand, sighting) =>
+        sighting && Retrieval.run(errand, sighting, (retrieval) => fetchTensors(this.#engine, retrieval, wish)),
     );
   }
 
@@ -137,7 +147,10 @@ export class Store implements AsyncDisposable {
     if (prefix !== '') read.checkName(prefix);
     read.checkOptions('list', options);
     const finder = this.#finderFor(options);
-    return this.#call('listing checkpoints', options, (deadline) => finder.list(prefix, deadline));
+    return this.#call('listing checkpoints', options, async (deadline) => {
+      const ours = await finder.list(prefix, deadline);
+      return this.#bridge?.extend(ours, prefix, deadline) ?? ours;
+    });
   }
 
   /** Waits, with no limit of its own, until the name is there. Holders and services that are down are tried again. */
@@ -147,12 +160,14 @@ export class Store implements AsyncDisposable {
     const { newerThan } = options;
     read.checkCheckpoint('newerThan', newerThan);
     const finder = this.#finderFor(options);
+    const look = async (deadline: Deadline): Promise<Checkpoint | undefined> =>
+      (await finder.latest(name, deadline))?.checkpoint ?? this.#bridge?.describe(name, deadline);
     const wait = async (deadline: Deadline): Promise<Checkpoint> => {
       for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs)) {
-        const sighting = await finder.latest(name, deadline).catch((error: unknown) => {
+        const latest = await look(deadline).catch((error: unknown) => {
           if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
         });
-        if (sighting && (!newerThan || isNewer(sighting.checkpoint, newerThan))) return sighting.checkpoint;
+        if (latest && (!newerThan || isNewer(latest, newerThan))) return latest;
         await deadline.sleep(pauseMs);
       }
     };
@@ -204,15 +219,16 @@ export class Store implements AsyncDisposable {
   #retrieve<Result>(
     name: string,
     options: PullOptions,
-    work: (errand: Errand, sighting: Sighting) => Promise<Result>,
+    work: (errand: Errand, sighting: Sighting | undefined) => Promise<Result | undefined> | undefined,
   ): Promise<Result> {
     const finder = this.#finderFor(options);
     return this.#call(`fetching ${quote(name)}`, options, async (deadline) => {
       const sighting = await finder.latest(name, deadline);
-      if (!sighting) throw finder.notFound(name);
       const meter = new Meter(options.onProgress, deadline);
       const ours = { engine: this.#engine, service: this.#service, shelf: this.#shelf, slots: this.#workSlots };
-      return work({ ...ours, finder, meter, deadline }, sighting);
+      const result = await work({ ...ours, finder, meter, deadline }, sighting);
+      if (!result) throw finder.notFound(name);
+      return result;
     });
   }
 
@@ -248,7 +264,7 @@ export class Store implements AsyncDisposable {
       isOriginal: holding.role === 'original',
       isWhole: holding.isWhole,
     };
-    await this.#catalogue?.set(name, listing, deadline);
+    await finishAll([this.#catalogue?.set(name, listing, deadline), this.#bridge?.offers.update(name, deadline)]);
   }
 
   async #drop(name: string, role: Role, options: WaitOptions): Promise<boolean> {

@@ -12,6 +12,8 @@ export interface Checkpoint {
   byteLength: number;
   /** Files or buffers. */
   fileCount: number;
+  /** It comes from Mooncake's P2P Store, which has no hashes. */
+  isUnchecked?: true;
 }
 
 export interface Progress {

@@ -71,6 +71,14 @@ export class FolderTarget {
     return [...inFinals.filter((shard) => !isPartial(shard)), ...resumed, ...copied];
   }
 
+  /** In place of `reuse`, where no hashes tell what is here. */
+  async reuseNothing(): Promise<void> {
+    await this.#survey();
+    const { files } = this.#manifest.layout;
+    for (const file of this.#files) this.#partials.set(file, this.#work.partialOf(files[file]!.path));
+    await this.#surveyPartials();
+  }
+
   /** Everything that needs room on the disk comes before the first file is replaced. */
   async finish(meter: Meter): Promise<void> {
     const { layout } = this.#manifest;

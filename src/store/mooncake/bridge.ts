@@ -1,0 +1,149 @@
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, hasCode } from '../../core/errors.js';
+import { Engine } from '../../transfer/engine.js';
+import type { Entry, MetadataStore } from '../../transfer/metadata/store.js';
+import type { Landing } from '../copies/copy.js';
+import { FolderTarget } from '../copies/folder-target.js';
+import { MemoryCopy } from '../copies/memory-copy.js';
+import { arrange, fitInto } from '../copies/parts.js';
+import { WorkFolder } from '../copies/work-folder.js';
+import { fetched, type BufferWish } from '../fetch-buffers.js';
+import { quote, type Layout } from '../manifest/layout.js';
+import { Manifest, RECORD_BYTES, VERSION_DIGITS } from '../manifest/manifest.js';
+import type { Errand } from '../retrieval.js';
+import type { Shelf } from '../swarm/shelf.js';
+import type { Checkpoint, Fetched, Receipt } from '../types.js';
+import { KEY_PREFIX, Offers } from './offers.js';
+import { layoutOf, PayloadDownload } from './payload-download.js';
+import { decodePayload, hasOnlyGainedReplicas, type Payload } from './payload.js';
+
+const MAX_ATTEMPTS = 5;
+
+interface Found {
+  payload: Payload;
+  checkpoint: Checkpoint;
+}
+
+/** `fill` resolves once the files have arrived, and the key shows that they are all of one payload. */
+type Attempt<Result> = (
+  layout: Layout,
+  fill: (copy: Landing, files: readonly number[]) => Promise<Receipt>,
+) => Promise<Result>;
+
+/** A key that still has our mark lists only a Farlane engine, which is in our own catalogue for as long as it lives. */
+function foundIn({ key, value, revision }: Entry): Found | undefined {
+  const payload = decodePayload(key, value);
+  if (payload.farlane) return undefined;
+  const checkpoint: Checkpoint = {
+    name: key.slice(KEY_PREFIX.length),
+    version: BigInt(revision!).toString(16).padStart(VERSION_DIGITS, '0'),
+    publishedAtMs: 0,
+    byteLength: payload.size_list.reduce((total, size) => total + size, 0),
+    fileCount: payload.size_list.length,
+    isUnchecked: true,
+  };
+  return { payload, checkpoint };
+}
+
+/** A store's way to and from Mooncake's P2P Store, whose layout is known from its source only. */
+export class Bridge {
+  readonly offers: Offers;
+  readonly #etcd: MetadataStore;
+
+  constructor(engine: Engine, shelf: Shelf) {
+    const { cluster, settings } = Engine.insideOf(engine);
+    this.#etcd = cluster!.store;
+    this.offers = new Offers(this.#etcd, shelf, settings.name ?? engine.address);
+  }
+
+  async describe(name: string, deadline: Deadline): Promise<Checkpoint | undefined> {
+    return (await this.#find(name, deadline))?.checkpoint;
+  }
+
+  /** Adds the payloads whose names are not among ours. One that cannot be read does not hide the others. */
+  async extend(ours: Checkpoint[], prefix: string, deadline: Deadline): Promise<Checkpoint[]> {
+    const byName = new Map<string, Checkpoint>();
+    const entries = await this.#etcd.list(KEY_PREFIX + prefix, deadline).catch((error: unknown) => {
+      // As for our own catalogue, an outage does not hide what the holders have told.
+      if (ours.length === 0 || deadline.expired) throw error;
+      return [];
+    });
+    for (const entry of entries) {
+      try {
+        const found = foundIn(entry);
+        if (found) byName.set(found.checkpoint.name, found.checkpoint);
+      } catch (error) {
+        if (!hasCode(error, 'PROTOCOL_ERROR')) throw error;
+      }
+    }
+    for (const checkpoint of ours) byName.set(checkpoint.name, checkpoint);
+    return [...byName.keys()].sort().map((name) => byName.get(name)!);
+  }
+
+  async fetch(errand: Errand, name: string, wish: BufferWish): Promise<Fetched> {
+    return this.#retrieve(errand, name, async (layout, fill) => {
+      const files = layout.select(wish.only, name);
+      const entries = files.map((file) => layout.files[file]!);
+      const { parts, allocated } = await arrange(errand.engine, entries, fitInto(entries, wish.into));
+      const copy = new MemoryCopy(layout, new Map(files.map((file, index) => [file, parts[index]!])));
+      const receipt = await fill(copy, files).catch(async (error: unknown) => {
+        await allocated?.close();
+        throw error;
+      });
+      const buffers = new Map(entries.map(({ path }, index) => [path, parts[index]!]));
+      return fetched(receipt, buffers, async () => allocated?.close());
+    });
+  }
+
+  async pull(errand: Errand, name: string, root: string, only: readonly string[] | undefined): Promise<Receipt> {
+    const { slots, meter, deadline } = errand;
+    return this.#retrieve(errand, name, async (layout, fill) => {
+      const files = layout.select(only, name);
+      const hashless = Manifest.create(name, 0, layout, Buffer.alloc(layout.shardCount * RECORD_BYTES));
+      const work = await WorkFolder.open(root, name);
+      const target = new FolderTarget(root, work, hashless, files, { layout, slots, deadline });
+      try {
+        await target.reuseNothing();
+        const receipt = await fill(target.copy, files);
+        await target.finish(meter);
+        return receipt;
+      } finally {
+        await target.copy.close().finally(() => work.close());
+      }
+    });
+  }
+
+  async #find(name: string, deadline: Deadline): Promise<Found | undefined> {
+    const entry = await this.#etcd.get(KEY_PREFIX + name, deadline);
+    return entry && foundIn(entry);
+  }
+
+  async #retrieve<Result>(errand: Errand, name: string, attempt: Attempt<Result>): Promise<Result> {
+    const { deadline, meter } = errand;
+    const changed = new FarlaneError('SHARD_UNAVAILABLE', `Mooncake's payload ${quote(name)} keeps changing`, {
+      hint: `It was replaced, or lost a holder, during each of ${MAX_ATTEMPTS} tries. Fetch it once it stands still.`,
+    });
+    for (let count = 1; ; count++) {
+      const found = await this.#find(name, deadline);
+      if (!found) throw errand.finder.notFound(name);
+      const { payload, checkpoint } = found;
+      const layout = layoutOf(payload);
+      const fill = async (copy: Landing, files: readonly number[]): Promise<Receipt> => {
+        const failure = await new PayloadDownload(errand, payload, layout).run(copy, files).catch((error: unknown) => {
+          if (!hasCode(error, 'SHARD_UNAVAILABLE')) throw error;
+          return error;
+        });
+        const after = await this.#find(name, deadline);
+        const isUntouched = after?.checkpoint.version === checkpoint.version;
+        if (failure) throw isUntouched ? failure : changed;
+        if (!isUntouched && !(after && hasOnlyGainedReplicas(payload, after.payload))) throw changed;
+        return { ...checkpoint, ...meter.totals() };
+      };
+      try {
+        return await attempt(layout, fill);
+      } catch (error) {
+        if (error !== changed || count === MAX_ATTEMPTS) throw error;
+      }
+    }
+  }
+}

@@ -1,0 +1,86 @@
+import { finishAll } from '../../core/async.js';
+import { allowBriefly, signalOf, within, type Deadline } from '../../core/deadline.js';
+import { FarlaneError, ignore } from '../../core/errors.js';
+import type { Engine } from '../../transfer/engine.js';
+import { MooncakeLink } from '../../transfer/mooncake/link.js';
+import { Peer } from '../../transfer/peer.js';
+import type { RemoteRegion } from '../../transfer/remote-region.js';
+import type { Place } from '../copies/copy.js';
+import { ARRIVAL_LIMIT_MS } from '../swarm/download.js';
+
+const PROBE_AFTER_MS = 1000;
+
+/** A Mooncake process, read by absolute address. */
+export class Holder {
+  readonly #engine: Engine;
+  readonly #peer: Peer;
+  readonly #link: MooncakeLink;
+  readonly #regions = new Map<bigint, Promise<RemoteRegion>>();
+
+  private constructor(engine: Engine, peer: Peer, link: MooncakeLink) {
+    this.#engine = engine;
+    this.#peer = peer;
+    this.#link = link;
+  }
+
+  static reach(engine: Engine, segment: string, parent: Deadline): Promise<Holder> {
+    return within(parent, `reaching ${segment}`, ARRIVAL_LIMIT_MS, async (deadline) => {
+      const peer = await engine.connect(segment, { signal: signalOf(deadline) });
+      const link = Peer.linkOf(peer);
+      // What such an engine holds now is in our own catalogue.
+      if (!(link instanceof MooncakeLink)) {
+        throw new FarlaneError('PEER_UNREACHABLE', 'it is a Farlane engine that no longer offers it');
+      }
+      // It may have registered the payload since we last looked.
+      link.doubt();
+      await deadline.race(link.settle());
+      return new Holder(engine, peer, link);
+    });
+  }
+
+  /** Calls would wait for a dead Mooncake process to come back, so one that is late has to answer a probe. */
+  read(places: readonly Place[], addressOf: (shard: number) => bigint, parent: Deadline): Promise<void> {
+    return within(parent, `reading from ${this.#peer.address}`, Infinity, async (deadline) => {
+      const reading = this.#transfer(places, addressOf, deadline);
+      const settled = reading.catch(ignore);
+      const watch = async (): Promise<void> => {
+        while (!(await allowBriefly(settled, PROBE_AFTER_MS, deadline))) {
+          await this.#peer.probe({ signal: signalOf(deadline), timeoutMs: ARRIVAL_LIMIT_MS });
+        }
+      };
+      watch().catch((error: unknown) => deadline.expire(error));
+      await reading;
+    });
+  }
+
+  async #transfer(places: readonly Place[], addressOf: (shard: number) => bigint, deadline: Deadline): Promise<void> {
+    const items = await finishAll(
+      places.map(async ({ shard, region, offset, length }) => {
+        const address = addressOf(shard);
+        const base = this.#baseOf(address, length);
+        const remote = await deadline.race(this.#regionAt(base, deadline));
+        const remoteOffset = Number(address - base);
+        return { op: 'read' as const, local: region, localOffset: offset, remote, remoteOffset, length };
+      }),
+    );
+    await this.#engine.transfer(items, { signal: signalOf(deadline) });
+  }
+
+  #baseOf(start: bigint, length: number): bigint {
+    const buffer = this.#link.segment.buffers.findLast(
+      ({ address, byteLength }) => address <= start && start + BigInt(length) <= address + BigInt(byteLength),
+    );
+    if (buffer) return buffer.address;
+    throw new FarlaneError('REGION_NOT_FOUND', `it has registered no memory at 0x${start.toString(16)}`);
+  }
+
+  /** What a restarted process has at that address is not the payload, so the handle does not follow. */
+  #regionAt(base: bigint, deadline: Deadline): Promise<RemoteRegion> {
+    if (!this.#regions.has(base)) {
+      const lookup = this.#peer.region(`0x${base.toString(16)}`, { follow: false, signal: signalOf(deadline) });
+      lookup.catch(ignore);
+      this.#regions.set(base, lookup);
+    }
+    return this.#regions.get(base)!;
+  }
+}

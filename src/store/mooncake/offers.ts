@@ -1,0 +1,99 @@
+import { allowBriefly, Deadline, STALL_LIMIT_MS } from '../../core/deadline.js';
+import { hasCode, ignore, messageOf } from '../../core/errors.js';
+import type { MetadataStore } from '../../transfer/metadata/store.js';
+import { MemoryCopy } from '../copies/memory-copy.js';
+import { quote } from '../manifest/layout.js';
+import { isNewer } from '../manifest/manifest.js';
+import type { Holding } from '../swarm/holding.js';
+import type { Shelf } from '../swarm/shelf.js';
+import { countLocations, decodePayload, encodePayload, ownPayload, withoutSegment } from './payload.js';
+
+/** Whatever the cluster id is. */
+export const KEY_PREFIX = 'mooncake/checkpoint/';
+/** etcd takes 1.5 MiB in a request, by default. */
+const MAX_VALUE_BYTES = 2 ** 20;
+/** No lease would remove the key, so a call that is out of time still spends this on it. */
+const LAST_TRY_MS = 500;
+
+/** Keeps Mooncake's keys equal to the buffers that this store has published. */
+export class Offers {
+  readonly #etcd: MetadataStore;
+  readonly #shelf: Shelf;
+  readonly #segment: string;
+  /** The names whose keys may list us, each with the version that is known to have been written. */
+  readonly #offered = new Map<string, Holding | undefined>();
+  readonly #tooLarge = new WeakSet<Holding>();
+  readonly #lastUpdates = new Map<string, Promise<void>>();
+
+  constructor(etcd: MetadataStore, shelf: Shelf, segment: string) {
+    this.#etcd = etcd;
+    this.#shelf = shelf;
+    this.#segment = segment;
+  }
+
+  /** The updates of a name take turns, so that an old version is never written over a new one. */
+  async update(name: string, deadline: Deadline): Promise<void> {
+    const earlier = this.#lastUpdates.get(name) ?? Promise.resolve();
+    const update = earlier.catch(ignore).then(() => this.#update(name, deadline));
+    this.#lastUpdates.set(name, update);
+    await update.finally(() => this.#lastUpdates.get(name) === update && this.#lastUpdates.delete(name));
+  }
+
+  async #update(name: string, deadline: Deadline): Promise<void> {
+    const [holding] = this.#shelf
+      .named(name, 'original')
+      .filter(({ isRetired }) => !isRetired)
+      .sort((one, other) => (isNewer(one.manifest.checkpoint, other.manifest.checkpoint) ? -1 : 1));
+    if (holding && this.#offered.get(name) === holding) return;
+    const value = holding && this.#valueOf(holding);
+    if (value !== undefined) {
+      this.#offered.set(name, undefined);
+      await this.#etcd.put(KEY_PREFIX + name, value, deadline);
+      this.#offered.set(name, holding);
+    } else if (this.#offered.has(name)) {
+      using own = new Deadline('withdrawing from Mooncake', {}, STALL_LIMIT_MS);
+      const withdrawn = this.#withdraw(KEY_PREFIX + name, own);
+      if (!(await deadline.allow(withdrawn))) await allowBriefly(withdrawn, LAST_TRY_MS, own);
+      own.expire(deadline.reason);
+      await withdrawn;
+      this.#offered.delete(name);
+    }
+  }
+
+  /** Undefined for what Mooncake cannot read: files, and a checkpoint without a byte. */
+  #valueOf(holding: Holding): string | undefined {
+    const { name, copy, manifest } = holding;
+    if (!(copy instanceof MemoryCopy) || this.#tooLarge.has(holding) || manifest.layout.byteLength === 0)
+      return undefined;
+    const parts = [...copy.parts.values()];
+    if (parts.some(({ region, byteLength }) => byteLength > 0 && region.mooncakeAddress === undefined))
+      return undefined;
+    const buffers = parts.map(({ region, offset, byteLength }) => ({
+      address: (region.mooncakeAddress ?? 0n) + BigInt(offset),
+      byteLength,
+    }));
+    const value = encodePayload(ownPayload(name, this.#segment, buffers));
+    if (Buffer.byteLength(value) <= MAX_VALUE_BYTES) return value;
+    this.#tooLarge.add(holding);
+    const message = `Farlane cannot publish ${quote(name)} for Mooncake: its ${parts.length} buffers need a key of over 1 MiB`;
+    process.emitWarning(message, { code: 'FARLANE_NOT_PUBLISHED', detail: 'Publish fewer and larger buffers.' });
+    return undefined;
+  }
+
+  /** Never rejects. Mooncake's replicas write the key too, and keep their places. */
+  async #withdraw(key: string, deadline: Deadline): Promise<void> {
+    try {
+      for (let entry; (entry = await this.#etcd.get(key, deadline));) {
+        const payload = decodePayload(key, entry.value);
+        const rest = withoutSegment(payload, this.#segment);
+        if (countLocations(rest) === countLocations(payload)) return;
+        const value = countLocations(rest) > 0 ? encodePayload(rest) : undefined;
+        if (await this.#etcd.swap(key, entry.revision, value, deadline)) return;
+      }
+    } catch (error) {
+      if (hasCode(error, 'PROTOCOL_ERROR')) return;
+      const message = `Farlane cannot remove this engine from the key ${quote(key)}: ${messageOf(error)}`;
+      process.emitWarning(message, { code: 'FARLANE_NOT_PUBLISHED', detail: 'Delete it, or publish the name again.' });
+    }
+  }
+}
