@@ -1,4 +1,5 @@
 import type { Row } from '../row.js';
+import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
 import { idle } from './idle.js';
@@ -31,4 +32,5 @@ export const rows: readonly Row[] = [
   storeSwarm,
   storeChange,
   ...storeScale,
+  catalogue,
 ];
