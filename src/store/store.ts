@@ -3,7 +3,7 @@ import { invalid } from '../core/arguments.js';
 import { finishAll, WorkSet } from '../core/async.js';
 import { closeWithin, Closing, drainCalls } from '../core/closing.js';
 import { Deadline, within, type WaitOptions } from '../core/deadline.js';
-import { FarlaneError, hasCode, ignore } from '../core/errors.js';
+import { FarlaneError, ignore } from '../core/errors.js';
 import { Engine } from '../transfer/engine.js';
 import type { EngineInside } from '../transfer/inside.js';
 import { Service } from '../transfer/service.js';
@@ -17,10 +17,11 @@ import { fetchBuffers } from './fetch-buffers.js';
 import { fetchTensors } from './fetch-tensors.js';
 import { Finder, type Sighting } from './finder.js';
 import { quote } from './manifest/layout.js';
-import { isNewer, Manifest } from './manifest/manifest.js';
+import { Manifest } from './manifest/manifest.js';
 import { Meter } from './meter.js';
 import type { Bridge } from './mooncake/bridge.js';
 import * as read from './options.js';
+import { pollFor } from './poll.js';
 import { Retrieval, type Errand } from './retrieval.js';
 import { Holding, type Role } from './swarm/holding.js';
 import { Lender } from './swarm/lender.js';
@@ -40,8 +41,6 @@ import type {
   WaitForOptions,
 } from './types.js';
 
-const FIRST_POLL_MS = 50;
-const LONGEST_POLL_MS = 1000;
 const CLOCK_CHECK_LIMIT_MS = 2000;
 
 /** Publishes checkpoints and fetches them, from peer to peer. An engine has one at most, which closes with it. */
@@ -162,18 +161,9 @@ export class Store implements AsyncDisposable {
     const finder = this.#finderFor(options);
     const look = async (deadline: Deadline): Promise<Checkpoint | undefined> =>
       (await finder.latest(name, deadline))?.checkpoint ?? this.#bridge?.describe(name, deadline);
-    const wait = async (deadline: Deadline): Promise<Checkpoint> => {
-      for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs)) {
-        const latest = await look(deadline).catch((error: unknown) => {
-          if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
-        });
-        if (latest && (!newerThan || isNewer(latest, newerThan))) return latest;
-        await deadline.sleep(pauseMs);
-      }
-    };
     return this.#call(`waiting for ${quote(name)}`, options, (deadline) => {
       this.#waits.add(deadline);
-      return wait(deadline).finally(() => this.#waits.delete(deadline));
+      return pollFor(look, newerThan, deadline).finally(() => this.#waits.delete(deadline));
     });
   }
 

@@ -201,7 +201,7 @@ describe("Mooncake's P2P Store", needsService('etcd'), () => {
       const { engine, store } = await open(context, { name });
       const segment = name ?? engine.address;
       const region = await engine.allocate(65 * MiB);
-      region.view(64 * MiB).set(pattern(MiB, 9));
+      region.view(63 * MiB).set(pattern(2 * MiB, 9));
       const expect = async (sizes: number[], ...offsets: number[]) => {
         const gold = [segment, ...offsets.map((offset) => region.mooncakeAddress! + BigInt(offset))] as const;
         const expected = payloadText('ours', { sizes, shardBytes: 64 * MiB, gold });
@@ -210,7 +210,7 @@ describe("Mooncake's P2P Store", needsService('etcd'), () => {
       await store.publish('ours', { big: region, empty: Buffer.alloc(0), view: region.view(5, 10) });
       await expect([65 * MiB, 0, 10], 0, 0, 5);
       assert.ok((await get(etcd, `mooncake/ram/${segment}`))!.includes(`"addr":${region.mooncakeAddress}`));
-      assertBytes(await readAt(engine, region.mooncakeAddress! + BigInt(64 * MiB), MiB), pattern(MiB, 9));
+      assertBytes(await readAt(engine, region.mooncakeAddress!, 64 * MiB), region.view(0, 64 * MiB));
       await store.publish('ours', { view: region.view(8, 16) });
       await expect([16], 8);
       await engine.close({ timeoutMs: name ? 5000 : 0 });

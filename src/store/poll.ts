@@ -1,0 +1,22 @@
+import type { Deadline } from '../core/deadline.js';
+import { hasCode } from '../core/errors.js';
+import { isNewer } from './manifest/manifest.js';
+import type { Checkpoint } from './types.js';
+
+const FIRST_POLL_MS = 50;
+const LONGEST_POLL_MS = 1000;
+
+/** Looks again and again, through outages, until there is a version that is new enough. */
+export async function pollFor(
+  look: (deadline: Deadline) => Promise<Checkpoint | undefined>,
+  newerThan: Checkpoint | undefined,
+  deadline: Deadline,
+): Promise<Checkpoint> {
+  for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs)) {
+    const latest = await look(deadline).catch((error: unknown) => {
+      if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+    });
+    if (latest && (!newerThan || isNewer(latest, newerThan))) return latest;
+    await deadline.sleep(pauseMs);
+  }
+}
