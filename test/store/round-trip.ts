@@ -1,0 +1,20 @@
+import assert from 'node:assert/strict';
+import type { TestContext } from 'node:test';
+import { assertBytes, KiB, pattern } from '../support/bytes.js';
+import { assertFiles, folderWith, regionOf, startNode, type EngineOptions } from './support.js';
+
+/** Memory and a folder each go to memory and to a folder, over that transport alone. */
+export async function roundTrip(context: TestContext, ours: EngineOptions, theirs: EngineOptions): Promise<void> {
+  const [publisher, reader] = [await startNode(context, theirs), await startNode(context, ours)];
+  const files = { w: pattern(300 * KiB + 1, 1), 'sub/config': pattern(10, 2) };
+  const sources = [{ ...files, w: await regionOf(publisher, files.w) }, folderWith(files)];
+  for (const source of sources) {
+    await publisher.store.publish('model', source, { shardBytes: 16 * KiB });
+    await using fetched = await reader.store.fetch('model', { ...publisher.here, share: false });
+    assertBytes(fetched.buffers.get('w')!.view(), files.w);
+    const folder = folderWith();
+    assert.equal((await reader.store.pull('model', folder, publisher.here)).badShardCount, 0);
+    assertFiles(folder, files);
+  }
+  assert.equal((await reader.engine.connect(publisher.address)).transport, ours.transports![0]);
+}
