@@ -70,7 +70,10 @@ describe('damage', support.concurrently, () => {
     await publisher.store.publish('model', { w: region }, small);
     const replica = await seeder.store.fetch('model', publisher.here);
     region.view(0, 15 * SHARD).fill(0);
-    replica.buffers.get('w')!.view().fill(0, 15 * SHARD);
+    replica.buffers
+      .get('w')!
+      .view()
+      .fill(0, 15 * SHARD);
     const { buffers, badShardCount } = await reader.store.fetch('model', publisher.here);
     assertBytes(buffers.get('w')!.view(), w);
     assert.ok(badShardCount > 0);

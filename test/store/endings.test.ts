@@ -47,7 +47,10 @@ test('once an aborted fetch has settled, nothing touches its memory or serves it
   const controller = new AbortController();
   let loanCount = 0;
   onLoan(publisher, () => ++loanCount === 4 && controller.abort(reason));
-  await assert.rejects(reader.store.fetch('model', { ...publisher.here, into: { w }, signal: controller.signal }), reason);
+  await assert.rejects(
+    reader.store.fetch('model', { ...publisher.here, into: { w }, signal: controller.signal }),
+    reason,
+  );
   w.view().fill(0);
   await sleep(100);
   assertBytes(w.view(), Buffer.alloc(16 * MiB));

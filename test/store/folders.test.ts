@@ -12,9 +12,22 @@ const modeOf = (folder: string, path: string) => fs.lstatSync(join(folder, path)
 
 test('empty files, empty folders, the executable bit and any name arrive right', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const names = ['two words ', '模型/重み.bin', 'نموذج', '🦙', '\u00e9', 'e\u0301', '\ufeffmark', 'a\nb', 'c\\d', '-rf'];
+  const names = [
+    'two words ',
+    '模型/重み.bin',
+    'نموذج',
+    '🦙',
+    '\u00e9',
+    'e\u0301',
+    '\ufeffmark',
+    'a\nb',
+    'c\\d',
+    '-rf',
+  ];
   const files = {
-    ...Object.fromEntries([...names, '__proto__', '..x', 'n'.repeat(255)].map((name, at) => [name, pattern(700 * at, at)])),
+    ...Object.fromEntries(
+      [...names, '__proto__', '..x', 'n'.repeat(255)].map((name, at) => [name, pattern(700 * at, at)]),
+    ),
     'deep/er/empty': Buffer.alloc(0),
     'run.sh': a,
   };
@@ -34,7 +47,10 @@ test('a single file, an empty folder, and buffers are pulled into a folder', asy
   const cases = [
     [join(folderWith({ a, b }), 'a'), { a }],
     [folderWith(), {}],
-    [{ 'x/a': a, b }, { 'x/a': a, b }],
+    [
+      { 'x/a': a, b },
+      { 'x/a': a, b },
+    ],
   ] as const;
   for (const [content, files] of cases) {
     const target = folderWith();
@@ -97,7 +113,10 @@ test('`only` pulls the named files and their folders', async (context) => {
 
 test('the executable bit follows the checkpoint, and a private file stays private', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const [source, target] = [folderWith({ gains: a, loses: a, private: a }), folderWith({ gains: a, loses: a, private: b })];
+  const [source, target] = [
+    folderWith({ gains: a, loses: a, private: a }),
+    folderWith({ gains: a, loses: a, private: b }),
+  ];
   fs.chmodSync(join(source, 'gains'), 0o755);
   for (const [path, mode] of Object.entries({ gains: 0o640, loses: 0o755, private: 0o600 }))
     fs.chmodSync(join(target, path), mode);
@@ -107,6 +126,16 @@ test('the executable bit follows the checkpoint, and a private file stays privat
     ['gains', 'loses', 'private'].map((path) => modeOf(target, path)),
     [0o750, 0o644, 0o600],
   );
+});
+
+test('the mode of a file outside the folder does not change through a hard link', async (context) => {
+  const [publisher, reader] = await startNodes(context, 2);
+  const [outside, target] = [folderWith({ a }), folderWith()];
+  fs.chmodSync(join(outside, 'a'), 0o755);
+  fs.linkSync(join(outside, 'a'), join(target, 'a'));
+  await publisher.store.publish('model', { a });
+  assert.equal((await reader.store.pull('model', target, publisher.here)).movedBytes, 0);
+  assert.deepEqual([modeOf(outside, 'a'), modeOf(target, 'a')], [0o755, 0o644]);
 });
 
 test('a link in the place of a file is replaced, and what it points to is unchanged', async (context) => {

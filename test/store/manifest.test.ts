@@ -18,7 +18,14 @@ function manifestOf(index: string, records: Buffer = Buffer.alloc(0), format = 1
 /** The hashes are from libxxhash 0.8.1: XXH3-128 of each shard, and four bytes of that of its first 256 bytes. */
 const golden = manifestOf(
   '{"name":"model","publishedAtMs":1700000000000,"shardBytes":4096,"files":[["run",3,1],["sub/empty",0,0],["sub/é",4396,0]],"folders":["hollow"]}',
-  Buffer.from(["06b05ab6733a618578af5f94892f395006b05ab6", "e12cd72144990fe57135ffa504f1bc7196c36c85", "e4278965c9fc8c826221f8d1c70a678f8d8b2923"].join(''), 'hex'),
+  Buffer.from(
+    [
+      '06b05ab6733a618578af5f94892f395006b05ab6',
+      'e12cd72144990fe57135ffa504f1bc7196c36c85',
+      'e4278965c9fc8c826221f8d1c70a678f8d8b2923',
+    ].join(''),
+    'hex',
+  ),
 );
 const GOLDEN_VERSION = 'e6232419d04de5969606c680';
 

@@ -6,9 +6,20 @@ import { assertBytes, pattern } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { meddle, onLoan, ration } from './meddling.js';
 import { spawnNode } from './node-process.js';
-import { assertFiles, concurrently, folderWith, refuses, SHARD, small, startNodes, type Node } from './support.js';
+import {
+  assertFiles,
+  collectWarnings,
+  concurrently,
+  folderWith,
+  refuses,
+  SHARD,
+  small,
+  startNodes,
+  type Node,
+} from './support.js';
 
 const w = pattern(60 * SHARD, 1);
+collectWarnings();
 const movedFrom = ({ holders }: Receipt, { address }: Node) =>
   holders.find((holder) => holder.address === address)?.movedBytes ?? 0;
 
@@ -40,20 +51,12 @@ describe('a swarm', concurrently, () => {
     const pullers = await startNodes(context, 3);
     const publisher = spawnNode(context, { publish: folderWith({ w }), shardRation: 0 });
     const from = await publisher.nextLine();
-    const thirds = pullers.map((_, third) => Buffer.alloc(w.length).fill(w.subarray(third * 20 * SHARD), third * 20 * SHARD, (third + 1) * 20 * SHARD));
-    const folders = thirds.map((third) => folderWith({ w: third }));
-    let askedCount = 0;
+    const withThird = (third: number) =>
+      Buffer.from(w.map((byte, offset) => (Math.floor(offset / (20 * SHARD)) === third ? byte : 0)));
+    const folders = pullers.map((_, third) => folderWith({ w: withThird(third) }));
     const rations = pullers.map((puller) => ration(puller, 0));
-    const met = pullers.map((puller) => {
-      const visits = new Set<unknown>();
-      meddle(puller, (type, body, answer) => {
-        if (type === 'borrow') askedCount += Number(visits.size < visits.add((body as { visitId: 1 }).visitId).size);
-        return answer();
-      });
-      return puller;
-    });
-    const pulls = Promise.all(met.map(({ store }, index) => store.pull('model', folders[index]!, { from })));
-    await waitUntil('each has asked both others', () => askedCount >= 6);
+    const pulls = Promise.all(pullers.map(({ store }, index) => store.pull('model', folders[index]!, { from })));
+    await waitUntil('they have met', () => pullers.every(({ engine }) => engine.stats().peers.length >= 3));
     await publisher.kill();
     rations.forEach(({ lift }) => lift());
     for (const { movedBytes } of await pulls) assert.equal(movedBytes, 40 * SHARD);
@@ -65,7 +68,8 @@ describe('a swarm', concurrently, () => {
     const publisher = spawnNode(context, { publish: folderWith({ w }), shardRation: 10 });
     const from = await publisher.nextLine();
     const message = /no holder has 5\d shards of "model", such as bytes \d+ to \d+ of "w"/;
-    const pull = ({ store }: Node) => refuses(store.pull('model', folderWith(), { from }), 'SHARD_UNAVAILABLE', message);
+    const pull = ({ store }: Node) =>
+      refuses(store.pull('model', folderWith(), { from }), 'SHARD_UNAVAILABLE', message);
     const visitors = new Set<Node>();
     const refusals = pullers.map(async (puller) => {
       meddle(puller, (_, __, answer) => visitors.add(puller) && answer());
@@ -122,9 +126,9 @@ describe('a swarm', concurrently, () => {
       return [name, region.view(index * 2 * SHARD, 2 * SHARD)] as const;
     });
     await publisher.store.publish('model', new Map(views), small);
-    for (const [index, { store }] of seeders.entries()) await store.fetch('model', { ...publisher.here, only: [`f${index}`] });
+    for (const [index, { store }] of seeders.entries())
+      await store.fetch('model', { ...publisher.here, only: [`f${index}`] });
     // From now on it only tells who else has it.
-    process.removeAllListeners('warning');
     await region.close();
     const folder = folderWith();
     let mostHolders = 0;

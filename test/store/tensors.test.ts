@@ -58,18 +58,26 @@ test('a tensor lands in given memory, wherever the header ends around the edge o
   const headBytes = safetensors(tensorsOf(0)).length - 2000;
   const indexes = [...Array(10).keys()];
   const fileOf = (index: number) => safetensors(tensorsOf(index), 'x'.repeat(SHARD - headBytes - 5 + index));
-  await publisher.store.publish('model', new Map(indexes.map((index) => [`${index}.safetensors`, fileOf(index)])), small);
+  await publisher.store.publish(
+    'model',
+    new Map(indexes.map((index) => [`${index}.safetensors`, fileOf(index)])),
+    small,
+  );
   const region = await regionOf(reader, Buffer.alloc(20_002));
   const into = new Map(indexes.map((index) => [`t${index}`, region.view(1 + 2000 * index)]));
   await reader.store.fetchTensors('model', [...into.keys()], { ...publisher.here, into });
-  assertBytes(region.view(), Buffer.concat([Buffer.of(0), ...indexes.map((index) => pattern(2000, index)), Buffer.of(0)]));
+  assertBytes(
+    region.view(),
+    Buffer.concat([Buffer.of(0), ...indexes.map((index) => pattern(2000, index)), Buffer.of(0)]),
+  );
 });
 
 test('a tensor that is missing or in two files is named, and `only` chooses the file', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
   const other = safetensors({ mask: { ...first.mask, bytes: Buffer.of(0, 0, 0) } });
   await publisher.store.publish('model', { 'a.safetensors': safetensors(first), 'b.safetensors': other, c: other });
-  const fetch = (name: string, only?: string[]) => reader.store.fetchTensors('model', [name], { ...publisher.here, only });
+  const fetch = (name: string, only?: string[]) =>
+    reader.store.fetchTensors('model', [name], { ...publisher.here, only });
   await refuses(fetch('mask'), 'INVALID_ARGUMENT', /in both "a.safetensors" and "b.safetensors"/);
   await refuses(fetch('__metadata__'), 'INVALID_ARGUMENT', /no tensor is named "__metadata__" in the 2/);
   assertBytes((await fetch('mask', ['c'])).buffers.get('mask')!.view(), Buffer.of(0, 0, 0));

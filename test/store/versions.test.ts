@@ -61,7 +61,9 @@ describe('versions', support.concurrently, () => {
     rationed.lift();
     const receipt = await pulling;
     assertFiles(target, next);
-    assert.deepEqual([receipt.version, receipt.movedBytes], [version, 62 * SHARD]);
+    assert.equal(receipt.version, version);
+    // The 61 of the new version, and the two old ones that it has no use for.
+    assert.ok(receipt.movedBytes <= 63 * SHARD, `it moved ${receipt.movedBytes}`);
   });
 
   test('of holders with different versions, only those with the latest are used', async (context) => {

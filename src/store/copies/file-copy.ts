@@ -74,7 +74,8 @@ export class FileCopy implements Copy {
 
   /** `work` changes the paths of files, which may be read meanwhile. */
   async move(work: () => Promise<void>): Promise<void> {
-    await this.#writers.closeAll();
+    // A reader may still have the file that is about to be replaced under its path.
+    await this.close();
     const moved = work();
     this.#moving = Promise.allSettled([moved]);
     await moved;

@@ -55,9 +55,7 @@ export class FolderTarget {
     meter.begin('checking', layout.bytesOf(inFinals));
     const good = await this.#findGood(this.copy, inFinals, meter);
     for (const file of this.#files) {
-      const status = this.#existing.get(file);
-      const isSameSize = status?.isFile() && status.size === layout.files[file]!.byteLength;
-      if (isSameSize && layout.shardsOf(file).every((shard) => good.has(shard))) continue;
+      if (this.#mayStay(file) && layout.shardsOf(file).every((shard) => good.has(shard))) continue;
       this.#partials.set(file, this.#work.partialOf(layout.files[file]!.path));
     }
     const isPartial = (shard: number): boolean => this.#partials.has(layout.fileOf(shard));
@@ -101,6 +99,14 @@ export class FolderTarget {
 
   #finalOf(file: number): string {
     return join(this.#root, this.#manifest.layout.files[file]!.path);
+  }
+
+  /** If its bytes are right. Changing the mode of a file that has a second name would change that one's too. */
+  #mayStay(file: number): boolean {
+    const status = this.#existing.get(file);
+    const { byteLength, isExecutable } = this.#manifest.layout.files[file]!;
+    if (!status?.isFile() || status.size !== byteLength) return false;
+    return status.nlink === 1 || isExecutable === ((status.mode & 0o100) !== 0);
   }
 
   /** A link among the folders could lead out of ours. */

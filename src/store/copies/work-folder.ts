@@ -36,7 +36,8 @@ export class WorkFolder {
       const status = await lstat(folder.#path).catch(unlessAbsent).catch(fail);
       if (status && !status.isDirectory())
         throw new FarlaneError('INVALID_ARGUMENT', `${quote(folder.#path)} is not a folder`);
-      if (!status) await mkdir(folder.#path).catch(fail);
+      // A partial file gets the permissions of the one that it replaces only at the end.
+      if (!status) await mkdir(folder.#path, 0o700).catch(fail);
       return folder;
     } catch (error) {
       await lock.close();
@@ -51,8 +52,8 @@ export class WorkFolder {
 
   /** Those that earlier pulls of this checkpoint have left. */
   async partials(): Promise<Set<string>> {
-    const names = (await readdir(this.#path)).filter((name) => name.startsWith(this.#prefix));
-    return new Set(names.map((name) => join(this.#path, name)));
+    const names = await readdir(this.#path).catch(failAs(`cannot read ${quote(this.#path)}`));
+    return new Set(names.filter((name) => name.startsWith(this.#prefix)).map((name) => join(this.#path, name)));
   }
 
   async removePartials(): Promise<void> {

@@ -24,8 +24,10 @@ export class Holding {
   readonly arrivals: number[] = [];
   /** How often each shard has been lent. */
   readonly loanCounts: Uint16Array;
-  /** Why a shard can no longer be served. */
+  /** The shards that have failed our own check, and why. */
   readonly losses = new Map<number, string>();
+  /** A shard has been lost, or could not be read. */
+  isDamaged = false;
   /** The call that fetches it has not ended. */
   isFilling: boolean;
   filler: Filler | undefined;

@@ -10,8 +10,8 @@ const MAX_RETIRED = 2;
 function isBetter(one: Holding, other: Holding): boolean {
   const [ours, theirs] = [one.manifest.checkpoint, other.manifest.checkpoint];
   if (ours.version !== theirs.version) return isNewer(ours, theirs);
-  const rankOf = ({ role, isWhole, losses }: Holding): number =>
-    (losses.size === 0 ? 4 : 0) + (role === 'original' ? 2 : 0) + (isWhole ? 1 : 0);
+  const rankOf = ({ role, isWhole, isDamaged }: Holding): number =>
+    (isDamaged ? 0 : 4) + (role === 'original' ? 2 : 0) + (isWhole ? 1 : 0);
   return rankOf(one) >= rankOf(other);
 }
 

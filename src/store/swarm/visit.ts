@@ -33,6 +33,8 @@ export interface VisitHost {
 export class Visit {
   readonly #host: VisitHost;
   readonly #loans = new Map<number, Window>();
+  /** Why shards could not be read. The cause may pass, so the next visit tries them again. */
+  readonly #unread = new Map<number, string>();
   readonly #life = new Deadline('the visit');
   readonly #silence = setTimeout(() => this.end(), SILENCE_LIMIT_MS).unref();
   #lastLoanId = 0;
@@ -74,7 +76,7 @@ export class Visit {
     if (this.#loans.size + this.#loansBeingMade >= MAX_LOANS) {
       throw new FarlaneError('LIMIT_EXCEEDED', `a visit has at most ${MAX_LOANS} loans`);
     }
-    const held = [...new Set(candidates)].filter((shard) => holding.has(shard));
+    const held = [...new Set(candidates)].filter((shard) => this.#has(shard));
     held.sort((one, other) => loanCounts[one]! - loanCounts[other]!);
     const shards = manifest.layout.firstBatch(held, limitBytes).sort((one, other) => one - other);
     for (const shard of shards) loanCounts[shard]!++;
@@ -86,9 +88,10 @@ export class Visit {
         for (const shard of shards) loanCounts[shard]!--;
         return { regions: [], places: [], losses: this.#lossesAmong(candidates) };
       }
-      for (const [shard, failure] of await copy.load(window.places)) this.#lose(shard, messageOf(failure));
+      for (const [shard, failure] of await copy.load(window.places))
+        this.#lose(this.#unread, shard, messageOf(failure));
       // A region may have lost the name that its user gave it.
-      if (window.places.some(({ shard, region }) => holding.has(shard) && region.name === undefined)) {
+      if (window.places.some(({ shard, region }) => this.#has(shard) && region.name === undefined)) {
         await copy.share(this.#life);
       }
       this.#life.throwIfExpired();
@@ -112,13 +115,14 @@ export class Visit {
     const { holding } = this;
     const { manifest, copy } = holding;
     const { layout } = manifest;
-    const shards = layout.firstBatch(doubted.filter((shard) => holding.has(shard)));
+    const shards = layout.firstBatch(doubted.filter((shard) => this.#has(shard)));
     await scan(copy, shards, { layout, slots: this.#host.slots, deadline: this.#life }, async (places, failures) => {
-      for (const [shard, failure] of failures) this.#lose(shard, messageOf(failure));
+      for (const [shard, failure] of failures) this.#lose(this.#unread, shard, messageOf(failure));
       const good = new Set(await keepGood(manifest, places));
       for (const { shard } of places.filter((place) => !good.has(place))) {
         const when = holding.role === 'original' ? 'published' : 'fetched';
-        this.#lose(shard, `${quote(layout.files[layout.fileOf(shard)]!.path)} has changed since it was ${when}`);
+        const path = quote(layout.files[layout.fileOf(shard)]!.path);
+        this.#lose(holding.losses, shard, `${path} has changed since it was ${when}`);
       }
     });
     return { losses: this.#lossesAmong(doubted) };
@@ -145,21 +149,28 @@ export class Visit {
   }
 
   #describe(places: readonly Place[]): Pick<StoreReply<'borrow'>, 'regions' | 'places'> {
-    const lent = places.filter(({ shard, region }) => this.holding.has(shard) && region.name !== undefined);
+    const lent = places.filter(({ shard, region }) => this.#has(shard) && region.name !== undefined);
     const regions = [...new Set(lent.map(({ region }) => region.name!))];
     return { regions, places: lent.map(({ shard, region, offset }) => [shard, regions.indexOf(region.name!), offset]) };
   }
 
-  #lose(shard: number, reason: string): void {
-    const { losses } = this.holding;
-    if (losses.size === 0) this.#host.onLoss(this.holding, reason);
+  #has(shard: number): boolean {
+    return this.holding.has(shard) && !this.#unread.has(shard);
+  }
+
+  #lose(losses: Map<number, string>, shard: number, reason: string): void {
+    if (!this.holding.isDamaged) this.#host.onLoss(this.holding, reason);
+    this.holding.isDamaged = true;
     losses.set(shard, reason.slice(0, MAX_REASON_LENGTH));
   }
 
   #lossesAmong(shards: number[]): [number, string][] {
     const { holding } = this;
-    const lost = shards.filter((shard) => !holding.has(shard));
-    return lost.map((shard) => [shard, holding.losses.get(shard) ?? 'it does not have that shard']);
+    const lost = shards.filter((shard) => !this.#has(shard));
+    return lost.map((shard) => [
+      shard,
+      holding.losses.get(shard) ?? this.#unread.get(shard) ?? 'it does not have that shard',
+    ]);
   }
 
   /** Our loopback is not that of a visitor from another host. */
