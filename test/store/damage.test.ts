@@ -3,7 +3,6 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { assertBytes, pattern } from '../support/bytes.js';
-import { waitUntil } from '../support/waiting.js';
 import { meddle, onLoan, ration } from './meddling.js';
 import * as support from './support.js';
 
@@ -24,7 +23,7 @@ describe('damage', support.concurrently, () => {
       const [source, target] = [folderWith({ w }), folderWith(before)];
       await publisher.store.publish(mishap, source, small);
       // The publisher keeps a file open for a moment, and would serve a deleted one.
-      await waitUntil('the file is closed', () => !isOpen(join(source, 'w')));
+      await support.untilClosed(join(source, 'w'));
       cause(join(source, 'w'));
       await refuses(reader.store.pull(mishap, target, publisher.here), 'SHARD_UNAVAILABLE', message);
       assertFiles(target, before, { mayHavePartials: true });
@@ -36,7 +35,7 @@ describe('damage', support.concurrently, () => {
     const [publisher, reader] = await startNodes(context, 2);
     const [source, target] = [folderWith({ w }), folderWith()];
     await publisher.store.publish('model', source, small);
-    await waitUntil('the file is closed', () => !isOpen(join(source, 'w')));
+    await support.untilClosed(join(source, 'w'));
     fs.renameSync(source, `${source}-away`);
     await refuses(reader.store.pull('model', target, publisher.here), 'SHARD_UNAVAILABLE');
     fs.renameSync(`${source}-away`, source);
@@ -105,11 +104,3 @@ describe('damage', support.concurrently, () => {
     await refuses(reader.store.fetch('model', publisher.here), 'SHARD_UNAVAILABLE', /not asked for/);
   });
 });
-
-function isOpen(path: string): boolean {
-  const { dev, ino } = fs.statSync(path);
-  return fs.readdirSync('/proc/self/fd').some((descriptor) => {
-    const status = fs.statSync(`/proc/self/fd/${descriptor}`, { throwIfNoEntry: false });
-    return status?.dev === dev && status.ino === ino;
-  });
-}

@@ -38,7 +38,7 @@ if (process.argv[2] === 'inside') {
     const refused = refuses(
       reader.store.pull('model', disk, publisher.here),
       'LIMIT_EXCEEDED',
-      /"b": the disk is full/,
+      /"[ab]": the disk is full/,
     );
     await rationed.spent();
     const { bfree, bsize } = statfsSync(disk);

@@ -53,6 +53,20 @@ test('closing what was fetched stops serving it', async (context) => {
   assert.deepEqual(await publisher.store.list('', reader.here), []);
 });
 
+test('closing a second copy of a version leaves the first one served', async (context) => {
+  const [publisher, seeder, reader] = await startNodes(context, 3);
+  await publisher.store.publish('model', content);
+  for (const first of [
+    () => seeder.store.fetch('model', publisher.here),
+    () => seeder.store.pull('model', folderWith(), publisher.here),
+  ]) {
+    await first();
+    await (await seeder.store.fetch('model', publisher.here)).close();
+    assert.equal((await reader.store.list('', seeder.here)).length, 1);
+    await seeder.store.dropReplica('model');
+  }
+});
+
 test('a store fetches what it has published itself', async (context) => {
   const node = await startNode(context);
   const folder = folderWith();

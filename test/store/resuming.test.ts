@@ -5,7 +5,17 @@ import { describe, test, type TestContext } from 'node:test';
 import { pattern } from '../support/bytes.js';
 import { ration } from './meddling.js';
 import { spawnNode } from './node-process.js';
-import { assertFiles, changed, concurrently, folderWith, SHARD, small, startNodes } from './support.js';
+import {
+  assertFiles,
+  changed,
+  concurrently,
+  folderWith,
+  refuses,
+  SHARD,
+  small,
+  startNodes,
+  untilClosed,
+} from './support.js';
 
 const old = { a: pattern(3 * SHARD, 1), b: pattern(30 * SHARD, 2) };
 const files = { a: pattern(4 * SHARD, 3), b: pattern(36 * SHARD, 4) };
@@ -61,6 +71,25 @@ describe('a pull moves only what it lacks', concurrently, () => {
     for (const path of partials) fs.writeFileSync(path, fs.readFileSync(path).reverse());
     assert.equal((await pull()).movedBytes, 40 * SHARD);
     assertFiles(folder, files);
+  });
+
+  test('and fails, with the old files whole, if a partial file is deleted under it', async (context) => {
+    const [publisher, reader] = await startNodes(context, 2);
+    await publisher.store.publish('model', { b: files.b }, small);
+    const [rationed, folder] = [ration(publisher, 1), folderWith(old)];
+    const refused = refuses(
+      reader.store.pull('model', folder, publisher.here),
+      'INVALID_ARGUMENT',
+      /"b": no such file/,
+    );
+    await rationed.spent();
+    const work = join(folder, '.farlane-partial');
+    const partial = join(work, fs.readdirSync(work)[0]!);
+    await untilClosed(partial);
+    fs.rmSync(partial);
+    rationed.lift();
+    await refused;
+    assertFiles(folder, old);
   });
 
   test('and does not write through partial files that have become links', async (context) => {

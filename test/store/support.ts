@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { TestContext } from 'node:test';
@@ -7,6 +7,7 @@ import { Engine, type FarlaneError } from 'farlane';
 import { Store } from 'farlane/store';
 import { assertBytes } from '../support/bytes.js';
 import { withCode } from '../support/errors.js';
+import { waitUntil } from '../support/waiting.js';
 
 export type EngineOptions = NonNullable<Parameters<typeof Engine.start>[0]>;
 export type Files = Record<string, Buffer>;
@@ -77,6 +78,16 @@ export function assertFiles(folder: string, files: Files, { mayHavePartials = fa
   const paths = pathsIn(folder).filter((path) => !(mayHavePartials && path.startsWith('.farlane-partial/')));
   assert.deepEqual(paths.sort(), Object.keys(files).sort());
   for (const [path, bytes] of Object.entries(files)) assertBytes(readFileSync(join(folder, path)), bytes, path);
+}
+
+/** Resolves once this process no longer has the file open. */
+export function untilClosed(path: string): Promise<void> {
+  const { dev, ino } = statSync(path);
+  const isIt = (descriptor: string) => {
+    const status = statSync(`/proc/self/fd/${descriptor}`, { throwIfNoEntry: false });
+    return status?.dev === dev && status.ino === ino;
+  };
+  return waitUntil('the file is closed', () => !readdirSync('/proc/self/fd').some(isIt));
 }
 
 /** Returns a copy in which each of these shards differs. */

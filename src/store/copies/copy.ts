@@ -27,6 +27,8 @@ export interface Landing {
 export interface Copy extends Landing {
   /** Returns why some could not be read, by shard. What it reads is not checked. */
   load(places: readonly Place[]): Promise<Map<number, unknown>>;
+  /** Whether it is memory that its user frees in their own time, and that holds nothing of the other. */
+  isApartFrom?(other: Copy): boolean;
   /** Makes the windows readable for peers. */
   share(deadline: Deadline): Promise<void>;
   close(deadline: Deadline): Promise<void>;

@@ -11,7 +11,7 @@ import type { Slots } from './slots.js';
 
 /** Opening does not block even if a pipe has taken the file's place. */
 const READING = constants.O_RDONLY | constants.O_NONBLOCK;
-const WRITING = constants.O_WRONLY | constants.O_CREAT | constants.O_NOFOLLOW | constants.O_NONBLOCK;
+const WRITING = constants.O_WRONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
 async function readFully(file: FileHandle, bytes: Buffer, position: number): Promise<number> {
   for (let filled = 0; ;) {
@@ -29,6 +29,8 @@ async function writeFully(file: FileHandle, bytes: Buffer, position: number): Pr
 
 /** Shards that lie in files. They are read and never mapped, since a mapped file that shrinks kills the process. */
 export class FileCopy implements Copy {
+  /** The files that hold shards of ours. One that is deleted must not be made again, with holes in their place. */
+  readonly begunFiles = new Set<number>();
   readonly #layout: Layout;
   readonly #pathOf: (file: number) => string;
   readonly #readers = new OpenFiles(READING);
@@ -65,10 +67,12 @@ export class FileCopy implements Copy {
 
   async save(places: readonly Place[]): Promise<void> {
     for (const run of this.#runsOf(places)) {
-      const write = (file: FileHandle): Promise<void> =>
-        writeFully(file, run.region.view(run.offset, run.length), this.#layout.offsetOf(run.shard));
-      const path = this.#pathOf(this.#layout.fileOf(run.shard));
-      await this.#writers.use(path, write).catch(failAs(`cannot write ${this.#nameOf(run)}`));
+      const write = (handle: FileHandle): Promise<void> =>
+        writeFully(handle, run.region.view(run.offset, run.length), this.#layout.offsetOf(run.shard));
+      const file = this.#layout.fileOf(run.shard);
+      const creation = this.begunFiles.has(file) ? 0 : constants.O_CREAT;
+      this.begunFiles.add(file);
+      await this.#writers.use(this.#pathOf(file), write, creation).catch(failAs(`cannot write ${this.#nameOf(run)}`));
     }
   }
 

@@ -62,6 +62,7 @@ export class FolderTarget {
     const inPartials = this.#shardsWithin(await this.#surveyPartials());
     if (inPartials.length > 0) meter.begin('checking', layout.bytesOf(inPartials));
     const resumed = await this.#findGood(this.copy, inPartials, meter);
+    for (const shard of resumed) this.copy.begunFiles.add(layout.fileOf(shard));
     const toCopy = inFinals.filter((shard) => good.has(shard) && isPartial(shard) && !resumed.has(shard));
     if (toCopy.length > 0) meter.begin('checking', layout.bytesOf(toCopy));
     const finals = new FileCopy(layout, (file) => this.#finalOf(file));

@@ -47,6 +47,11 @@ export class MemoryCopy implements Copy {
     return Promise.resolve();
   }
 
+  isApartFrom(other: Copy): boolean {
+    const theirs = new Set(other instanceof MemoryCopy ? other.#regions : []);
+    return !this.#regions.some((region) => theirs.has(region));
+  }
+
   /** A region that has a name is served under it. */
   async share(deadline: Deadline): Promise<void> {
     const expose = (region: Region): Promise<void> | undefined => {

@@ -18,8 +18,8 @@ export class OpenFiles {
     this.#flags = flags;
   }
 
-  async use<Result>(path: string, work: (file: FileHandle) => Promise<Result>): Promise<Result> {
-    const file = this.#files.get(path) ?? { handle: open(path, this.#flags), users: 0 };
+  async use<Result>(path: string, work: (file: FileHandle) => Promise<Result>, moreFlags = 0): Promise<Result> {
+    const file = this.#files.get(path) ?? { handle: open(path, this.#flags | moreFlags), users: 0 };
     this.#files.delete(path);
     this.#files.set(path, file);
     file.users++;

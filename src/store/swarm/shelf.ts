@@ -63,7 +63,10 @@ export class Shelf {
   retireOthers(holding: Holding): void {
     const { checkpoint } = holding.manifest;
     for (const other of this.named(holding.name, holding.role)) {
-      const isNeedless = holding.isExcerpt ? other.isExcerpt : !isNewer(other.manifest.checkpoint, checkpoint);
+      const theirs = other.manifest.checkpoint;
+      // Or closing a second copy of a version would leave the first one unserved.
+      if (theirs.version === checkpoint.version && holding.copy.isApartFrom?.(other.copy)) continue;
+      const isNeedless = holding.isExcerpt ? other.isExcerpt : !isNewer(theirs, checkpoint);
       if (other === holding || other.isFilling || other.isRetired || !isNeedless) continue;
       other.isRetired = true;
       void other.visits.emptied().then(() => this.#dropSoon(other));
