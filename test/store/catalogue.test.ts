@@ -64,6 +64,8 @@ describe('the catalogue', concurrently, () => {
         await waitUntil('the name is gone', async () => (await reader.store.list()).length === 0);
       });
 
+      // Places are shared in the same way on every service, and this takes many engines.
+      if (kind !== 'redis') return;
       test('the last of more holders than there are places is still found', async (context) => {
         const [publisher, reader, ...seeders] = await startCluster(context, 10);
         await publisher.store.publish('model', { w }, small);
