@@ -32,7 +32,7 @@ if (process.argv[2] === 'inside') {
 
   test('a disk that fills in the middle keeps its files, and the pull resumes once there is room', async (context) => {
     const [publisher, reader] = await startNodes(context, 2);
-    const [disk, files] = [smallDisk(context), { a: pattern(40 * KiB, 3), b: pattern(700 * KiB, 4) }];
+    const [disk, files] = [smallDisk(context), { a: pattern(40 * KiB, 3), b: pattern(704 * KiB, 4) }];
     await publisher.store.publish('model', files, { shardBytes: 8 * KiB });
     const rationed = ration(publisher, 20);
     const refused = refuses(
