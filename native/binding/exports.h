@@ -68,6 +68,7 @@ void exportShm(Exports& exports);
 void exportTcp(Exports& exports);
 void exportMooncake(Exports& exports);
 void exportStore(Exports& exports);
+void exportSockets(Exports& exports);
 void exportRdmaDevices(Exports& exports);
 void exportRdmaQueuePairs(Exports& exports);
 void exportRdmaWorkQueues(Exports& exports);

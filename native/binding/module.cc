@@ -23,6 +23,7 @@ NAPI_MODULE_INIT() {
     exportTcp(functions);
     exportMooncake(functions);
     exportStore(functions);
+    exportSockets(functions);
 #if FARLANE_RDMA
     exportRdmaDevices(functions);
     exportRdmaQueuePairs(functions);

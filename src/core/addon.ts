@@ -177,6 +177,12 @@ interface StoreFunctions {
   tryLockFile(descriptor: number): boolean;
 }
 
+/** Neither waits, and neither keeps the memory. Each returns how many bytes it moved, which is none after a failure. */
+interface SocketFunctions {
+  sendSome(socket: number, pieces: Uint8Array[]): number;
+  receiveSome(socket: number, into: Uint8Array): number;
+}
+
 export interface Addon
   extends
     MemoryFunctions,
@@ -186,6 +192,7 @@ export interface Addon
     TcpFunctions,
     MooncakeFunctions,
     StoreFunctions,
+    SocketFunctions,
     RdmaFunctions {
   /** Without it the RDMA functions are missing. */
   readonly hasRdma: boolean;

@@ -15,6 +15,7 @@ export const errorCodes = [
   'UNSUPPORTED',
   'LIMIT_EXCEEDED',
   'PROTOCOL_ERROR',
+  'REMOTE_ERROR',
   'SYSTEM_ERROR',
 ] as const;
 

@@ -15,6 +15,11 @@ export class Queue<Item> implements Iterable<Item> {
     return this.#items[this.#first];
   }
 
+  /** Counted from the first. */
+  at(index: number): Item | undefined {
+    return this.#items[this.#first + index];
+  }
+
   shift(): Item | undefined {
     if (this.length === 0) return undefined;
     const item = this.#items[this.#first];

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { connect, type Server, type Socket } from 'node:net';
 import type { Address } from './address.js';
+import { Occasion } from './async.js';
 import type { Deadline } from './deadline.js';
 import { FarlaneError, ignore, messageOf } from './errors.js';
 import { socketOptions } from './listener.js';
@@ -46,3 +47,32 @@ export const remoteHostOf = (socket: Socket): string =>
 /** For native code, which must copy it. Node has no public way to it. */
 export const descriptorOf = (socket: Socket | Server): number =>
   (socket as unknown as { _handle: { fd: number } })._handle.fd;
+
+/** Takes exactly that many bytes from a socket that nothing else reads, and leaves it paused. */
+export async function take(socket: Socket, byteLength: number, deadline: Deadline): Promise<Buffer> {
+  const change = new Occasion();
+  const announce = (): void => change.announce();
+  socket.on('readable', announce).on('end', announce).on('close', announce);
+  try {
+    for (;;) {
+      const bytes = socket.read(byteLength) as Buffer | null;
+      if (bytes?.length === byteLength) return bytes;
+      if (bytes || socket.destroyed || socket.readableEnded) {
+        throw new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
+      }
+      await deadline.race(change.next());
+    }
+  } finally {
+    socket.off('readable', announce).off('end', announce).off('close', announce);
+    // Node goes on treating it as read by `readable` until the next tick, and would ignore a `resume`.
+    await new Promise((resolve) => process.nextTick(resolve));
+    socket.pause();
+  }
+}
+
+/** Like `take`, but the bytes stay for the next reader. */
+export async function peek(socket: Socket, byteLength: number, deadline: Deadline): Promise<Buffer> {
+  const bytes = await take(socket, byteLength, deadline);
+  socket.unshift(bytes);
+  return bytes;
+}

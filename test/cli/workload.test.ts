@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Engine, type RemoteRegion } from 'farlane';
 import { BlockOrder } from '#src/cli/load/block-order.js';
-import { Histogram } from '#src/cli/load/histogram.js';
+import { Histogram } from '#src/core/histogram.js';
 import { runCalls } from '#src/cli/load/run-calls.js';
 import { openTargetRegion, OPERATIONS, startTarget } from '#src/cli/load/target.js';
 import { Workload } from '#src/cli/load/workload.js';

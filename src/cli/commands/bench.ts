@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import { Engine, type RemoteRegion, type Transport } from '../../transfer/index.js';
 import { CommandError } from '../failure.js';
-import type { LatencySummary } from '../load/histogram.js';
+import type { LatencySummary } from '../../core/histogram.js';
 import { Snapshot } from '../load/pattern.js';
 import { runCalls } from '../load/run-calls.js';
 import { randomSecret, SecondProcess } from '../load/second-process.js';

@@ -1,0 +1,83 @@
+import { FarlaneError, inContext } from '../../core/errors.js';
+import type { Parcel } from '../connection/outbox.js';
+import type { StreamEnd } from '../connection/stream-end.js';
+import type { Meta } from '../wire/meta.js';
+import type { Call } from './call.js';
+import type { ClientConnection, Exchange } from './client-connection.js';
+import type { Endpoint } from './endpoint.js';
+
+const NO_STREAMS: readonly StreamEnd[] = [];
+
+/** What a try says of its server's health. */
+export type Outcome = 'good' | 'bad' | 'unknown';
+
+/** One try of a call at one server. */
+export class Attempt implements Exchange {
+  id = 0;
+  parcel: Parcel | undefined = undefined;
+  streams = NO_STREAMS;
+  landing: Buffer | undefined = undefined;
+  connection: ClientConnection | undefined = undefined;
+  readonly #call: Call;
+  readonly #isTrial: boolean;
+  #hasEnded = false;
+
+  constructor(
+    call: Call,
+    readonly endpoint: Endpoint,
+  ) {
+    this.#call = call;
+    this.#isTrial = endpoint.breaker?.noteStart() ?? false;
+    endpoint.inFlightCount++;
+    endpoint.callCount++;
+  }
+
+  start(): void {
+    const { connection } = this.endpoint;
+    if (connection) return this.#send(connection);
+    this.endpoint.connect().then(
+      (opened) => this.#send(opened),
+      (error: FarlaneError) => this.onBreak(error, false),
+    );
+  }
+
+  claimLanding(byteLength: number): Buffer | undefined {
+    return this.#call.claimLanding(byteLength);
+  }
+
+  onReply(meta: Meta, message: Buffer, attachment: Buffer): void {
+    this.#call.onReply(this, meta, message, attachment);
+  }
+
+  onBreak(error: FarlaneError, mayHaveRun: boolean): void {
+    if (!this.#hasEnded) this.#call.onBreak(this, error, mayHaveRun);
+  }
+
+  /** Returns a promise if a card still reads the caller's memory. After this, `mayHaveBeenSent` is final. */
+  end(outcome: Outcome, keepsStreams = false): Promise<void> | undefined {
+    const { endpoint, connection, parcel } = this;
+    this.#hasEnded = true;
+    endpoint.inFlightCount--;
+    if (outcome === 'bad') endpoint.errorCount++;
+    if (outcome !== 'unknown') endpoint.breaker?.noteEnd(outcome === 'bad', this.#isTrial);
+    connection?.cancel(this);
+    if (!keepsStreams) for (const stream of this.streams) stream.fail(new FarlaneError('CLOSED', 'its call failed'));
+    return parcel?.isHeld ? connection!.recall(parcel) : undefined;
+  }
+
+  /** A small frame cannot be taken back out of the outbox. */
+  get mayHaveBeenSent(): boolean {
+    return this.parcel !== undefined && !this.parcel.wasDropped;
+  }
+
+  #send(connection: ClientConnection): void {
+    if (this.#hasEnded) return;
+    if (connection.failure) return this.onBreak(connection.failure, false);
+    this.connection = connection;
+    try {
+      connection.start(this, this.#call.requestNow());
+    } catch (error) {
+      this.#call.onUnsendable(this, error instanceof FarlaneError ? error : inContext('cannot send it', error));
+    }
+  }
+}

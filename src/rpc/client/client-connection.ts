@@ -1,0 +1,140 @@
+import { protocolError } from '../../core/control/frames.js';
+import { FarlaneError } from '../../core/errors.js';
+import { Connection } from '../connection/connection.js';
+import type { Parcel } from '../connection/outbox.js';
+import type { Pipe } from '../connection/pipe.js';
+import type { StreamEnd } from '../connection/stream-end.js';
+import { offerOf } from '../connection/stream-table.js';
+import { RpcError, Status } from '../errors.js';
+import { rpcLimits } from '../limits.js';
+import type { ConnectionSettings } from '../options.js';
+import { addChecksums } from '../wire/checksum.js';
+import { FrameReader } from '../wire/frame-reader.js';
+import { Notice, type Meta } from '../wire/meta.js';
+
+/** Ids stay small integers, which a Map finds fastest. 0 is for notices. */
+const LAST_ID = 2 ** 30 - 1;
+const NO_STREAMS: readonly StreamEnd[] = [];
+
+/** What is sent, the same for each try. */
+export interface Request {
+  readonly meta: Meta;
+  readonly route: Uint8Array;
+  readonly message: Uint8Array;
+  readonly attachment: Uint8Array;
+  readonly hasChecksum: boolean;
+  readonly streamCount: number;
+}
+
+/** One try of a call on one connection. The connection sets its fields, and calls one of its last two methods once. */
+export interface Exchange {
+  id: number;
+  parcel: Parcel | undefined;
+  streams: readonly StreamEnd[];
+  /** The caller's memory that the reply's attachment is landing in. */
+  landing: Buffer | undefined;
+  claimLanding(byteLength: number): Buffer | undefined;
+  onReply(meta: Meta, message: Buffer, attachment: Buffer): void;
+  onBreak(error: FarlaneError, mayHaveRun: boolean): void;
+}
+
+export interface ConnectionOwner {
+  onGoAway(connection: ClientConnection): void;
+  onConnectionEnd(connection: ClientConnection): void;
+}
+
+/** A client's end of a baidu_std connection. */
+export class ClientConnection extends Connection {
+  /** Something has come back, so we know whether the server is Farlane, and it has seen our credentials. */
+  hasHeard = false;
+  /** The server has taken our credentials, so a later status 1004 is a handler's. */
+  isAccepted = false;
+  readonly #owner: ConnectionOwner;
+  readonly #credentials: Buffer | undefined;
+  readonly #exchanges = new Map<number, Exchange>();
+  /** Calls that were given up before we knew whether the server takes notices. */
+  readonly #earlyCancels: number[] = [];
+  #lastId = 0;
+
+  constructor(pipe: Pipe, address: string, settings: ConnectionSettings, owner: ConnectionOwner, credentials?: Buffer) {
+    super(pipe, address, settings);
+    this.#owner = owner;
+    this.#credentials = credentials;
+  }
+
+  get isIdle(): boolean {
+    return this.#exchanges.size === 0 && this.streams.size === 0;
+  }
+
+  /** It has sent nothing if it throws. */
+  start(exchange: Exchange, { meta, route, message, attachment, hasChecksum, streamCount }: Request): void {
+    if (this.outbox.ownBytes > rpcLimits.unsentCallBytes) {
+      throw new RpcError(
+        Status.overcrowded,
+        `over ${rpcLimits.unsentCallBytes} bytes of earlier calls wait to be sent`,
+      );
+    }
+    do this.#lastId = (this.#lastId % LAST_ID) + 1;
+    while (this.#exchanges.has(this.#lastId));
+    meta.idLow = exchange.id = this.#lastId;
+    meta.notice = this.hasHeard ? Notice.none : Notice.offer;
+    meta.credentials = this.hasHeard ? undefined : this.#credentials;
+    if (hasChecksum) addChecksums(meta, message, attachment, this.isFarlane || !this.hasHeard);
+    exchange.streams = streamCount > 0 ? this.streams.create(streamCount) : NO_STREAMS;
+    meta.streams = offerOf(exchange.streams);
+    if (streamCount > 0) exchange.streams[0]!.onNestedReply = (frame) => this.#readNested(frame);
+    exchange.parcel = this.send(meta, route, message, attachment);
+    this.#exchanges.set(exchange.id, exchange);
+    this.flushIfMuch();
+  }
+
+  /** Gives a try up. Nothing lands for it after this, but its parcel must still be recalled. */
+  cancel(exchange: Exchange): void {
+    if (!this.#exchanges.delete(exchange.id)) return;
+    if (exchange.landing) this.reader.abandon(exchange.landing);
+    if (this.isFarlane) this.sendNotice(Notice.cancel, exchange.id);
+    else if (!this.hasHeard && this.#earlyCancels.length < rpcLimits.callsPerConnection)
+      this.#earlyCancels.push(exchange.id);
+  }
+
+  landingFor({ idLow, idHigh, attachmentBytes }: Meta): Buffer | undefined {
+    const exchange = idHigh === 0 ? this.#exchanges.get(idLow) : undefined;
+    return exchange && (exchange.landing = exchange.claimLanding(attachmentBytes));
+  }
+
+  onFrame(meta: Meta, message: Buffer, attachment: Buffer): void {
+    this.hasHeard = true;
+    this.isAccepted ||= meta.status !== Status.notAuthenticated;
+    if (meta.isCall) throw protocolError('a call where a reply belongs');
+    if (meta.notice !== Notice.none) return this.#takeNotice(meta.notice);
+    const exchange = meta.idHigh === 0 ? this.#exchanges.get(meta.idLow) : undefined;
+    if (!exchange) return;
+    this.#exchanges.delete(meta.idLow);
+    exchange.onReply(meta, message, attachment);
+  }
+
+  protected onEnd(error: FarlaneError): void {
+    const exchanges = [...this.#exchanges.values()];
+    this.#exchanges.clear();
+    this.#owner.onConnectionEnd(this);
+    // A server that refuses the credentials of the first call has run none.
+    const wasRefused = error instanceof RpcError && error.status === Status.notAuthenticated;
+    for (const exchange of exchanges) exchange.onBreak(error, exchange.parcel!.hasStarted && !wasRefused);
+  }
+
+  #takeNotice(notice: number): void {
+    if (notice === Notice.goAway) this.#owner.onGoAway(this);
+    if (notice !== Notice.welcome) return;
+    this.isFarlane = true;
+    for (const id of this.#earlyCancels.splice(0)) this.sendNotice(Notice.cancel, id);
+  }
+
+  #readNested(frame: Buffer): void {
+    const refuse = (): never => {
+      throw protocolError("a stream's first message that is not the reply to its call");
+    };
+    const reader = new FrameReader({ onFrame: this.onFrame.bind(this), onStreamFrame: refuse }, frame.length);
+    reader.push(frame);
+    if (!reader.isBetweenFrames) refuse();
+  }
+}

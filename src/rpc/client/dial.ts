@@ -1,0 +1,58 @@
+import { once } from 'node:events';
+import { isIP, type Socket } from 'node:net';
+import { connect as connectTls } from 'node:tls';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, ignore, messageOf, printable } from '../../core/errors.js';
+import { dial, take } from '../../core/socket.js';
+import type { Pipe } from '../connection/pipe.js';
+import { SocketPipe } from '../connection/socket-pipe.js';
+import { RpcError, Status } from '../errors.js';
+import type { ServerEntry } from './naming.js';
+import type { ClientSettings } from './options.js';
+
+async function openSocket(
+  { address, hostName }: ServerEntry,
+  { tls }: ClientSettings,
+  deadline: Deadline,
+): Promise<Socket> {
+  const plain = await dial(address, deadline);
+  if (!tls) return plain;
+  const host = hostName ?? (address.host || 'localhost');
+  try {
+    const socket = connectTls({ host, servername: isIP(host) ? undefined : host, ...tls, socket: plain }).on(
+      'error',
+      ignore,
+    );
+    await deadline.race(once(socket, 'secureConnect'));
+    return socket;
+  } catch (error) {
+    plain.destroy();
+    deadline.throwIfExpired();
+    throw new RpcError(Status.tlsFailed, `TLS failed: ${printable(messageOf(error).trim())}`, {
+      cause: error,
+      hint: "Check that the server uses TLS, and that `tls.ca` and the server's name match its certificate.",
+    });
+  }
+}
+
+export async function openPipe(server: ServerEntry, settings: ClientSettings, deadline: Deadline): Promise<Pipe> {
+  return new SocketPipe(await openSocket(server, settings, deadline), settings.tls ? 'tls' : 'tcp');
+}
+
+/** Rejects unless the server answers a GET with 200. */
+export async function checkHealth(
+  server: ServerEntry,
+  path: string,
+  settings: ClientSettings,
+  deadline: Deadline,
+): Promise<void> {
+  const socket = await openSocket(server, settings, deadline);
+  try {
+    socket.write(`GET ${path} HTTP/1.0\r\nHost: ${encodeURI(server.hostName ?? server.address.host)}\r\n\r\n`);
+    const line = (await take(socket, 'HTTP/1.1 200'.length, deadline)).toString('latin1');
+    if (!line.endsWith(' 200'))
+      throw new FarlaneError('PEER_UNREACHABLE', `it answers ${path} with ${printable(line)}`);
+  } finally {
+    socket.destroy();
+  }
+}

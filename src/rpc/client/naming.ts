@@ -1,0 +1,119 @@
+import { lookup } from 'node:dns/promises';
+import { createReadStream } from 'node:fs';
+import { resolve } from 'node:path';
+import { formatAddress, parseAddress, type Address } from '../../core/address.js';
+import { invalid, listOf, wholeNumber } from '../../core/arguments.js';
+import { FarlaneError, inContext, printable } from '../../core/errors.js';
+import { readLines } from '../../core/text-input.js';
+import { rpcLimits } from '../limits.js';
+import type { Servers } from './options.js';
+
+const MAX_WEIGHT = 1_000_000;
+const MAX_LINE_LENGTH = 4096;
+const MAX_LINES = 10 * rpcLimits.servers;
+/** A file is read again rather than watched, since watching misses network file systems and swapped links. */
+const FILE_PERIOD_MS = 500;
+
+export interface ServerEntry {
+  address: Address;
+  weight: number;
+  /** The name that its certificate must bear, where the address was looked up. */
+  hostName?: string;
+}
+
+/** Where a client's servers come from. */
+export interface Naming {
+  readonly title: string;
+  /** Undefined for a list that never changes. */
+  readonly periodMs?: number;
+  read(): Promise<ServerEntry[]>;
+}
+
+function addressOf(value: unknown): Address {
+  const address = parseAddress('a server', value);
+  if (address.port === 0) throw invalid('a server', 'an address with a port other than 0', value);
+  return address;
+}
+
+/** An address, and then a tag. As in brpc, a tag that is a number is the weight. */
+function parseEntry(line: string): ServerEntry {
+  const [address, tag = ''] = line.trim().split(/\s+/);
+  return {
+    address: addressOf(address),
+    weight: /^[-+.\d]+$/.test(tag) ? wholeNumber('a weight', Number(tag), 1, MAX_WEIGHT) : 1,
+  };
+}
+
+function readItem(item: unknown): ServerEntry {
+  if (typeof item === 'string') return parseEntry(item);
+  const { address, weight = 1 } = (item ?? {}) as { address?: unknown; weight?: unknown };
+  return { address: addressOf(address), weight: wholeNumber('a weight', weight, 1, MAX_WEIGHT) };
+}
+
+async function readFile(path: string): Promise<ServerEntry[]> {
+  const entries: ServerEntry[] = [];
+  let lineNumber = 0;
+  try {
+    for await (const { lines, firstLineNumber } of readLines(createReadStream(path), MAX_LINE_LENGTH)) {
+      for (const [index, line] of lines.entries()) {
+        lineNumber = firstLineNumber + index;
+        if (lineNumber > MAX_LINES || line.length > MAX_LINE_LENGTH)
+          throw new FarlaneError('LIMIT_EXCEEDED', 'this is too long for a list of servers');
+        const content = line.replace(/#.*/, '').trim();
+        if (content !== '') entries.push(parseEntry(content));
+      }
+    }
+  } catch (error) {
+    const code = error instanceof FarlaneError ? undefined : 'INVALID_ARGUMENT';
+    throw inContext(printable(lineNumber > 0 ? `${path}, line ${lineNumber}` : `cannot read ${path}`), error, code);
+  }
+  return entries;
+}
+
+async function lookUp({ host, port }: Address): Promise<ServerEntry[]> {
+  const found = await lookup(host, { all: true }).catch((error: unknown) => {
+    throw inContext(`cannot look up ${host}`, error, 'PEER_UNREACHABLE');
+  });
+  // A host with both kinds of address would get twice its share.
+  const older = found.filter(({ family }) => family === 4);
+  return (older.length > 0 ? older : found).map(({ address }) => ({
+    address: { host: address, port },
+    weight: 1,
+    hostName: host,
+  }));
+}
+
+function fixed(entries: ServerEntry[]): Naming {
+  const title = entries
+    .slice(0, 3)
+    .map(({ address }) => formatAddress(address))
+    .join(', ');
+  return { title: entries.length > 3 ? `${title} and others` : title, read: () => Promise.resolve(entries) };
+}
+
+export function namingOf(servers: Servers, refreshMs: number): Naming {
+  if (typeof servers !== 'string') return fixed(listOf('the servers', servers, readItem));
+  const [, scheme = 'list', rest = ''] = /^(?:(\w+):\/\/)?(.*)$/s.exec(servers.trim())!;
+  const title = printable(servers);
+  switch (scheme.toLowerCase()) {
+    case 'list':
+      return fixed(
+        listOf(
+          'the servers',
+          rest.split(',').filter((item) => item.trim() !== ''),
+          readItem,
+        ),
+      );
+    case 'file': {
+      const path = resolve(rest);
+      return { title, periodMs: Math.min(refreshMs, FILE_PERIOD_MS), read: () => readFile(path) };
+    }
+    case 'dns':
+    case 'http': {
+      const address = addressOf(rest.replace(/\/$/, ''));
+      return { title, periodMs: refreshMs, read: () => lookUp(address) };
+    }
+    default:
+      throw invalid('the servers', 'an address, or begin with list://, file:// or dns://', servers);
+  }
+}

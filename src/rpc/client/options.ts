@@ -1,0 +1,162 @@
+import type { ConnectionOptions as TlsOptions } from 'node:tls';
+import { flagOr, invalid, oneOf, optional, OptionNames, text, wholeNumber } from '../../core/arguments.js';
+import { checkWaitOptions, STALL_LIMIT_MS, type WaitOptions } from '../../core/deadline.js';
+import { rpcLimits } from '../limits.js';
+import {
+  connectionOptionNames,
+  readConnectionSettings,
+  readFields,
+  readFunctions,
+  type ConnectionOptions,
+  type ConnectionSettings,
+} from '../options.js';
+import { compressions, type CallOptions, type CallSettings, type ClientInterceptor } from '../types.js';
+
+/** An address, `list://a,b`, `file://PATH` or `dns://host:port`; or a list of addresses, with or without weights. */
+export type Servers = string | readonly (string | { address: string; weight?: number })[];
+
+export const balancings = ['round-robin', 'weighted', 'least-loaded', 'consistent-hash'] as const;
+export type Balancing = (typeof balancings)[number];
+
+export interface BreakerOptions {
+  /** The share of failures, among a server's last `windowCalls`, that takes it out. By default 0.5. */
+  failureRate?: number;
+  /** By default 20. */
+  windowCalls?: number;
+  /** How long it stays out the first time. That doubles with each relapse, up to 30 s. By default 100 ms. */
+  isolationMs?: number;
+}
+
+export type Credentials = string | Uint8Array;
+
+/** `signal` and `timeoutMs` bound the connecting. Calls have their own, with defaults in `calls`. */
+export interface ClientOptions extends ConnectionOptions, WaitOptions {
+  calls?: CallSettings;
+  /** `true`, or as for `tls.connect`. */
+  tls?: boolean | TlsOptions;
+  /** For the server's `authenticate`. A function is asked for each new connection. */
+  credentials?: Credentials | (() => Credentials | Promise<Credentials>);
+  /** The first is the outermost. */
+  interceptors?: readonly ClientInterceptor[];
+  /** By default round robin. */
+  balancing?: Balancing;
+  /** The longest pause between tries to reach a server that is down. By default 3 s. */
+  healthCheckMs?: number;
+  /** A server that was down comes back only once it answers a GET of this path with 200, such as `/health`. */
+  healthCheckPath?: string;
+  /** Takes out a server whose calls keep failing. It is off by default. */
+  circuitBreaker?: boolean | BreakerOptions;
+  /** How often DNS is asked again. By default 5 s. */
+  refreshMs?: number;
+  /** Resolves without waiting for a connection. */
+  lazy?: boolean;
+}
+
+export interface ServiceOptions<Name extends string = string> {
+  /** Methods that are safe to run twice, beside those whose `idempotency_level` says so. */
+  idempotent?: readonly Name[];
+}
+
+/** @internal */
+export interface ClientSettings extends ConnectionSettings, Pick<ClientOptions, 'credentials' | 'healthCheckPath'> {
+  calls: CallSettings & { timeoutMs: number; maxRetries: number };
+  tls: TlsOptions | undefined;
+  interceptors: ClientInterceptor[];
+  balancing: Balancing;
+  healthCheckMs: number;
+  breaker: Required<BreakerOptions> | undefined;
+  refreshMs: number;
+  isLazy: boolean;
+}
+
+const MAX_TIMER_MS = 2 ** 31 - 1;
+const settingNames = ['timeoutMs', 'compression', 'checksum', 'maxRetries', 'backupAfterMs'];
+const callSettingNames = new OptionNames(...settingNames);
+const callOptionNames = new OptionNames(
+  ...settingNames,
+  ...['signal', 'attachment', 'into', 'fields', 'key', 'streams', 'requestId', 'logId', 'trace'],
+);
+const breakerOptionNames = new OptionNames('failureRate', 'windowCalls', 'isolationMs');
+const optionNames = new OptionNames(
+  ...connectionOptionNames,
+  ...['calls', 'credentials', 'interceptors', 'balancing', 'healthCheckMs', 'healthCheckPath', 'circuitBreaker'],
+  ...['refreshMs', 'lazy', 'signal', 'timeoutMs'],
+);
+
+function checkCallSettings(settings: CallSettings): void {
+  const { compression, checksum, maxRetries, backupAfterMs } = settings;
+  checkWaitOptions(settings);
+  if (compression !== undefined) oneOf('compression', compression, compressions);
+  if (checksum !== undefined) flagOr(false, 'checksum', checksum);
+  if (maxRetries !== undefined) wholeNumber('maxRetries', maxRetries, 0, 100);
+  if (backupAfterMs !== undefined) wholeNumber('backupAfterMs', backupAfterMs, 0, MAX_TIMER_MS);
+}
+
+/** @internal */
+export function checkCallOptions(options: CallOptions): void {
+  callOptionNames.check(options);
+  checkCallSettings(options);
+  const { key, streams, requestId, logId, trace } = options;
+  readFields('fields', options.fields);
+  if (key !== undefined && typeof key !== 'string') wholeNumber('key', key, 0, 2 ** 32 - 1);
+  if (streams !== undefined) wholeNumber('streams', streams, 0, rpcLimits.streamsPerCall);
+  if (requestId !== undefined) text('requestId', requestId, 4096);
+  if (logId !== undefined && typeof logId !== 'bigint') throw invalid('logId', 'a bigint', logId);
+  if (
+    trace !== undefined &&
+    [trace?.traceId, trace?.spanId, trace?.parentSpanId].some((id) => typeof id !== 'bigint')
+  ) {
+    throw invalid('trace', 'three bigints: traceId, spanId and parentSpanId', trace);
+  }
+}
+
+/** @internal It never shows the value, which is a secret. */
+export function credentialBytes(value: unknown): Buffer {
+  if (typeof value === 'string' || value instanceof Uint8Array) return Buffer.from(value);
+  throw invalid('credentials', 'a string or a Uint8Array', typeof value);
+}
+
+function readBreaker(value: ClientOptions['circuitBreaker']): ClientSettings['breaker'] {
+  if (value === undefined || value === false) return undefined;
+  const options = value === true ? {} : value;
+  breakerOptionNames.check(options, 'circuitBreaker');
+  const { failureRate = 0.5, windowCalls = 20, isolationMs = 100 } = options;
+  if (!(typeof failureRate === 'number' && failureRate > 0 && failureRate <= 1)) {
+    throw invalid('failureRate', 'a number above 0, up to 1', failureRate);
+  }
+  return {
+    failureRate,
+    windowCalls: wholeNumber('windowCalls', windowCalls, 1, 100_000),
+    isolationMs: wholeNumber('isolationMs', isolationMs, 1, MAX_TIMER_MS),
+  };
+}
+
+function readPath(value: unknown): string {
+  if (typeof value === 'string' && /^\/[!-~]*$/.test(value)) return value;
+  throw invalid('healthCheckPath', "a path such as '/health'", value);
+}
+
+/** @internal */
+export function readClientSettings(options: ClientOptions): ClientSettings {
+  optionNames.check(options);
+  checkWaitOptions(options);
+  const { calls = {}, credentials, tls = false } = options;
+  callSettingNames.check(calls, 'calls');
+  checkCallSettings(calls);
+  if (credentials !== undefined && typeof credentials !== 'function') credentialBytes(credentials);
+  if (typeof tls !== 'boolean' && (typeof tls !== 'object' || !tls))
+    throw invalid('tls', 'true, or options for tls.connect', tls);
+  return {
+    ...readConnectionSettings(options, tls !== false),
+    calls: { ...calls, timeoutMs: calls.timeoutMs ?? STALL_LIMIT_MS, maxRetries: calls.maxRetries ?? 3 },
+    tls: tls === true ? {} : tls || undefined,
+    credentials,
+    interceptors: readFunctions('interceptors', options.interceptors),
+    balancing: oneOf('balancing', options.balancing ?? 'round-robin', balancings),
+    healthCheckMs: wholeNumber('healthCheckMs', options.healthCheckMs ?? 3000, 1, MAX_TIMER_MS),
+    healthCheckPath: optional(options.healthCheckPath, readPath),
+    breaker: readBreaker(options.circuitBreaker),
+    refreshMs: wholeNumber('refreshMs', options.refreshMs ?? 5000, 1, MAX_TIMER_MS),
+    isLazy: flagOr(false, 'lazy', options.lazy),
+  };
+}

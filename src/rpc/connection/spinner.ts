@@ -1,0 +1,42 @@
+/** About what it costs to sleep and be woken twice. */
+const SPIN_MS = 0.1;
+const MAX_SKIPPED = 1024;
+
+/**
+ * Keeps the event loop turning for a moment after a send, so that a quick answer finds this thread awake. Timers and
+ * other sockets are served on every turn. A spin that is in vain may have kept the peer from its core, so each one
+ * doubles the number of chances that are let pass.
+ */
+class Spinner {
+  #untilMs = 0;
+  #isSpinning = false;
+  #hasHeard = false;
+  #penalty = 0;
+  #skipCount = 0;
+
+  expectAnswer(): void {
+    if (this.#skipCount > 0) return void this.#skipCount--;
+    this.#untilMs = performance.now() + SPIN_MS;
+    this.#hasHeard = false;
+    if (this.#isSpinning) return;
+    this.#isSpinning = true;
+    setImmediate(this.#turn);
+  }
+
+  noteAnswer(): void {
+    if (this.#isSpinning && !this.#hasHeard && performance.now() < this.#untilMs) {
+      this.#penalty *= 0.9;
+      this.#hasHeard = true;
+    }
+  }
+
+  readonly #turn = (): void => {
+    if (!this.#hasHeard && performance.now() < this.#untilMs) return void setImmediate(this.#turn);
+    this.#isSpinning = false;
+    if (this.#hasHeard) return;
+    this.#skipCount = Math.floor(this.#penalty);
+    this.#penalty = Math.min(MAX_SKIPPED, 2 * this.#penalty + 1);
+  };
+}
+
+export const spinner = new Spinner();

@@ -1,0 +1,77 @@
+import { wholeNumber } from '../core/arguments.js';
+import { FarlaneError, type ErrorCode, type FarlaneErrorOptions } from '../core/errors.js';
+
+/** brpc's error numbers. Linux's errno values and a program's own numbers share their range. */
+export const Status = {
+  noService: 1001,
+  noMethod: 1002,
+  badRequest: 1003,
+  notAuthenticated: 1004,
+  timedOut: 1008,
+  connectionFailed: 1009,
+  overcrowded: 1011,
+  tlsFailed: 1016,
+  rejected: 1018,
+  internal: 2001,
+  badReply: 2002,
+  stopping: 2003,
+  overLimit: 2004,
+  closed: 2005,
+  rdmaFailed: 3001,
+  /** Linux's EHOSTDOWN. */
+  serverDown: 112,
+} as const;
+
+const codesByStatus = new Map<number, ErrorCode>([
+  [Status.noService, 'UNSUPPORTED'],
+  [Status.noMethod, 'UNSUPPORTED'],
+  [Status.badRequest, 'INVALID_ARGUMENT'],
+  [Status.notAuthenticated, 'ACCESS_DENIED'],
+  [Status.timedOut, 'TIMEOUT'],
+  [Status.connectionFailed, 'PEER_UNREACHABLE'],
+  [Status.overcrowded, 'LIMIT_EXCEEDED'],
+  [Status.tlsFailed, 'ACCESS_DENIED'],
+  [Status.badReply, 'PROTOCOL_ERROR'],
+  [Status.stopping, 'PEER_UNREACHABLE'],
+  [Status.overLimit, 'LIMIT_EXCEEDED'],
+  [Status.closed, 'CLOSED'],
+  [Status.rdmaFailed, 'PEER_UNREACHABLE'],
+  [Status.serverDown, 'PEER_UNREACHABLE'],
+]);
+
+export interface RpcErrorOptions extends FarlaneErrorOptions {
+  /** @internal */
+  code?: ErrorCode;
+  /** @internal */
+  mayHaveRun?: boolean;
+  /** @internal */
+  server?: string;
+}
+
+/** What a call rejects with. A handler throws one to choose the status and the text that its caller gets. */
+export class RpcError extends FarlaneError {
+  override readonly name: string = 'RpcError';
+  /** brpc's error number. */
+  readonly status: number;
+  /** False only if it is certain that no handler ran, so that the call is safe to repeat. */
+  readonly mayHaveRun: boolean;
+  /** The address of the server that was tried last. */
+  readonly server: string | undefined;
+  /** @internal A call made it. Passed on as it is, its status would say something untrue of the call that is being served. */
+  readonly isFromCall: boolean;
+
+  constructor(status: number, message: string, options: RpcErrorOptions = {}) {
+    super(options.code ?? codesByStatus.get(status) ?? 'REMOTE_ERROR', message, options);
+    this.status = wholeNumber('the status', status, -(2 ** 31), 2 ** 31 - 1) || Status.internal;
+    this.mayHaveRun = options.mayHaveRun ?? true;
+    this.server = options.server;
+    this.isFromCall = options.mayHaveRun !== undefined;
+  }
+}
+
+/** For an error of a layer below. */
+export function statusOf(error: FarlaneError): number {
+  if (error instanceof RpcError) return error.status;
+  if (error.code === 'CLOSED') return Status.closed;
+  return error.code === 'PROTOCOL_ERROR' ? Status.badReply : Status.connectionFailed;
+}

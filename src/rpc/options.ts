@@ -1,0 +1,85 @@
+import { invalid, oneOf, optional, text, wholeNumber } from '../core/arguments.js';
+import { FarlaneError } from '../core/errors.js';
+import { rpcLimits } from './limits.js';
+import type { Fields } from './types.js';
+
+export const rdmaModes = ['auto', 'required', 'off'] as const;
+export type RdmaMode = (typeof rdmaModes)[number];
+
+/** What clients and servers both take. */
+export interface ConnectionOptions {
+  /** `auto`, the default, uses RDMA where both ends have it and TCP elsewhere. TLS turns it off. */
+  rdma?: RdmaMode;
+  /** Such as `mlx5_0`, or `mlx5_0:2` for one port. By default the one that has the TCP connection's address. */
+  device?: string;
+  gidIndex?: number;
+  /** The most that we take in one frame, also once its message is inflated. By default 64 MiB. */
+  maxFrameBytes?: number;
+  /** How much a stream may send ahead of its reader. By default 2 MiB. */
+  streamWindowBytes?: number;
+}
+
+export const connectionOptionNames = ['rdma', 'device', 'gidIndex', 'maxFrameBytes', 'streamWindowBytes', 'tls'];
+
+/** @internal */
+export interface ConnectionSettings {
+  rdma: RdmaMode;
+  device: string | undefined;
+  gidIndex: number | undefined;
+  maxFrameBytes: number;
+  streamWindowBytes: number;
+}
+
+/** @internal */
+export function readConnectionSettings(options: ConnectionOptions, hasTls: boolean): ConnectionSettings {
+  const rdma = oneOf('rdma', options.rdma ?? 'auto', rdmaModes);
+  if (hasTls && rdma === 'required') {
+    throw new FarlaneError(
+      'INVALID_ARGUMENT',
+      "`tls` cannot be combined with `rdma: 'required'`: RDMA is not encrypted",
+    );
+  }
+  const { frameBytes, largestFrameBytes, streamWindowBytes } = rpcLimits;
+  return {
+    rdma: hasTls ? 'off' : rdma,
+    device: optional(options.device, (value) => text('device', value, 64)),
+    gidIndex: optional(options.gidIndex, (value) => wholeNumber('gidIndex', value, 0, 255)),
+    maxFrameBytes: wholeNumber('maxFrameBytes', options.maxFrameBytes ?? frameBytes, 1024, largestFrameBytes),
+    streamWindowBytes: wholeNumber('streamWindowBytes', options.streamWindowBytes ?? streamWindowBytes, 1),
+  };
+}
+
+/** @internal */
+export const NO_BYTES = Buffer.alloc(0);
+/** @internal */
+export const NO_FIELDS: Fields = Object.freeze({});
+
+/** @internal */
+export function bytesOf(name: string, value: unknown): Uint8Array {
+  if (value instanceof Uint8Array) return value;
+  if (value === undefined) return NO_BYTES;
+  const view = (value as { view?: () => unknown } | null)?.view;
+  const bytes: unknown = typeof view === 'function' ? view.call(value) : undefined;
+  if (bytes instanceof Uint8Array) return bytes;
+  throw invalid(name, 'a Uint8Array or a region', value);
+}
+
+/** @internal */
+export function readFields(name: string, value: unknown): Fields | undefined {
+  if (value === undefined) return undefined;
+  const isRecord = typeof value === 'object' && value !== null && !(Symbol.iterator in value);
+  if (isRecord && Object.values(value).every((item) => typeof item === 'string')) return value as Fields;
+  throw invalid(name, 'an object of strings', value);
+}
+
+/** @internal */
+export function readFunction<Value>(name: string, value: Value): Value {
+  if (value === undefined || typeof value === 'function') return value;
+  throw invalid(name, 'a function', value);
+}
+
+/** @internal */
+export function readFunctions<Value>(name: string, value: readonly Value[] = []): Value[] {
+  if (Array.isArray(value) && value.every((item) => typeof item === 'function')) return [...(value as Value[])];
+  throw invalid(name, 'an array of functions', value);
+}

@@ -1,0 +1,133 @@
+import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
+import { Occasion } from '../../core/async.js';
+import { FarlaneError, hasCode, messageOf, printable } from '../../core/errors.js';
+import { RpcError, Status } from '../errors.js';
+import type { ServerSettings } from './options.js';
+import type { Route, Routes } from './routes.js';
+import type { ServerCall } from './server-call.js';
+
+type Answer = MessageInitShape<DescMessage>;
+
+/** Admits calls and runs their handlers, whichever way they came. */
+export class Dispatcher {
+  readonly routes: Routes;
+  runningCount = 0;
+  isStopping = false;
+  readonly #settings: ServerSettings;
+  readonly #idle = new Occasion();
+
+  constructor(settings: ServerSettings) {
+    this.#settings = settings;
+    this.routes = settings.routes;
+  }
+
+  /** Throws the `RpcError` that the caller is to get. A call that passes must be run in the same tick. */
+  admit(service: string, method: string): Route {
+    const route = this.routes.find(service, method);
+    const { maxConcurrency } = this.#settings;
+    if (!this.isStopping && this.runningCount < maxConcurrency) return route;
+    route.errorCount++;
+    if (this.isStopping) throw new RpcError(Status.stopping, 'the server is stopping');
+    throw new RpcError(Status.overLimit, `the server is at its limit of ${maxConcurrency} calls at once`);
+  }
+
+  /** Resolves with what the hook returned, and rejects with an `RpcError` if it refuses. */
+  async authenticate(credentials: Buffer, peerAddress: string): Promise<unknown> {
+    const { authenticate } = this.#settings;
+    if (!authenticate) return undefined;
+    let principal: unknown;
+    try {
+      principal = await authenticate(credentials, { peerAddress });
+    } catch (error) {
+      // Only what is meant for the caller: another error may quote a secret.
+      if (error instanceof RpcError && !error.isFromCall) throw new RpcError(Status.notAuthenticated, error.message);
+      this.#report(error, undefined);
+    }
+    if (!principal) throw new RpcError(Status.notAuthenticated, 'the credentials were refused');
+    return principal;
+  }
+
+  /** A handler that returns no promise is answered within this call. */
+  run(call: ServerCall, request: Message): void {
+    this.runningCount++;
+    call.route.runningCount++;
+    let result: Answer | Promise<Answer>;
+    try {
+      result =
+        this.#settings.interceptors.length === 0
+          ? call.route.handler(request, call)
+          : this.#intercept(0, call, request);
+    } catch (error) {
+      return this.#fail(call, error);
+    }
+    if (typeof (result as Partial<Promise<Answer>> | undefined)?.then !== 'function')
+      return this.#succeed(call, result as Answer);
+    (result as Promise<Answer>).then(
+      (answer) => this.#succeed(call, answer),
+      (error: unknown) => this.#fail(call, error),
+    );
+  }
+
+  idle(): Promise<void> {
+    return this.runningCount === 0 ? Promise.resolve() : this.#idle.next();
+  }
+
+  async #intercept(index: number, call: ServerCall, request: Message): Promise<Answer> {
+    const interceptor = this.#settings.interceptors[index];
+    if (!interceptor) return call.route.handler(request, call);
+    return interceptor(request, call, (passed) => this.#intercept(index + 1, call, passed));
+  }
+
+  #succeed(call: ServerCall, answer: Answer): void {
+    call.end();
+    try {
+      call.origin.answer(call, answer);
+    } catch (error) {
+      return this.#fail(
+        call,
+        new FarlaneError('INVALID_ARGUMENT', `cannot send its reply: ${messageOf(error)}`, { cause: error }),
+      );
+    }
+    this.#count(call);
+  }
+
+  #fail(call: ServerCall, error: unknown): void {
+    call.end();
+    call.route.errorCount++;
+    call.origin.refuse(call, this.#refusalFor(call, error));
+    this.#count(call);
+  }
+
+  #refusalFor(call: ServerCall, error: unknown): RpcError {
+    if (error instanceof RpcError && !error.isFromCall) return error;
+    const isOutOfTime = call.timeoutMs !== undefined && call.timeoutMs < 1;
+    if (isOutOfTime) return new RpcError(Status.timedOut, `the caller's ${call.meta.timeoutMs} ms are over`);
+    if (!call.abandonment) this.#report(error, call);
+    return new RpcError(
+      hasCode(error, 'TIMEOUT') ? Status.timedOut : Status.internal,
+      `the handler failed: ${messageOf(error)}`,
+    );
+  }
+
+  #report(error: unknown, call: ServerCall | undefined): void {
+    const { onError } = this.#settings;
+    const what = call ? `the handler of ${call.route.name}` : 'authenticate';
+    if (onError) queueMicrotask(() => onError(error, call));
+    else if (!this.#warned.has(what)) {
+      this.#warned.add(what);
+      const detail = 'This is said once. Give the server `onError` to see every failure.';
+      process.emitWarning(`Farlane: ${what} failed: ${printable(messageOf(error))}`, {
+        code: 'FARLANE_HANDLER_FAILED',
+        detail,
+      });
+    }
+  }
+
+  readonly #warned = new Set<string>();
+
+  #count({ route, startedAtMs }: ServerCall): void {
+    route.latencies.record((performance.now() - startedAtMs) * 1000);
+    route.runningCount--;
+    if (--this.runningCount === 0) this.#idle.announce();
+  }
+}

@@ -1,0 +1,74 @@
+import type { Socket } from 'node:net';
+import { createServer as createTlsServer, type Server as TlsServer } from 'node:tls';
+import { formatAddress } from '../../core/address.js';
+import { Deadline } from '../../core/deadline.js';
+import { report } from '../../core/diagnostics.js';
+import { FarlaneError, ignore, inContext, messageOf } from '../../core/errors.js';
+import { peek, remoteHostOf } from '../../core/socket.js';
+import type { Pipe } from '../connection/pipe.js';
+import { SocketPipe } from '../connection/socket-pipe.js';
+import { rpcLimits } from '../limits.js';
+import type { ServerSettings } from './options.js';
+
+export interface DoorwayHost {
+  readonly address: string;
+  adopt(pipe: Pipe, peerAddress: string): void;
+  /** The socket is paused, and has lost none of its bytes. */
+  adoptHttp(socket: Socket): Promise<void>;
+}
+
+export const peerAddressOf = (socket: Socket): string =>
+  formatAddress({ host: remoteHostOf(socket), port: socket.remotePort ?? 0 });
+
+/** Tells from its first bytes what a new connection speaks, and hands it on. */
+export class Doorway {
+  readonly #settings: ServerSettings;
+  readonly #host: DoorwayHost;
+  readonly #tls: TlsServer | undefined;
+  /** Every socket until it closes, whoever has it. */
+  readonly #sockets = new Set<Socket>();
+
+  constructor(settings: ServerSettings, host: DoorwayHost) {
+    this.#settings = settings;
+    this.#host = host;
+    try {
+      this.#tls = settings.tls && createTlsServer({ handshakeTimeout: rpcLimits.handshakeMs, ...settings.tls });
+    } catch (error) {
+      throw inContext('cannot use `tls`', error, 'INVALID_ARGUMENT');
+    }
+    this.#tls?.on('secureConnection', (socket) => void this.#sort(socket.on('error', ignore), 'tls'));
+    this.#tls?.on('tlsClientError', (error, socket) => this.#refuse(socket, error));
+  }
+
+  accept(socket: Socket): void {
+    socket.on('error', ignore).on('close', () => this.#sockets.delete(socket));
+    if (this.#sockets.add(socket).size > rpcLimits.connections) {
+      this.#refuse(socket, new Error(`a server has at most ${rpcLimits.connections} connections`));
+    } else if (this.#tls) this.#tls.emit('connection', socket);
+    else void this.#sort(socket, 'tcp');
+  }
+
+  close(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  /** A client may connect long before its first call, so only a first word that has begun must be finished in time. */
+  async #sort(socket: Socket, transport: 'tcp' | 'tls'): Promise<void> {
+    const peerAddress = peerAddressOf(socket);
+    try {
+      await peek(socket, 1, new Deadline('waiting for a first byte'));
+      using deadline = new Deadline('the handshake', { timeoutMs: rpcLimits.handshakeMs });
+      const word = (await peek(socket, 4, deadline)).toString('latin1');
+      if (/^(GET |POST|HEAD|PUT |DELE|OPTI|PATC)$/.test(word)) return await this.#host.adoptHttp(socket);
+      if (this.#settings.rdma === 'required') throw new FarlaneError('UNSUPPORTED', 'this server requires RDMA');
+      this.#host.adopt(new SocketPipe(socket, transport), peerAddress);
+    } catch (error) {
+      this.#refuse(socket, error);
+    }
+  }
+
+  #refuse(socket: Socket, error: unknown): void {
+    report('refuse', { engineId: this.#host.address, peer: peerAddressOf(socket), reason: messageOf(error) });
+    socket.destroy();
+  }
+}

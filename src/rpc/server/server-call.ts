@@ -1,0 +1,116 @@
+import type { DescMessage, DescMethod, MessageInitShape } from '@bufbuild/protobuf';
+import { deferred, type Deferred } from '../../core/async.js';
+import { FarlaneError } from '../../core/errors.js';
+import type { Stream } from '../connection/stream.js';
+import type { RpcError } from '../errors.js';
+import { NO_FIELDS } from '../options.js';
+import type { CallContext, Fields, ReplyExtras, Trace } from '../types.js';
+import type { Meta } from '../wire/meta.js';
+import type { Route } from './routes.js';
+
+/** Where a call came from, and where its answer goes: a connection, or one HTTP exchange. */
+export interface Origin {
+  readonly peerAddress: string;
+  readonly transport: CallContext['transport'];
+  readonly principal: unknown;
+  acceptStreams(call: ServerCall): Stream[];
+  /** If it throws, `refuse` follows. One of the two sees to it that the call's `finish` runs. */
+  answer(call: ServerCall, message: MessageInitShape<DescMessage>): void;
+  refuse(call: ServerCall, error: RpcError): void;
+}
+
+/** A call that a server has taken. Its signal and its promise are made only if the handler asks: they are dear. */
+export class ServerCall implements CallContext {
+  readonly reply: ReplyExtras = {};
+  readonly startedAtMs = performance.now();
+  /** Nobody waits for its answer any more. */
+  abandonment: FarlaneError | undefined = undefined;
+  hasEnded = false;
+  #controller: AbortController | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #finished: Deferred<void> | undefined;
+  #hasFinished = false;
+
+  constructor(
+    readonly route: Route,
+    readonly origin: Origin,
+    readonly meta: Meta,
+    readonly attachment: Buffer,
+    /** What it makes the server hold. */
+    readonly byteLength: number,
+  ) {}
+
+  get method(): DescMethod {
+    return this.route.method;
+  }
+
+  get peerAddress(): string {
+    return this.origin.peerAddress;
+  }
+
+  get transport(): CallContext['transport'] {
+    return this.origin.transport;
+  }
+
+  get principal(): unknown {
+    return this.origin.principal;
+  }
+
+  get fields(): Fields {
+    return this.meta.fields ?? NO_FIELDS;
+  }
+
+  get requestId(): string | undefined {
+    return this.meta.requestId;
+  }
+
+  get logId(): bigint | undefined {
+    return this.meta.logId;
+  }
+
+  get trace(): Trace | undefined {
+    return this.meta.trace;
+  }
+
+  get timeoutMs(): number | undefined {
+    const { timeoutMs } = this.meta;
+    return timeoutMs > 0 ? Math.max(0, this.startedAtMs + timeoutMs - performance.now()) : undefined;
+  }
+
+  get signal(): AbortSignal {
+    if (this.#controller) return this.#controller.signal;
+    const controller = (this.#controller = new AbortController());
+    const { timeoutMs } = this;
+    const timeOut = (): void =>
+      controller.abort(new FarlaneError('TIMEOUT', `the caller's ${this.meta.timeoutMs} ms are over`));
+    if (this.abandonment) controller.abort(this.abandonment);
+    else if (timeoutMs === 0) timeOut();
+    else if (timeoutMs !== undefined && !this.hasEnded) this.#timer = setTimeout(timeOut, timeoutMs).unref();
+    return controller.signal;
+  }
+
+  get finished(): Promise<void> {
+    return this.#hasFinished ? Promise.resolve() : (this.#finished ??= deferred()).promise;
+  }
+
+  acceptStreams(): Stream[] {
+    if (this.hasEnded) throw new FarlaneError('CLOSED', 'streams must be accepted before the handler returns');
+    return this.origin.acceptStreams(this);
+  }
+
+  abandon(reason: FarlaneError): void {
+    this.abandonment ??= reason;
+    this.#controller?.abort(reason);
+  }
+
+  /** Its handler has returned or thrown. */
+  end(): void {
+    this.hasEnded = true;
+    if (this.#timer) clearTimeout(this.#timer);
+  }
+
+  finish(): void {
+    this.#hasFinished = true;
+    this.#finished?.resolve();
+  }
+}

@@ -1,0 +1,124 @@
+import type { Server as Listener } from 'node:net';
+import { formatAddress } from '../../core/address.js';
+import { closeWithin, Closing } from '../../core/closing.js';
+import { Deadline, type WaitOptions } from '../../core/deadline.js';
+import { report } from '../../core/diagnostics.js';
+import { FarlaneError } from '../../core/errors.js';
+import type { LatencySummary } from '../../core/histogram.js';
+import { listen, reachableAddress } from '../../core/listener.js';
+import type { Pipe } from '../connection/pipe.js';
+import type { RpcTransport } from '../types.js';
+import { Dispatcher } from './dispatcher.js';
+import { Doorway } from './doorway.js';
+import { readServerSettings, type ServerOptions, type ServerSettings } from './options.js';
+import { ServerConnection } from './server-connection.js';
+
+export interface MethodStats {
+  /** Such as `example.EchoService/Echo`. */
+  name: string;
+  /** Those whose handlers have ended. */
+  calls: number;
+  errors: number;
+  running: number;
+  /** Of the handler, since the server started. */
+  latencyMicroseconds: LatencySummary | undefined;
+}
+
+export interface ServerStats {
+  methods: MethodStats[];
+  connections: { peerAddress: string; transport: RpcTransport; streams: number; unsentBytes: number }[];
+}
+
+/** Serves baidu_std over TCP, TLS and RDMA, and HTTP, on one port. It keeps the process alive until it is closed. */
+export class Server implements AsyncDisposable {
+  readonly #settings: ServerSettings;
+  readonly #dispatcher: Dispatcher;
+  readonly #doorway: Doorway;
+  readonly #connections = new Set<ServerConnection>();
+  readonly #closing = new Closing();
+  #listener: Listener | undefined;
+  #address = '';
+
+  private constructor(settings: ServerSettings) {
+    this.#settings = settings;
+    this.#dispatcher = new Dispatcher(settings);
+    const addressNow = (): string => this.#address;
+    this.#doorway = new Doorway(settings, {
+      get address() {
+        return addressNow();
+      },
+      adopt: (pipe, peerAddress) => this.#adopt(pipe, peerAddress),
+      adoptHttp: () => Promise.reject(new FarlaneError('UNSUPPORTED', 'it speaks HTTP')),
+    });
+  }
+
+  static async start(options: ServerOptions): Promise<Server> {
+    const settings = readServerSettings(options);
+    const server = new Server(settings);
+    using deadline = new Deadline('starting the server', options);
+    try {
+      server.#listener = await listen(settings.listen, (socket) => server.#doorway.accept(socket));
+      server.#address = formatAddress(reachableAddress(server.#listener));
+      deadline.throwIfExpired();
+      return server;
+    } catch (error) {
+      await server.close();
+      throw error;
+    }
+  }
+
+  /** What clients dial. */
+  get address(): string {
+    return this.#address;
+  }
+
+  stats(): ServerStats {
+    return {
+      methods: this.#dispatcher.routes.all.map(({ name, latencies, errorCount, runningCount }) => ({
+        name,
+        calls: latencies.count,
+        errors: errorCount,
+        running: runningCount,
+        latencyMicroseconds: latencies.count > 0 ? latencies.summary() : undefined,
+      })),
+      connections: [...this.#connections].map(({ peerAddress, transport, streams, outbox }) => ({
+        peerAddress,
+        transport,
+        streams: streams.size,
+        unsentBytes: outbox.unsentBytes,
+      })),
+    };
+  }
+
+  /** Refuses new calls with status 2003, and lets calls and streams finish until the deadline. Then their signals abort. */
+  close(options: WaitOptions = {}): Promise<void> {
+    return closeWithin(options, (deadline) => this.#closing.run(deadline, () => this.#close(deadline)));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #adopt(pipe: Pipe, peerAddress: string): void {
+    const connection = new ServerConnection(pipe, peerAddress, this.#settings, this.#dispatcher);
+    const about = { engineId: this.#address, peer: peerAddress, transport: pipe.transport };
+    this.#connections.add(connection);
+    report('connect', { ...about, reason: pipe.whyNotRdma ?? 'a client has connected' });
+    void connection.closed.then(() => {
+      this.#connections.delete(connection);
+      report('disconnect', { ...about, reason: connection.failure!.message });
+    });
+    pipe.start(connection);
+  }
+
+  async #close(deadline: Deadline): Promise<void> {
+    const reason = new FarlaneError('CLOSED', 'the server has stopped');
+    this.#dispatcher.isStopping = true;
+    this.#listener?.close();
+    for (const connection of this.#connections) connection.sayGoAway();
+    await deadline.allow(this.#dispatcher.idle());
+    await deadline.allow(Promise.all([...this.#connections].map(({ streams }) => streams.emptied())));
+    await Promise.all([...this.#connections].map((connection) => connection.close(reason, deadline)));
+    this.#doorway.close();
+  }
+}

@@ -1,0 +1,135 @@
+import type { DescMessage, DescMethod, DescService, Message, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import type { WaitOptions } from '../core/deadline.js';
+import type { Stream } from './connection/stream.js';
+
+export type RpcTransport = 'rdma' | 'tcp' | 'tls';
+
+/** In the order of their numbers on the wire. */
+export const compressions = ['none', 'snappy', 'gzip', 'zlib'] as const;
+export type Compression = (typeof compressions)[number];
+
+export type Fields = Readonly<Record<string, string>>;
+
+/** Bytes, or a region of an engine or an adapter. */
+export type Attachment = Uint8Array | { view(): Uint8Array };
+
+export interface Trace {
+  traceId: bigint;
+  spanId: bigint;
+  parentSpanId: bigint;
+}
+
+/** What a client sets for all its calls, and a call for itself. */
+export interface CallSettings {
+  /** Bounds a call with all its retries, and is told to the server. By default 30 s. */
+  timeoutMs?: number;
+  /** Of the message. An attachment is never compressed. */
+  compression?: Compression;
+  /** CRC32C of the message, and between Farlane ends of the attachment and the reply too. */
+  checksum?: boolean;
+  /** How often a call is tried again, where that is safe. By default 3. */
+  maxRetries?: number;
+  /** An idempotent call that has no reply after this long is sent to a second server as well. */
+  backupAfterMs?: number;
+}
+
+export interface CallOptions extends CallSettings, WaitOptions {
+  /** Leave it unchanged until the call settles. */
+  attachment?: Attachment;
+  /** Where the reply's attachment lands. */
+  into?: Attachment;
+  /** brpc's user fields. */
+  fields?: Fields;
+  /** For consistent hashing. A number is taken as the hash itself, like brpc's request code. */
+  key?: string | number;
+  /** How many streams to offer with the call. */
+  streams?: number;
+  requestId?: string;
+  logId?: bigint;
+  trace?: Trace;
+}
+
+export interface Reply<Shape = Message> {
+  message: Shape;
+  /** Empty if there is none. With `into`, it is the part of that which was filled. */
+  attachment: Buffer;
+  fields: Fields;
+  /** Those that the server accepted. */
+  streams: readonly Stream[];
+  /** The address of the server that answered. */
+  server: string;
+  transport: RpcTransport;
+}
+
+/** What a handler may set beside the message that it returns. */
+export interface ReplyExtras {
+  /** Leave it unchanged until `finished` resolves. */
+  attachment?: Attachment;
+  fields?: Fields;
+  compression?: Compression;
+}
+
+/** One call, as its handler sees it. Nothing in it is ever overwritten by a later call. */
+export interface CallContext {
+  readonly method: DescMethod;
+  readonly peerAddress: string;
+  readonly transport: RpcTransport | 'http';
+  /** What `authenticate` returned for this connection. */
+  readonly principal: unknown;
+  /** Empty if there is none. */
+  readonly attachment: Buffer;
+  readonly fields: Fields;
+  readonly requestId: string | undefined;
+  readonly logId: bigint | undefined;
+  readonly trace: Trace | undefined;
+  /** What is left of the caller's time, if it told us. Give it and `signal` to the calls that you make. */
+  readonly timeoutMs: number | undefined;
+  /** Aborts when the caller cancels, runs out of time or goes away, or the server stops waiting. */
+  readonly signal: AbortSignal;
+  readonly reply: ReplyExtras;
+  /** Resolves once the reply has gone or been given up, and nothing reads its attachment any more. */
+  readonly finished: Promise<void>;
+  /** The streams that the caller has offered, which open with the reply. Without this call they are declined. */
+  acceptStreams(): Stream[];
+}
+
+export type Handler<Input extends DescMessage = DescMessage, Output extends DescMessage = DescMessage> = (
+  request: MessageShape<Input>,
+  context: CallContext,
+) => MessageInitShape<Output> | Promise<MessageInitShape<Output>>;
+
+/** baidu_std has no streaming methods: its streams go beside an ordinary call. */
+type UnaryName<
+  Service extends DescService,
+  Name extends keyof Service['method'],
+> = 'unary' extends Service['method'][Name]['methodKind'] ? Name : never;
+
+export type Handlers<Service extends DescService> = {
+  [Name in keyof Service['method'] as UnaryName<Service, Name>]?: Handler<
+    Service['method'][Name]['input'],
+    Service['method'][Name]['output']
+  >;
+};
+
+export type ServiceClient<Service extends DescService> = {
+  [Name in keyof Service['method'] as UnaryName<Service, Name>]: (
+    request: MessageInitShape<Service['method'][Name]['input']>,
+    options?: CallOptions,
+  ) => Promise<Reply<MessageShape<Service['method'][Name]['output']>>>;
+};
+
+/** A call before it is sent. An interceptor may pass on a changed copy. */
+export interface OutgoingCall {
+  readonly method: DescMethod;
+  readonly request: MessageInitShape<DescMessage>;
+  readonly options: CallOptions;
+}
+
+/** It runs once for a call, around all its retries. */
+export type ClientInterceptor = (call: OutgoingCall, next: (call: OutgoingCall) => Promise<Reply>) => Promise<Reply>;
+
+export type ServerInterceptor = (
+  request: Message,
+  context: CallContext,
+  next: (request: Message) => Promise<MessageInitShape<DescMessage>>,
+) => MessageInitShape<DescMessage> | Promise<MessageInitShape<DescMessage>>;

@@ -1,0 +1,188 @@
+import { protocolError } from '../../core/control/frames.js';
+import { Queue } from '../../core/queue.js';
+import { rpcLimits } from '../limits.js';
+import { NO_BYTES } from '../options.js';
+import { decodeMeta, decodeStreamMeta } from './decode-meta.js';
+import { CALL_MAGIC, HEADER_BYTES, STREAM_MAGIC, type Meta, type StreamMeta } from './meta.js';
+
+/** With less than this to come, reading it by itself would cost more than copying it. */
+const DIRECT_BYTES = 4096;
+
+export interface FrameSink {
+  /** If the meta claims more attachment than there is, the attachment is empty. */
+  onFrame(meta: Meta, message: Buffer, attachment: Buffer): void;
+  onStreamFrame(meta: StreamMeta, payload: Buffer): void;
+  /** Memory of the attachment's length for it to land in. It is asked only while the attachment is still to come. */
+  landingFor?(meta: Meta): Buffer | undefined;
+}
+
+type Stage = 'header' | 'meta' | 'message' | 'attachment';
+
+const attachmentBytesOf = ({ attachmentBytes }: Meta, payloadBytes: number): number =>
+  attachmentBytes >= 0 && attachmentBytes <= payloadBytes ? attachmentBytes : 0;
+
+/** Cuts a stream into frames, however it arrives. It never writes to memory that it has handed out. */
+export class FrameReader {
+  readonly #sink: FrameSink;
+  readonly #maxFrameBytes: number;
+  readonly #header = Buffer.alloc(HEADER_BYTES);
+  /** What has come while it was paused. */
+  readonly #backlog = new Queue<Buffer>();
+  #chunk: Buffer = NO_BYTES;
+  #at = 0;
+  #isPaused = false;
+  #isReading = false;
+
+  // The frame that is being put together from several chunks.
+  #stage: Stage = 'header';
+  #filling: Buffer = this.#header;
+  #wantedBytes = HEADER_BYTES;
+  #filledBytes = 0;
+  #meta: Meta | undefined;
+  #streamMeta: StreamMeta | undefined;
+  #message: Buffer = NO_BYTES;
+
+  constructor(sink: FrameSink, maxFrameBytes: number) {
+    this.#sink = sink;
+    this.#maxFrameBytes = maxFrameBytes;
+  }
+
+  get isBetweenFrames(): boolean {
+    return this.#stage === 'header' && this.#filledBytes === 0 && this.#at === this.#chunk.length;
+  }
+
+  /** The chunk is ours for good, since frames are views of it. This throws if the stream is not baidu_std. */
+  push(chunk: Buffer): void {
+    if (this.#at < this.#chunk.length || this.#backlog.length > 0) this.#backlog.push(chunk);
+    else [this.#chunk, this.#at] = [chunk, 0];
+    this.#read();
+  }
+
+  /** Where the next bytes belong, if they are many. Fill its start at once, and call `advance`. */
+  room(): Buffer | undefined {
+    const hasBacklog = this.#isPaused || this.#at < this.#chunk.length || this.#backlog.length > 0;
+    if (hasBacklog || this.#wantedBytes - this.#filledBytes < DIRECT_BYTES) return undefined;
+    this.#checkLanding();
+    return this.#filling.subarray(this.#filledBytes);
+  }
+
+  advance(byteLength: number): void {
+    this.#filledBytes += byteLength;
+    this.#read();
+  }
+
+  /** It takes effect after the frame in hand. */
+  setPaused(isPaused: boolean): void {
+    this.#isPaused = isPaused;
+    this.#read();
+  }
+
+  /** Stops writing to memory that `landingFor` gave. */
+  abandon(landing: Buffer): void {
+    if (this.#filling === landing) this.#filling = Buffer.allocUnsafeSlow(this.#wantedBytes);
+  }
+
+  #read(): void {
+    if (this.#isReading) return;
+    this.#isReading = true;
+    try {
+      while (!this.#isPaused) {
+        if (this.#filledBytes === this.#wantedBytes) this.#finishStage();
+        else if (this.#at < this.#chunk.length) this.#consume();
+        else {
+          [this.#chunk, this.#at] = [this.#backlog.shift() ?? NO_BYTES, 0];
+          if (this.#chunk === NO_BYTES) break;
+        }
+      }
+    } finally {
+      this.#isReading = false;
+    }
+  }
+
+  #consume(): void {
+    const chunk = this.#chunk;
+    if (this.#stage === 'header' && this.#filledBytes === 0 && this.#takeWholeFrame(chunk, this.#at)) return;
+    this.#checkLanding();
+    const copied = chunk.copy(this.#filling, this.#filledBytes, this.#at);
+    this.#at += copied;
+    this.#filledBytes += copied;
+    if (this.#stage === 'header' && this.#filledBytes >= 4) this.#checkMagic(this.#header.readInt32BE(0));
+  }
+
+  #takeWholeFrame(chunk: Buffer, start: number): boolean {
+    if (chunk.length - start < HEADER_BYTES) return false;
+    const [magic, bodyBytes, metaBytes] = [
+      chunk.readInt32BE(start),
+      chunk.readUInt32BE(start + 4),
+      chunk.readUInt32BE(start + 8),
+    ];
+    const [metaEnd, end] = [start + HEADER_BYTES + metaBytes, start + HEADER_BYTES + bodyBytes];
+    if (end > chunk.length) return false;
+    this.#checkHeader(magic, bodyBytes, metaBytes);
+    this.#at = end;
+    if (magic === STREAM_MAGIC) {
+      this.#sink.onStreamFrame(decodeStreamMeta(chunk, start + HEADER_BYTES, metaEnd), chunk.subarray(metaEnd, end));
+      return true;
+    }
+    const meta = decodeMeta(chunk, start + HEADER_BYTES, metaEnd);
+    const messageEnd = end - attachmentBytesOf(meta, end - metaEnd);
+    this.#sink.onFrame(
+      meta,
+      chunk.subarray(metaEnd, messageEnd),
+      messageEnd < end ? chunk.subarray(messageEnd, end) : NO_BYTES,
+    );
+    return true;
+  }
+
+  #checkMagic(magic: number): void {
+    if (magic === CALL_MAGIC || magic === STREAM_MAGIC) return;
+    throw protocolError(
+      `a frame that begins with 0x${(magic >>> 0).toString(16).padStart(8, '0')}, which is not baidu_std`,
+    );
+  }
+
+  #checkHeader(magic: number, bodyBytes: number, metaBytes: number): void {
+    this.#checkMagic(magic);
+    if (bodyBytes > this.#maxFrameBytes)
+      throw protocolError(`a frame of ${bodyBytes} bytes; maxFrameBytes is ${this.#maxFrameBytes}`);
+    if (metaBytes > Math.min(bodyBytes, rpcLimits.metaBytes))
+      throw protocolError(`a meta of ${metaBytes} bytes in a frame of ${bodyBytes}`);
+  }
+
+  /** A caller can detach its buffer under us. Its call fails, and the connection goes on. */
+  #checkLanding(): void {
+    if (this.#filling.length !== this.#wantedBytes) this.abandon(this.#filling);
+  }
+
+  #begin(stage: Stage, byteLength: number, into?: Buffer): void {
+    this.#stage = stage;
+    this.#filling = into ?? Buffer.allocUnsafe(byteLength);
+    this.#wantedBytes = byteLength;
+    this.#filledBytes = 0;
+  }
+
+  #finishStage(): void {
+    const [header, filled] = [this.#header, this.#filling];
+    const [magic, bodyBytes, metaBytes] = [header.readInt32BE(0), header.readUInt32BE(4), header.readUInt32BE(8)];
+    const payloadBytes = bodyBytes - metaBytes;
+    if (this.#stage === 'header') {
+      this.#checkHeader(magic, bodyBytes, metaBytes);
+      return this.#begin('meta', metaBytes);
+    }
+    if (this.#stage === 'meta') {
+      this.#meta = magic === CALL_MAGIC ? decodeMeta(filled, 0, metaBytes) : undefined;
+      this.#streamMeta = this.#meta ? undefined : decodeStreamMeta(filled, 0, metaBytes);
+      return this.#begin('message', payloadBytes - (this.#meta ? attachmentBytesOf(this.#meta, payloadBytes) : 0));
+    }
+    const meta = this.#meta;
+    if (this.#stage === 'message' && filled.length < payloadBytes) {
+      this.#message = filled;
+      return this.#begin('attachment', payloadBytes - filled.length, this.#sink.landingFor?.(meta!));
+    }
+    const [message, attachment] = this.#stage === 'message' ? [filled, NO_BYTES] : [this.#message, filled];
+    this.#message = NO_BYTES;
+    this.#begin('header', HEADER_BYTES, header);
+    if (meta) this.#sink.onFrame(meta, message, attachment);
+    else this.#sink.onStreamFrame(this.#streamMeta!, message);
+  }
+}
