@@ -70,6 +70,12 @@ export class Report {
     return series;
   }
 
+  /** A round that does not count, for rows whose first step would pay for memory that all the later ones reuse. */
+  async warmUp(): Promise<void> {
+    for (const step of this.#steps) await step();
+    for (const { samples } of this.#series) samples.length = 0;
+  }
+
   /** Every other round runs backwards, so that a drift in the host's speed favours nobody. */
   async runRounds(): Promise<void> {
     for (let round = 0; round < this.settings.rounds; round++) {

@@ -51,6 +51,7 @@ async function runCopy(report: Report): Promise<void> {
     measure(`${curlCount} curls`, 'the same, a process for each core', (target) =>
       Promise.all(Array.from({ length: curlCount }, (_, part) => runProgram(nginx.command(target, part, curlCount)))),
     );
+  await report.warmUp();
   await report.runRounds();
   if (copied) report.ratio(ours, copied, FASTER);
   if (curls)

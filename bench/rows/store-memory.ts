@@ -62,6 +62,7 @@ async function run(report: Report): Promise<void> {
     await readInCalls(remote, region);
     return [region, region];
   });
+  await report.warmUp();
   await report.runRounds();
   const [best] = references.toSorted((one, another) => median(another.samples) - median(one.samples));
   report.ratio(ours, best!, { atLeast: 0.7 });

@@ -16,7 +16,9 @@ export function parseSize(text: string): number | undefined {
 
 /** Three significant digits, without an exponent. */
 export function formatNumber(value: number): string {
-  return value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
+  // The first use of a locale takes as long as connecting does.
+  if (value >= 0.001 && value < 999) return String(Number(value.toPrecision(3)));
+  return value === 0 ? '0' : value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
 }
 
 function scale(value: number, step: number, units: readonly string[]): string {

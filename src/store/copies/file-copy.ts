@@ -35,6 +35,7 @@ export class FileCopy implements Copy {
   readonly #pathOf: (file: number) => string;
   readonly #readers = new OpenFiles(READING);
   readonly #writers = new OpenFiles(WRITING);
+  readonly #lastWrites = new Map<string, Promise<void>>();
   /** While files are being renamed, it resolves when that is over. */
   #moving: Promise<unknown> | undefined;
 
@@ -72,7 +73,8 @@ export class FileCopy implements Copy {
       const file = this.#layout.fileOf(run.shard);
       const creation = this.begunFiles.has(file) ? 0 : constants.O_CREAT;
       this.begunFiles.add(file);
-      await this.#writers.use(this.#pathOf(file), write, creation).catch(failAs(`cannot write ${this.#nameOf(run)}`));
+      const path = this.#pathOf(file);
+      await this.#inTurn(path, () => this.#writers.use(path, write, creation)).catch(failAs(`cannot write ${this.#nameOf(run)}`));
     }
   }
 
@@ -91,6 +93,17 @@ export class FileCopy implements Copy {
 
   async close(): Promise<void> {
     await Promise.all([this.#readers.closeAll(), this.#writers.closeAll()]);
+  }
+
+  /** The kernel lets one thread write to a file at a time, and the others would spin on its lock. */
+  async #inTurn(path: string, write: () => Promise<void>): Promise<void> {
+    const written = this.#lastWrites.get(path)?.then(write, write) ?? write();
+    this.#lastWrites.set(path, written);
+    try {
+      await written;
+    } finally {
+      if (this.#lastWrites.get(path) === written) this.#lastWrites.delete(path);
+    }
   }
 
   async #read({ shard, region, offset, length }: Place): Promise<number> {

@@ -13,7 +13,7 @@ import { Guest, type Caller, type Lead } from './guest.js';
 import type { Filler, Holding } from './holding.js';
 import { Leads } from './leads.js';
 import type { Contact } from './messages.js';
-import { Picker } from './picker.js';
+import { interleave, Picker } from './picker.js';
 import { Source, type SourceHost } from './source.js';
 
 /** What a node spends on a swarm stays the same however large that is. */
@@ -63,7 +63,7 @@ export class Download implements SourceHost, Filler {
     this.#life = life;
     this.engine = plan.engine;
     this.layout = plan.manifest.layout;
-    this.picker = new Picker(this.layout, plan.shards);
+    this.picker = new Picker(this.layout, interleave(this.layout, plan.shards));
     for (const lead of plan.leads) this.#leads.add(lead);
   }
 

@@ -1,11 +1,32 @@
 import { Queue } from '../../core/queue.js';
 import type { Layout } from '../manifest/layout.js';
-import { BATCH_SHARDS } from '../limits.js';
+import { BATCH_BYTES, BATCH_SHARDS } from '../limits.js';
 
 const [SPARE, NEEDED, TAKEN] = [0, 1, 2];
 const [OFFERED, QUEUED] = [1, 2];
 /** Rarity is judged among this many more than twice a batch, which keeps a pick's cost apart from the checkpoint's size. */
 const EXTRA_LOOK = 64;
+
+const FILES_AT_ONCE = 4;
+
+/** Large files take turns, batch by batch, since only writes to different files can run side by side. */
+export function interleave(layout: Layout, shards: readonly number[]): number[] {
+  const order: number[] = [];
+  const turnCount = Math.min(BATCH_SHARDS, Math.floor(BATCH_BYTES / layout.shardBytes));
+  const open = new Queue<{ start: number; end: number }>();
+  for (let next = 0, openCount = 0; order.length < shards.length;) {
+    for (; openCount < FILES_AT_ONCE && next < shards.length; openCount++) {
+      const [start, file] = [next, layout.fileOf(shards[next]!)];
+      while (next < shards.length && layout.fileOf(shards[next]!) === file) next++;
+      open.push({ start, end: next });
+    }
+    const run = open.shift()!;
+    for (const end = Math.min(run.end, run.start + turnCount); run.start < end;) order.push(shards[run.start++]!);
+    if (run.start < run.end) open.push(run);
+    else openCount--;
+  }
+  return order;
+}
 
 /** The shards that one holder has and we need. */
 export class Offer {
