@@ -74,7 +74,9 @@ export class FileCopy implements Copy {
       const creation = this.begunFiles.has(file) ? 0 : constants.O_CREAT;
       this.begunFiles.add(file);
       const path = this.#pathOf(file);
-      await this.#inTurn(path, () => this.#writers.use(path, write, creation)).catch(failAs(`cannot write ${this.#nameOf(run)}`));
+      await this.#inTurn(path, () => this.#writers.use(path, write, creation)).catch(
+        failAs(`cannot write ${this.#nameOf(run)}`),
+      );
     }
   }
 
