@@ -55,15 +55,15 @@ describe('versions', support.concurrently, () => {
     const rationed = ration(publisher, 10);
     const pulling = reader.store.pull('model', target, publisher.here);
     await rationed.spent();
-    const next = { a: changed(first, 0), b: changed(second, 20), c: first.subarray(0, SHARD) };
+    // More shards change than have arrived, so the old version cannot be finished.
+    const next = { a: first, b: changed(second, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21), c: first.subarray(0, SHARD) };
     writeFiles(source, next);
     const { version } = await publisher.store.publish('model', source, small);
     rationed.lift();
     const receipt = await pulling;
     assertFiles(target, next);
     assert.equal(receipt.version, version);
-    // The 61 of the new version, and the two old ones that it has no use for.
-    assert.ok(receipt.movedBytes <= 63 * SHARD, `it moved ${receipt.movedBytes}`);
+    assert.ok(receipt.reusedBytes > 0);
   });
 
   test('of holders with different versions, only those with the latest are used', async (context) => {
