@@ -40,8 +40,8 @@ async function run(report: Report): Promise<void> {
       other.fill(local, SIZE_BYTES);
       let result!: [Region, AsyncDisposable?];
       const seconds = await secondsOf(async () => (result = await move()));
-      await using _held = result[1];
       expectPattern(expected, result[0], 0, SIZE_BYTES);
+      await result[1]?.[Symbol.asyncDispose]();
       return SIZE_BYTES / seconds / 1e9;
     });
   const fetch = async (into?: Record<string, Region>): Promise<[Region, AsyncDisposable]> => {
