@@ -1,4 +1,3 @@
-import type { WorkSet } from './async.js';
 import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from './deadline.js';
 import { FarlaneError } from './errors.js';
 
@@ -30,8 +29,13 @@ export class Closing {
   }
 }
 
+interface Calls extends Iterable<Deadline> {
+  readonly size: number;
+  emptied(): Promise<void>;
+}
+
 /** Lets calls finish until the deadline, then aborts the rest and waits until they have let go. */
-export async function drainCalls(calls: WorkSet<Deadline>, deadline: Deadline, what: string): Promise<void> {
+export async function drainCalls(calls: Calls, deadline: Deadline, what: string): Promise<void> {
   if (calls.size === 0 || (await deadline.allow(calls.emptied()))) return;
   const error = new FarlaneError('CLOSED', `${what} was closed while the call was in flight`);
   for (const call of calls) call.expire(error);

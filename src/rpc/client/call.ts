@@ -42,6 +42,10 @@ export interface CallHost {
 
 /** One call, through all its tries. It is its own deadline. */
 export class Call extends Deadline {
+  /** Among the calls of its client. */
+  id = 0;
+  readonly timeoutMs: number;
+  readonly endsAtMs: number;
   readonly promise: Promise<Reply>;
   #resolve!: (reply: Reply) => void;
   #reject!: (error: unknown) => void;
@@ -50,7 +54,7 @@ export class Call extends Deadline {
   readonly #request: Request;
   readonly #options: CallOptions;
   readonly #into: Buffer | undefined;
-  readonly #endsAtMs: number;
+  #timer: NodeJS.Timeout | undefined;
   #attempt: Attempt | undefined;
   #backup: Attempt | undefined;
   #backupTimer: NodeJS.Timeout | undefined;
@@ -62,13 +66,14 @@ export class Call extends Deadline {
 
   constructor(host: CallHost, plan: Plan, request: Request, options: CallOptions, into: Buffer | undefined) {
     const timeoutMs = options.timeoutMs ?? host.settings.calls.timeoutMs;
-    super(plan.name, options, timeoutMs);
+    super(plan.name, { signal: options.signal });
     this.#host = host;
     this.#plan = plan;
     this.#request = request;
     this.#options = options;
     this.#into = into;
-    this.#endsAtMs = performance.now() + timeoutMs;
+    this.timeoutMs = timeoutMs;
+    this.endsAtMs = performance.now() + timeoutMs;
     this.promise = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
@@ -85,9 +90,16 @@ export class Call extends Deadline {
     (this.#attempt = new Attempt(this, endpoint)).start();
   }
 
+  setTimer(): void {
+    this.#timer ??= setTimeout(
+      () => this.expire(this.timeoutError('ran out of time')),
+      Math.max(1, Math.ceil(this.endsAtMs - performance.now())),
+    );
+  }
+
   /** With the time that is left. */
   requestNow(): Request {
-    const leftMs = Math.max(1, Math.ceil(this.#endsAtMs - performance.now()));
+    const leftMs = Math.max(1, Math.ceil(this.endsAtMs - performance.now()));
     this.#request.meta.timeoutMs = leftMs <= MAX_TIMEOUT_MS ? leftMs : 0;
     return this.#request;
   }
@@ -106,9 +118,8 @@ export class Call extends Deadline {
     const server = (this.#attempt ?? this.#backup)?.endpoint.address;
     this.#endOthers(isTimeout ? 'bad' : 'unknown');
     if (isAbort) return this.#fail(reason);
-    const limitMs = this.#options.timeoutMs ?? this.#host.settings.calls.timeoutMs;
     const error = isTimeout
-      ? new RpcError(Status.timedOut, `no reply came in ${Math.round(limitMs)} ms`)
+      ? new RpcError(Status.timedOut, `no reply came in ${Math.round(this.timeoutMs)} ms`)
       : (reason as FarlaneError);
     this.#fail(this.#describe(error, server));
   }
@@ -224,6 +235,7 @@ export class Call extends Deadline {
   #end(): void {
     this.#hasEnded = true;
     this[Symbol.dispose]();
+    if (this.#timer) clearTimeout(this.#timer);
     if (this.#backupTimer) clearTimeout(this.#backupTimer);
     this.#host.onCallEnd(this);
   }

@@ -1,5 +1,6 @@
 import { protocolError } from '../../core/control/frames.js';
 import { FarlaneError } from '../../core/errors.js';
+import { IdTable } from '../../core/id-table.js';
 import { Connection } from '../connection/connection.js';
 import type { Parcel } from '../connection/outbox.js';
 import type { Pipe } from '../connection/pipe.js';
@@ -12,8 +13,6 @@ import { addChecksums } from '../wire/checksum.js';
 import { FrameReader } from '../wire/frame-reader.js';
 import { Notice, type Meta } from '../wire/meta.js';
 
-/** Ids stay small integers, which a Map finds fastest. 0 is for notices. */
-const LAST_ID = 2 ** 30 - 1;
 const NO_STREAMS: readonly StreamEnd[] = [];
 
 /** What is sent, the same for each try. */
@@ -51,10 +50,9 @@ export class ClientConnection extends Connection {
   isAccepted = false;
   readonly #owner: ConnectionOwner;
   readonly #credentials: Buffer | undefined;
-  readonly #exchanges = new Map<number, Exchange>();
+  readonly #exchanges = new IdTable<Exchange>();
   /** Calls that were given up before we knew whether the server takes notices. */
   readonly #earlyCancels: number[] = [];
-  #lastId = 0;
 
   constructor(pipe: Pipe, address: string, settings: ConnectionSettings, owner: ConnectionOwner, credentials?: Buffer) {
     super(pipe, address, settings);
@@ -66,7 +64,7 @@ export class ClientConnection extends Connection {
     return this.#exchanges.size === 0 && this.streams.size === 0;
   }
 
-  /** It has sent nothing if it throws. */
+  /** If it throws it has sent nothing, and the exchange must be cancelled. */
   start(exchange: Exchange, { meta, route, message, attachment, hasChecksum, streamCount }: Request): void {
     if (this.outbox.ownBytes > rpcLimits.unsentCallBytes) {
       throw new RpcError(
@@ -74,9 +72,8 @@ export class ClientConnection extends Connection {
         `over ${rpcLimits.unsentCallBytes} bytes of earlier calls wait to be sent`,
       );
     }
-    do this.#lastId = (this.#lastId % LAST_ID) + 1;
-    while (this.#exchanges.has(this.#lastId));
-    meta.idLow = exchange.id = this.#lastId;
+    this.#exchanges.add(exchange);
+    meta.idLow = exchange.id;
     meta.notice = this.hasHeard ? Notice.none : Notice.offer;
     meta.credentials = this.hasHeard ? undefined : this.#credentials;
     if (hasChecksum) addChecksums(meta, message, attachment, this.isFarlane || !this.hasHeard);
@@ -84,13 +81,12 @@ export class ClientConnection extends Connection {
     meta.streams = offerOf(exchange.streams);
     if (streamCount > 0) exchange.streams[0]!.onNestedReply = (frame) => this.#readNested(frame);
     exchange.parcel = this.send(meta, route, message, attachment);
-    this.#exchanges.set(exchange.id, exchange);
     this.flushIfMuch();
   }
 
   /** Gives a try up. Nothing lands for it after this, but its parcel must still be recalled. */
   cancel(exchange: Exchange): void {
-    if (!this.#exchanges.delete(exchange.id)) return;
+    if (!this.#exchanges.delete(exchange) || !exchange.parcel) return;
     if (exchange.landing) this.reader.abandon(exchange.landing);
     if (this.isFarlane) this.sendNotice(Notice.cancel, exchange.id);
     else if (!this.hasHeard && this.#earlyCancels.length < rpcLimits.callsPerConnection)
@@ -109,13 +105,13 @@ export class ClientConnection extends Connection {
     if (meta.notice !== Notice.none) return this.#takeNotice(meta.notice);
     const exchange = meta.idHigh === 0 ? this.#exchanges.get(meta.idLow) : undefined;
     if (!exchange) return;
-    this.#exchanges.delete(meta.idLow);
+    this.#exchanges.delete(exchange);
     exchange.onReply(meta, message, attachment);
   }
 
   protected onEnd(error: FarlaneError): void {
-    const exchanges = [...this.#exchanges.values()];
-    this.#exchanges.clear();
+    const exchanges = this.#exchanges.items();
+    for (const exchange of exchanges) this.#exchanges.delete(exchange);
     this.#owner.onConnectionEnd(this);
     // A server that refuses the credentials of the first call has run none.
     const wasRefused = error instanceof RpcError && error.status === Status.notAuthenticated;

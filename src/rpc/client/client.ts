@@ -1,7 +1,6 @@
 import type { DescMessage, DescMethod, DescService, MessageInitShape } from '@bufbuild/protobuf';
 import { MethodOptions_IdempotencyLevel } from '@bufbuild/protobuf/wkt';
 import { invalid, OptionNames } from '../../core/arguments.js';
-import { WorkSet } from '../../core/async.js';
 import { closeWithin, Closing, drainCalls } from '../../core/closing.js';
 import { Deadline, type WaitOptions } from '../../core/deadline.js';
 import { FarlaneError, inContext } from '../../core/errors.js';
@@ -13,6 +12,7 @@ import { compress } from '../wire/compression.js';
 import { encodeRoute } from '../wire/encode-meta.js';
 import { Meta } from '../wire/meta.js';
 import { Call, type CallHost, type Plan } from './call.js';
+import { Calls } from './calls.js';
 import type { Request } from './client-connection.js';
 import type { ServerState } from './endpoint.js';
 import { namingOf } from './naming.js';
@@ -68,7 +68,7 @@ function requestOf(plan: Plan, init: Init, options: CallOptions, { calls }: Clie
 /** Calls one server or many, over one connection to each. It keeps the process alive until it is closed. */
 export class Client implements AsyncDisposable {
   readonly #host: CallHost;
-  readonly #calls = new WorkSet<Deadline>();
+  readonly #calls = new Calls();
   readonly #closing = new Closing();
 
   private constructor(pool: Pool, settings: ClientSettings) {

@@ -21,6 +21,8 @@ export interface Origin {
 
 /** A call that a server has taken. Its signal and its promise are made only if the handler asks: they are dear. */
 export class ServerCall implements CallContext {
+  /** Among the calls that its connection waits for. */
+  id = 0;
   readonly reply: ReplyExtras = {};
   readonly startedAtMs = performance.now();
   /** Nobody waits for its answer any more. */

@@ -3,6 +3,7 @@ import { oneOf } from '../../core/arguments.js';
 import { protocolError } from '../../core/control/frames.js';
 import { Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, messageOf } from '../../core/errors.js';
+import { IdTable } from '../../core/id-table.js';
 import { Connection } from '../connection/connection.js';
 import type { Parcel } from '../connection/outbox.js';
 import type { Pipe } from '../connection/pipe.js';
@@ -36,9 +37,7 @@ export class ServerConnection extends Connection implements Origin {
   principal: unknown;
   readonly #dispatcher: Dispatcher;
   /** Those whose handlers did not answer at once. */
-  readonly #running = new Set<ServerCall>();
-  /** The same, for a Farlane client, which may cancel them. */
-  readonly #runningById = new Map<number, ServerCall>();
+  readonly #running = new IdTable<ServerCall>();
   readonly #accepted = new Map<ServerCall, StreamEnd[]>();
   #runningBytes = 0;
   #door: 'shut' | 'checking' | 'open';
@@ -116,8 +115,10 @@ export class ServerConnection extends Connection implements Origin {
 
   #takeNotice({ notice, idLow }: Meta): void {
     if (!this.isFarlane || notice === Notice.none) throw protocolError('a frame that is no call');
-    if (notice === Notice.cancel)
-      this.#runningById.get(idLow)?.abandon(new FarlaneError('CLOSED', 'the caller has cancelled'));
+    if (notice !== Notice.cancel) return;
+    this.#running
+      .find(({ meta }) => meta.idLow === idLow)
+      ?.abandon(new FarlaneError('CLOSED', 'the caller has cancelled'));
   }
 
   async #authenticate(meta: Meta, message: Buffer, attachment: Buffer): Promise<void> {
@@ -154,7 +155,6 @@ export class ServerConnection extends Connection implements Origin {
     if (call.hasEnded) return;
     this.#running.add(call);
     this.#runningBytes += call.byteLength;
-    if (this.isFarlane) this.#runningById.set(meta.idLow, call);
   }
 
   #sendError(asked: Meta, { status, message }: RpcError): void {
@@ -182,9 +182,8 @@ export class ServerConnection extends Connection implements Origin {
     }
     if (parcel?.isHeld) void parcel.released().then(() => call.finish());
     else call.finish();
-    if (this.#running.size === 0 || !this.#running.delete(call)) return;
+    if (!this.#running.delete(call)) return;
     this.#runningBytes -= call.byteLength;
-    this.#runningById.delete(call.meta.idLow);
     this.flushIfMuch();
     this.regulate();
   }

@@ -5,6 +5,7 @@ import { fromText } from '@bufbuild/protobuf/txtpb';
 import { FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
 import { damagedPart } from './checksum.js';
 import { inflate } from './compression.js';
+import { flatEncoderOf } from './flat-encoder.js';
 import type { Meta } from './meta.js';
 
 export const ContentType = { protobuf: 0, brpcJson: 1, json: 2, text: 3 } as const;
@@ -28,12 +29,14 @@ const codecs = new WeakMap<DescMessage, Codec>();
 /** Turns the messages of one type into bytes and back. */
 export class Codec {
   readonly #schema: DescMessage;
+  readonly #encodeFlat: ReturnType<typeof flatEncoderOf>;
   readonly #required: DescField[];
   /** The fields whose messages have required fields, however deep. */
   readonly #nesting: DescField[];
 
   private constructor(schema: DescMessage) {
     this.#schema = schema;
+    this.#encodeFlat = flatEncoderOf(schema);
     this.#required = schema.fields.filter(isRequired);
     this.#nesting = schema.fields.filter((field) => field.message && holdsRequired(field.message));
   }
@@ -44,7 +47,7 @@ export class Codec {
   }
 
   encode(init: MessageInitShape<DescMessage>): Uint8Array {
-    return toBinary(this.#schema, create(this.#schema, init));
+    return this.#encodeFlat?.(init) ?? toBinary(this.#schema, create(this.#schema, init));
   }
 
   /** brpc's own JSON differs from the canonical in its names and numbers, which the one parser takes alike. */
