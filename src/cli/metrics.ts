@@ -1,10 +1,10 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import { Counter, Gauge, Registry } from 'prom-client';
 import { formatAddress, type Address } from '../core/address.js';
 import type { Diagnostic, DiagnosticKind } from '../core/diagnostics.js';
 import { printable } from '../core/errors.js';
 import { listenOn, reachableAddress } from '../core/listener.js';
+import { PROMETHEUS_CONTENT_TYPE, startScrape } from '../core/prometheus.js';
 import type { Engine, EngineStats, PathStats } from '../transfer/index.js';
 
 const MAX_CONNECTIONS = 64;
@@ -33,17 +33,8 @@ export interface MetricsServer extends Disposable {
   readonly url: string;
 }
 
-type Sample = [labels: Record<string, string>, value: number];
-
-/** Built anew for each scrape, so that a peer which has gone leaves no series behind. */
 function render(stats: EngineStats, eventCounts: Map<DiagnosticKind, number>): Promise<string> {
-  const registry = new Registry();
-  const add = (name: string, help: string, samples: Sample[]): void => {
-    const labelNames = Object.keys(samples[0]?.[0] ?? {});
-    const settings = { name: `farlane_${name}`, help, labelNames, registers: [registry] };
-    const metric = name.endsWith('_total') ? new Counter(settings) : new Gauge(settings);
-    for (const [labels, value] of samples) metric.inc(labels, value);
-  };
+  const { add, text } = startScrape('farlane');
   // Peers choose these texts. prom-client escapes quotes and backslashes, but of the control characters only one.
   const peers = stats.peers.map((peer) => ({
     peer,
@@ -83,7 +74,7 @@ function render(stats: EngineStats, eventCounts: Map<DiagnosticKind, number>): P
       paths.map(({ path, labels }) => [labels, read(path)]),
     );
   }
-  return registry.metrics();
+  return text();
 }
 
 /** Serves the engine's figures at `/metrics`, in Prometheus's text format. */
@@ -97,7 +88,7 @@ export async function serveMetrics(engine: Engine, address: Address): Promise<Me
       response.writeHead(405, { allow: 'GET, HEAD' }).end();
     } else {
       const text = await render(engine.stats(), eventCounts);
-      response.writeHead(200, { 'content-type': Registry.PROMETHEUS_CONTENT_TYPE }).end(text);
+      response.writeHead(200, { 'content-type': PROMETHEUS_CONTENT_TYPE }).end(text);
     }
   }
 

@@ -1,4 +1,4 @@
-import type { Server as Listener } from 'node:net';
+import type { Server as Listener, Socket } from 'node:net';
 import { formatAddress } from '../../core/address.js';
 import { closeWithin, Closing } from '../../core/closing.js';
 import { Deadline, type WaitOptions } from '../../core/deadline.js';
@@ -7,6 +7,7 @@ import { FarlaneError } from '../../core/errors.js';
 import type { LatencySummary } from '../../core/histogram.js';
 import { listen, reachableAddress } from '../../core/listener.js';
 import type { Pipe } from '../connection/pipe.js';
+import type { HttpFront } from '../http/front.js';
 import type { RpcTransport } from '../types.js';
 import { Dispatcher } from './dispatcher.js';
 import { Doorway } from './doorway.js';
@@ -36,6 +37,8 @@ export class Server implements AsyncDisposable {
   readonly #doorway: Doorway;
   readonly #connections = new Set<ServerConnection>();
   readonly #closing = new Closing();
+  readonly #startedAtMs = performance.now();
+  #http: HttpFront | undefined;
   #listener: Listener | undefined;
   #address = '';
 
@@ -48,7 +51,7 @@ export class Server implements AsyncDisposable {
         return addressNow();
       },
       adopt: (pipe, peerAddress) => this.#adopt(pipe, peerAddress),
-      adoptHttp: () => Promise.reject(new FarlaneError('UNSUPPORTED', 'it speaks HTTP')),
+      adoptHttp: (socket) => this.#adoptHttp(socket),
     });
   }
 
@@ -111,6 +114,17 @@ export class Server implements AsyncDisposable {
     pipe.start(connection);
   }
 
+  async #adoptHttp(socket: Socket): Promise<void> {
+    const { HttpFront } = await import('../http/front.js');
+    this.#http ??= new HttpFront({
+      settings: this.#settings,
+      dispatcher: this.#dispatcher,
+      startedAtMs: this.#startedAtMs,
+      stats: () => this.stats(),
+    });
+    this.#http.adopt(socket);
+  }
+
   async #close(deadline: Deadline): Promise<void> {
     const reason = new FarlaneError('CLOSED', 'the server has stopped');
     this.#dispatcher.isStopping = true;
@@ -118,7 +132,7 @@ export class Server implements AsyncDisposable {
     for (const connection of this.#connections) connection.sayGoAway();
     await deadline.allow(this.#dispatcher.idle());
     await deadline.allow(Promise.all([...this.#connections].map(({ streams }) => streams.emptied())));
-    await Promise.all([...this.#connections].map((connection) => connection.close(reason, deadline)));
+    await Promise.all([...this.#connections, this.#http].map(async (each) => each?.close(reason, deadline)));
     this.#doorway.close();
   }
 }

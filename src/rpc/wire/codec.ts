@@ -1,4 +1,4 @@
-import { create, fromBinary, fromJsonString, toBinary } from '@bufbuild/protobuf';
+import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
 import type { DescField, DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import { reflect, type ReflectMessage } from '@bufbuild/protobuf/reflect';
 import { fromText } from '@bufbuild/protobuf/txtpb';
@@ -6,6 +6,7 @@ import { FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
 import { damagedPart } from './checksum.js';
 import { inflate } from './compression.js';
 import { flatEncoderOf } from './flat-encoder.js';
+import { readJson } from './json.js';
 import type { Meta } from './meta.js';
 
 export const ContentType = { protobuf: 0, brpcJson: 1, json: 2, text: 3 } as const;
@@ -56,7 +57,7 @@ export class Codec {
     if (contentType === ContentType.protobuf) message = fromBinary(this.#schema, bytes);
     else if (contentType === ContentType.text) message = fromText(this.#schema, bytes.toString());
     else if (contentType === ContentType.json || contentType === ContentType.brpcJson) {
-      message = fromJsonString(this.#schema, bytes.toString(), { ignoreUnknownFields: true });
+      message = readJson(this.#schema, bytes.toString(), { ignoreUnknownFields: true });
     } else throw new Error(`its content type, number ${contentType}, is none that we know`);
     this.#checkRequired(message);
     return message;

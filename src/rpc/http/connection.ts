@@ -1,0 +1,77 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { Occasion } from '../../core/async.js';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, ignore } from '../../core/errors.js';
+import { peerAddressOf } from '../server/doorway.js';
+import { Exchange } from './exchange.js';
+import type { HttpHost } from './host.js';
+import { httpLimits } from './limits.js';
+import type { Pages } from './pages.js';
+
+/**
+ * Serves one request at a time, and the next only once the last reply has gone. So a client that sends ahead and never
+ * reads makes us hold one reply. Node's own time limits work only for a server that listens, so this has its own.
+ */
+export class HttpConnection {
+  readonly peerAddress: string;
+  readonly #socket: Socket;
+  readonly #host: HttpHost;
+  readonly #pages: Pages;
+  /** The first is being served. */
+  readonly #exchanges: Exchange[] = [];
+  readonly #change = new Occasion();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(socket: Socket, host: HttpHost, pages: Pages) {
+    this.peerAddress = peerAddressOf(socket);
+    this.#socket = socket;
+    this.#host = host;
+    this.#pages = pages;
+    socket.on('close', () => this.#end('its connection has closed'));
+    this.allow(httpLimits.headMs);
+  }
+
+  get unsentBytes(): number {
+    return this.#socket.writableLength;
+  }
+
+  take(request: IncomingMessage, response: ServerResponse): void {
+    request.on('error', ignore);
+    if (this.#socket.destroyed) return;
+    if (this.#exchanges.length > httpLimits.waitingRequests) return this.#end('it sent too many requests ahead');
+    this.#exchanges.push(new Exchange(this.#host, this, request, response));
+    response.on('finish', () => {
+      this.#exchanges.shift();
+      this.#serveNext();
+    });
+    if (this.#exchanges.length === 1) this.#serveNext();
+  }
+
+  /** Gives the client this long for its next step. With no time, the next step is ours. */
+  allow(limitMs: number | undefined): void {
+    clearTimeout(this.#timer);
+    if (limitMs === undefined || this.#socket.destroyed) return;
+    this.#timer = setTimeout(() => this.#end('it was too slow'), limitMs).unref();
+  }
+
+  /** Lets a reply that has begun go out, until the deadline. */
+  async close(reason: FarlaneError, deadline: Deadline): Promise<void> {
+    while (this.#exchanges[0]?.isReplying && (await deadline.allow(this.#change.next())));
+    this.#end(reason.message);
+  }
+
+  #serveNext(): void {
+    const [exchange] = this.#exchanges;
+    this.allow(exchange ? undefined : httpLimits.headMs);
+    this.#change.announce();
+    void exchange?.serve(this.#pages);
+  }
+
+  #end(why: string): void {
+    clearTimeout(this.#timer);
+    this.#socket.destroy();
+    this.#exchanges.splice(0)[0]?.abandon(new FarlaneError('CLOSED', `the caller is gone: ${why}`));
+    this.#change.announce();
+  }
+}

@@ -1,0 +1,145 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { create, type DescMessage, type Message, type MessageInitShape } from '@bufbuild/protobuf';
+import { messageOf, type FarlaneError } from '../../core/errors.js';
+import type { Stream } from '../connection/stream.js';
+import { RpcError, Status } from '../errors.js';
+import { bytesOf, NO_BYTES, readFields } from '../options.js';
+import type { Route } from '../server/routes.js';
+import { ServerCall, type Origin } from '../server/server-call.js';
+import { ContentType } from '../wire/codec.js';
+import { writeJson } from '../wire/json.js';
+import type { Meta } from '../wire/meta.js';
+import type { HttpConnection } from './connection.js';
+import type { HttpHost, Page } from './host.js';
+import { httpLimits } from './limits.js';
+import { isPage, type Pages } from './pages.js';
+import { HttpRefusal, refusalPage } from './refusals.js';
+import { headersOf, mediaTypeOf, metaOf, readBody, unescape } from './request.js';
+
+const unreadable = (error: unknown): RpcError =>
+  error instanceof RpcError ? error : new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`);
+
+/** One request and its response. */
+export class Exchange implements Origin {
+  readonly transport = 'http';
+  principal: unknown;
+  readonly #host: HttpHost;
+  readonly #connection: HttpConnection;
+  readonly #request: IncomingMessage;
+  readonly #response: ServerResponse;
+  #call: ServerCall | undefined;
+  #isAbandoned = false;
+
+  constructor(host: HttpHost, connection: HttpConnection, request: IncomingMessage, response: ServerResponse) {
+    this.#host = host;
+    this.#connection = connection;
+    this.#request = request;
+    this.#response = response;
+  }
+
+  get peerAddress(): string {
+    return this.#connection.peerAddress;
+  }
+
+  get isReplying(): boolean {
+    return this.#response.headersSent;
+  }
+
+  /** It never rejects. */
+  async serve(pages: Pages): Promise<void> {
+    const { url = '', method, headers } = this.#request;
+    const path = unescape(url.split('?')[0]!);
+    try {
+      // Balancers and orchestrators ask for the health, and have no credentials.
+      if (path !== '/health') {
+        const credentials = Buffer.from(headers.authorization ?? '', 'latin1');
+        this.principal = await this.#host.dispatcher.authenticate(credentials, this.peerAddress);
+      }
+      if (!isPage(path)) return await this.#serveCall(path);
+      if (method !== 'GET' && method !== 'HEAD')
+        throw new HttpRefusal(405, 'a page is read with GET', { allow: 'GET, HEAD' });
+      this.#send(await pages.render(path, headers.accept?.includes('application/json') ?? false));
+    } catch (error) {
+      this.#send(refusalPage(error instanceof RpcError ? error : new RpcError(Status.internal, messageOf(error))));
+    }
+  }
+
+  abandon(reason: FarlaneError): void {
+    this.#isAbandoned = true;
+    if (this.#call && !this.#call.hasEnded) this.#call.abandon(reason);
+  }
+
+  acceptStreams(): Stream[] {
+    return [];
+  }
+
+  answer(call: ServerCall, answer: MessageInitShape<DescMessage>): void {
+    if (call.abandonment) return call.finish();
+    const { route, reply, meta } = call;
+    const headers = headersOf(readFields("the reply's fields", reply.fields));
+    const omittedBytes = bytesOf("the reply's attachment", reply.attachment).length;
+    if (omittedBytes > 0) headers['x-omitted-attachment-bytes'] = String(omittedBytes);
+    if (meta.contentType === ContentType.protobuf) {
+      this.#send({ headers, contentType: mediaTypeOf(this.#request), body: route.output.encode(answer) });
+    } else {
+      const json = writeJson(route.method.output, create(route.method.output, answer));
+      this.#send({ headers, contentType: 'application/json', body: JSON.stringify(json) });
+    }
+    call.finish();
+  }
+
+  refuse(call: ServerCall, error: RpcError): void {
+    this.#send(refusalPage(error));
+    call.finish();
+  }
+
+  async #serveCall(path: string): Promise<void> {
+    const { dispatcher } = this.#host;
+    const [, service, method] = /^\/([^/]+)\/([^/]+)\/?$/.exec(path) ?? [];
+    if (service === undefined || method === undefined) {
+      throw new RpcError(Status.noMethod, 'this server has POST /Service/Method, /health, /status and /metrics');
+    }
+    const route = dispatcher.routes.find(service, method);
+    const { meta, body } = await this.#receive(route);
+    if (this.#isAbandoned) return;
+    dispatcher.admit(service, method);
+    let message: Message;
+    try {
+      message = route.input.decode(body, meta.contentType);
+    } catch (error) {
+      route.errorCount++;
+      throw unreadable(error);
+    }
+    dispatcher.run((this.#call = new ServerCall(route, this, meta, NO_BYTES, body.length)), message);
+  }
+
+  async #receive(route: Route): Promise<{ meta: Meta; body: Buffer }> {
+    const { maxFrameBytes } = this.#host.settings;
+    try {
+      const meta = metaOf(this.#request, maxFrameBytes);
+      if (this.#request.headers.expect !== undefined) this.#response.writeContinue();
+      this.#connection.allow(httpLimits.bodyMs);
+      const body = await readBody(this.#request, meta, maxFrameBytes);
+      this.#connection.allow(undefined);
+      return { meta, body };
+    } catch (error) {
+      route.errorCount++;
+      throw unreadable(error);
+    }
+  }
+
+  #send({ httpStatus = 200, contentType = 'text/plain; charset=utf-8', headers, body }: Page): void {
+    if (this.#isAbandoned) return;
+    this.#connection.allow(httpLimits.bodyMs);
+    if (this.#host.dispatcher.isStopping) this.#response.setHeader('connection', 'close');
+    this.#response.writeHead(httpStatus, {
+      ...headers,
+      'content-type': contentType,
+      'content-length': Buffer.byteLength(body),
+      // A refusal quotes the request, and no browser may take that for a page.
+      'x-content-type-options': 'nosniff',
+      'cache-control': 'no-store',
+    });
+    this.#response.end(body);
+  }
+}

@@ -1,0 +1,18 @@
+import type { Dispatcher } from '../server/dispatcher.js';
+import type { ServerSettings } from '../server/options.js';
+import type { ServerStats } from '../server/server.js';
+
+/** What HTTP needs of its server. */
+export interface HttpHost {
+  readonly settings: ServerSettings;
+  readonly dispatcher: Dispatcher;
+  readonly startedAtMs: number;
+  stats(): ServerStats;
+}
+
+export interface Page {
+  readonly httpStatus?: number;
+  readonly contentType?: string;
+  readonly headers?: Record<string, string>;
+  readonly body: string | Uint8Array;
+}

@@ -1,0 +1,47 @@
+import { printable } from '../../core/errors.js';
+import { PROMETHEUS_CONTENT_TYPE, startScrape, type Sample } from '../../core/prometheus.js';
+import type { MethodStats } from '../server/server.js';
+import type { Page } from './host.js';
+import type { Figures } from './pages.js';
+
+const TRANSPORTS = ['rdma', 'tcp', 'tls', 'http', 'https'];
+const QUANTILES = [
+  ['0.5', 'p50'],
+  ['0.9', 'p90'],
+  ['0.99', 'p99'],
+  ['0.999', 'p999'],
+  ['1', 'max'],
+] as const;
+
+/** No label holds what a peer chose, so no peer can add a series. */
+export async function metricsPage({ methods, connections }: Figures): Promise<Page> {
+  const { add, text } = startScrape('farlane_rpc');
+  const byMethod = (read: (method: MethodStats) => number): Sample[] =>
+    methods.map((method) => [{ method: printable(method.name) }, read(method)]);
+  const byTransport = (read: (connection: Figures['connections'][number]) => number): Sample[] =>
+    TRANSPORTS.map((transport) => [
+      { transport },
+      connections.reduce((total, each) => total + (each.transport === transport ? read(each) : 0), 0),
+    ]);
+  const quantiles = methods.flatMap(({ name, latencyMicroseconds: latency }) =>
+    latency
+      ? QUANTILES.map(([quantile, key]): Sample => [{ method: printable(name), quantile }, latency[key] / 1e6])
+      : [],
+  );
+  const metrics: [name: string, help: string, samples: Sample[]][] = [
+    ['calls_total', 'Calls whose handlers have ended', byMethod(({ calls }) => calls)],
+    ['errors_total', 'Calls that failed or were refused', byMethod(({ errors }) => errors)],
+    ['running_calls', 'Handlers that are running', byMethod(({ running }) => running)],
+    [
+      'handler_seconds_total',
+      'Time in handlers',
+      byMethod((each) => (each.calls * (each.latencyMicroseconds?.mean ?? 0)) / 1e6),
+    ],
+    ['latency_seconds', 'Time in a handler, since the server started', quantiles],
+    ['connections', 'Open connections', byTransport(() => 1)],
+    ['streams', 'Open streams', byTransport(({ streams }) => streams)],
+    ['unsent_bytes', 'Bytes that wait for their peers to read', byTransport(({ unsentBytes }) => unsentBytes)],
+  ];
+  for (const metric of metrics) add(...metric);
+  return { contentType: PROMETHEUS_CONTENT_TYPE, body: await text() };
+}

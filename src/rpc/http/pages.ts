@@ -1,0 +1,107 @@
+import { printable } from '../../core/errors.js';
+import type { MethodStats } from '../server/server.js';
+import type { HttpHost, Page } from './host.js';
+
+const SHORTEST_WINDOW_MS = 1000;
+
+const paths = ['/health', '/status', '/metrics', '/brpc_metrics'] as const;
+type Path = (typeof paths)[number];
+
+export const isPage = (path: string): path is Path => paths.includes(path as Path);
+
+export interface Figures {
+  methods: MethodStats[];
+  connections: { peerAddress: string; transport: string; streams: number; unsentBytes: number }[];
+}
+
+interface StatusReport extends Figures {
+  isStopping: boolean;
+  uptimeSeconds: number;
+  running: number;
+  maxConcurrency: number | undefined;
+  /** What the rates are taken over. */
+  rateSeconds: number;
+  methods: (MethodStats & { callsPerSecond: number; errorsPerSecond: number })[];
+}
+
+interface Look {
+  readonly atMs: number;
+  readonly methods: readonly MethodStats[];
+}
+
+/** The names are brpc's, and so is the unit of a latency: microseconds. */
+function statusText(report: StatusReport): string {
+  const round = (value = 0): number => Math.round(value * 10) / 10;
+  const methods = report.methods.flatMap(({ latencyMicroseconds: latency, ...method }) => [
+    '',
+    `[${method.name}]`,
+    `count: ${method.calls}`,
+    `qps: ${round(method.callsPerSecond)}`,
+    `error: ${method.errors}`,
+    `eps: ${round(method.errorsPerSecond)}`,
+    `latency: ${round(latency?.mean)}`,
+    `latency_50: ${round(latency?.p50)}`,
+    `latency_90: ${round(latency?.p90)}`,
+    `latency_99: ${round(latency?.p99)}`,
+    `latency_999: ${round(latency?.p999)}`,
+    `max_latency: ${round(latency?.max)}`,
+    `concurrency: ${method.running}`,
+  ]);
+  const connections = report.connections.map(
+    (each) => `${each.peerAddress} ${each.transport} streams=${each.streams} unsent_bytes=${each.unsentBytes}`,
+  );
+  const lines = [
+    `state: ${report.isStopping ? 'stopping' : 'serving'}`,
+    `uptime_seconds: ${round(report.uptimeSeconds)}`,
+    `rate_seconds: ${round(report.rateSeconds)}`,
+    `connection_count: ${connections.length}`,
+    `max_concurrency: ${report.maxConcurrency ?? 'unlimited'}`,
+    `concurrency: ${report.running}`,
+  ];
+  return [...lines, ...methods, '', '[connections]', ...connections, ''].map(printable).join('\n');
+}
+
+/** What a server says of itself. */
+export class Pages {
+  readonly #host: HttpHost;
+  readonly #figures: () => Figures;
+  #earlier: Look;
+  #latest: Look;
+
+  constructor(host: HttpHost, figures: () => Figures) {
+    this.#host = host;
+    this.#figures = figures;
+    this.#earlier = this.#latest = { atMs: host.startedAtMs, methods: [] };
+  }
+
+  async render(path: Path, wantsJson: boolean): Promise<Page> {
+    if (path === '/health')
+      return this.#host.dispatcher.isStopping ? { httpStatus: 503, body: 'stopping' } : { body: 'OK' };
+    if (path !== '/status') return (await import('./metrics.js')).metricsPage(this.#figures());
+    const report = this.#status();
+    return wantsJson ? { contentType: 'application/json', body: JSON.stringify(report) } : { body: statusText(report) };
+  }
+
+  /** Rates run from an earlier look at this page, so that an idle server needs no timer. */
+  #status(): StatusReport {
+    const { dispatcher, settings, startedAtMs } = this.#host;
+    const { methods, connections } = this.#figures();
+    const atMs = performance.now();
+    if (atMs - this.#latest.atMs >= SHORTEST_WINDOW_MS)
+      [this.#earlier, this.#latest] = [this.#latest, { atMs, methods }];
+    const rateSeconds = (atMs - this.#earlier.atMs) / 1000;
+    return {
+      isStopping: dispatcher.isStopping,
+      uptimeSeconds: (atMs - startedAtMs) / 1000,
+      running: dispatcher.runningCount,
+      maxConcurrency: settings.maxConcurrency === Infinity ? undefined : settings.maxConcurrency,
+      rateSeconds,
+      methods: methods.map((method, index) => {
+        const { calls = 0, errors = 0 } = this.#earlier.methods[index] ?? {};
+        const callsPerSecond = (method.calls - calls) / rateSeconds;
+        return { ...method, callsPerSecond, errorsPerSecond: (method.errors - errors) / rateSeconds };
+      }),
+      connections,
+    };
+  }
+}
