@@ -15,6 +15,8 @@ export interface RunOptions {
   readonly env?: NodeJS.ProcessEnv;
   /** From the project's root. */
   readonly script?: string;
+  /** For standard input. */
+  readonly input?: string | Buffer;
 }
 
 /** A running `farlane` command. */
@@ -23,12 +25,13 @@ export class RunningCommand implements AsyncDisposable {
   readonly outcome: Promise<Outcome>;
   readonly #output = { stdout: '', stderr: '' };
 
-  constructor(words: string | string[], { env, script = 'dist/cli/main.js' }: RunOptions = {}) {
+  constructor(words: string | string[], { env, input, script = 'dist/cli/main.js' }: RunOptions = {}) {
     const list = typeof words === 'string' ? words.split(' ').filter(Boolean) : words;
     this.child = spawn(process.execPath, [join(projectRoot, script), ...list], {
       env: { ...process.env, FARLANE_SECRET: '', ...env },
-      stdio: ['ignore', 'pipe', 'pipe'],
+      stdio: [input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'],
     });
+    this.child.stdin?.on('error', () => {}).end(input);
     for (const stream of ['stdout', 'stderr'] as const) {
       this.child[stream]?.setEncoding('utf8').on('data', (text: string) => (this.#output[stream] += text));
     }

@@ -3,8 +3,13 @@ import { describeFailure } from '../failure.js';
 import type { StartReply, StartRequest } from './second-process.js';
 import { startTarget } from './target.js';
 
-async function start({ engineCount = 1, ...options }: StartRequest): Promise<StartReply> {
+async function start(request: StartRequest): Promise<StartReply> {
   try {
+    if ('echo' in request) {
+      const { startEchoServer } = await import('../rpc/echo-server.js');
+      return { addresses: [(await startEchoServer(request.echo)).address] };
+    }
+    const { engineCount = 1, ...options } = request;
     const addresses: string[] = [];
     while (addresses.length < engineCount) addresses.push((await startTarget(options)).address);
     return { addresses };

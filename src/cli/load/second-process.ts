@@ -1,12 +1,15 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { CommandError, type Failure } from '../failure.js';
+import type { EchoSettings } from '../rpc/echo-server.js';
 import type { TargetOptions } from './target.js';
 
-export interface StartRequest extends TargetOptions {
+interface EnginesRequest extends TargetOptions {
   /** How many engines to start, each with its own regions. One by default. */
   readonly engineCount?: number;
 }
+
+export type StartRequest = EnginesRequest | { readonly echo: EchoSettings };
 
 export type StartReply = { readonly addresses: string[] } | { readonly failure: Failure };
 
