@@ -4,6 +4,23 @@
 #include <utility>
 
 namespace farlane {
+namespace {
+
+// Callers count their slots, so "no room" is a passing state of the driver. The requests before the refused one were
+// posted, so it goes on from that one.
+template <typename Request, typename Post>
+int postAll(ibv_qp* queuePair, Request* chain, Post post) {
+  constexpr int kTriesForOneRequest = 16;
+  for (int tries = 1;; tries++) {
+    Request* refused = nullptr;
+    int result = post(queuePair, chain, &refused);
+    if ((result != ENOMEM && result != EAGAIN) || !refused) return result;
+    if (std::exchange(chain, refused) != refused) tries = 1;
+    if (tries == kTriesForOneRequest) return result;
+  }
+}
+
+}  // namespace
 
 void QueuePair::create(QueuePairShape shape) {
   const Verbs& verbs = *device->verbs;
@@ -80,9 +97,12 @@ void QueuePair::post(ibv_send_wr* chain) {
   succeeded(ibv_post_send(queuePair_, chain, &refused), "ibv_post_send");
 }
 
+void QueuePair::postPatiently(ibv_send_wr* chain) {
+  succeeded(postAll(queuePair_, chain, ibv_post_send), "ibv_post_send");
+}
+
 void QueuePair::postReceives(ibv_recv_wr* chain) {
-  ibv_recv_wr* refused = nullptr;
-  succeeded(ibv_post_recv(queuePair_, chain, &refused), "ibv_post_recv");
+  succeeded(postAll(queuePair_, chain, ibv_post_recv), "ibv_post_recv");
 }
 
 std::span<ibv_wc> QueuePair::poll(std::span<ibv_wc> room) {

@@ -28,6 +28,8 @@ class QueuePair : public Resource {
   void close() override;
 
   void post(ibv_send_wr* chain);
+  // These two try again, a few times, when the driver says that it has no room.
+  void postPatiently(ibv_send_wr* chain);
   void postReceives(ibv_recv_wr* chain);
   std::span<ibv_wc> poll(std::span<ibv_wc> room);
   // Asks for one wake-up on `wakeUpDescriptor`. Poll afterwards: it comes only for later completions.

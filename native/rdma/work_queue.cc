@@ -44,6 +44,8 @@ ibv_send_wr* Chain::link() {
         request.sg_list[index].addr = reinterpret_cast<uint64_t>(segmentData_[first + index]);
       }
     }
+    // Some peers, such as brpc, wake only for these.
+    if (request.opcode == IBV_WR_SEND_WITH_IMM) request.send_flags |= IBV_SEND_SOLICITED;
     first += request.num_sge;
   }
   requests_.back().next = nullptr;
@@ -69,7 +71,7 @@ void WorkQueue::post(Chain chain) {
     ibv_send_wr* first = chain.link();
     requestsInFlight_ += chain.requests_.size();
     posted_.push_back({chain.requests_.size(), std::move(chain.held_)});
-    queuePair->post(first);
+    queuePair->postPatiently(first);
   });
 }
 

@@ -83,6 +83,15 @@ export class Memory {
     return undefined;
   }
 
+  /** The open memory that the bytes are a view of, whoever owns it. */
+  static find(bytes: Uint8Array): Placement | undefined {
+    for (const { memory } of placementsByBuffer.get(bytes.buffer) ?? []) {
+      const placement = Memory.locate(memory.owner, bytes);
+      if (placement && !placement.memory.closed) return placement;
+    }
+    return undefined;
+  }
+
   /** Only allocated memory is a file that another process can map. */
   get isAllocated(): boolean {
     return this.#borrowed === undefined;

@@ -13,6 +13,9 @@ export function hostHasRdma(): boolean {
   return existsSync(SYSFS_DEVICES) && readdirSync(SYSFS_DEVICES).length > 0;
 }
 
+/** False where loading libibverbs would be in vain. */
+export const mayHaveRdma = (): boolean => Boolean(process.env.FARLANE_VERBS_LIBRARY) || hostHasRdma();
+
 export function loadLibrary(): Handle<'library'> {
   if (!addon.hasRdma) {
     const hint = 'Install libibverbs-dev and build again.';

@@ -52,9 +52,18 @@ describe('the verbs layer on the simulated card', needs('libibverbs-dev'), () =>
     assert.deepEqual({ postCalls, workRequests }, { postCalls: 2, workRequests: 400 });
   });
 
+  test('a post that finds no room midway goes on from the request that was refused', async () => {
+    await using rig = await prepare();
+    fabric.reset();
+    fabric.failCall('post_send', { position: 3, errno: 'ENOMEM' });
+    await rig.near.batch(rig.reads(10));
+    const { postCalls, workRequests } = fabric.counters().devices.sim0!;
+    assert.deepEqual({ postCalls, workRequests }, { postCalls: 2, workRequests: 10 });
+  });
+
   test('a post that is refused midway is never counted as sent', async () => {
     await using rig = await prepare();
-    fabric.failCall('post_send', { position: 3, errno: 'ENOMEM' });
+    fabric.failCall('post_send', { position: 3, errno: 'EINVAL' });
     await assert.rejects(rig.near.batch(rig.reads(10)), { message: /ibv_post_send/ });
     await assert.rejects(rig.near.read(rig.local, rig.remote), { message: /ibv_post_send/ });
     assert.equal((await rig.far.closed)?.code, 'PEER_UNREACHABLE');

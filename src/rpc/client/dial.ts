@@ -1,9 +1,11 @@
 import { once } from 'node:events';
 import { isIP, type Socket } from 'node:net';
 import { connect as connectTls } from 'node:tls';
+import { formatAddress } from '../../core/address.js';
 import type { Deadline } from '../../core/deadline.js';
 import { FarlaneError, ignore, messageOf, printable } from '../../core/errors.js';
 import { dial, take } from '../../core/socket.js';
+import { mayHaveRdma } from '../../verbs/library.js';
 import type { Pipe } from '../connection/pipe.js';
 import { SocketPipe } from '../connection/socket-pipe.js';
 import { RpcError, Status } from '../errors.js';
@@ -36,7 +38,12 @@ async function openSocket(
 }
 
 export async function openPipe(server: ServerEntry, settings: ClientSettings, deadline: Deadline): Promise<Pipe> {
-  return new SocketPipe(await openSocket(server, settings, deadline), settings.tls ? 'tls' : 'tcp');
+  const open = (): Promise<Socket> => openSocket(server, settings, deadline);
+  if (settings.rdma === 'off') return new SocketPipe(await open(), settings.tls ? 'tls' : 'tcp');
+  if (settings.rdma === 'auto' && !mayHaveRdma())
+    return new SocketPipe(await open(), 'tcp', 'this host has no RDMA device');
+  const { dialRdma } = await import('../rdma/connecting.js');
+  return dialRdma(formatAddress(server.address), open, settings, deadline);
 }
 
 /** Rejects unless the server answers a GET with 200. */

@@ -3,7 +3,7 @@ import { createServer as createTlsServer, type Server as TlsServer } from 'node:
 import { formatAddress } from '../../core/address.js';
 import { Deadline } from '../../core/deadline.js';
 import { report } from '../../core/diagnostics.js';
-import { FarlaneError, ignore, inContext, messageOf } from '../../core/errors.js';
+import { ignore, inContext, messageOf } from '../../core/errors.js';
 import { peek, remoteHostOf } from '../../core/socket.js';
 import type { Pipe } from '../connection/pipe.js';
 import { SocketPipe } from '../connection/socket-pipe.js';
@@ -40,6 +40,13 @@ export class Doorway {
     this.#tls?.on('tlsClientError', (error, socket) => this.#refuse(socket, error));
   }
 
+  /** Rejects if the options ask for RDMA that this host cannot give. */
+  async checkRdma(): Promise<void> {
+    const { rdma, device } = this.#settings;
+    if (rdma === 'off' || (rdma === 'auto' && device === undefined)) return;
+    await (await import('../rdma/connecting.js')).checkServerCards(this.#settings);
+  }
+
   accept(socket: Socket): void {
     socket.on('error', ignore).on('close', () => this.#sockets.delete(socket));
     if (this.#sockets.add(socket).size > rpcLimits.connections) {
@@ -53,15 +60,26 @@ export class Doorway {
   }
 
   /** A client may connect long before its first call, so only a first word that has begun must be finished in time. */
-  async #sort(socket: Socket, transport: 'tcp' | 'tls'): Promise<void> {
+  async #sort(socket: Socket, transport: 'tcp' | 'tls', whyNotRdma?: string): Promise<void> {
     const peerAddress = peerAddressOf(socket);
     try {
       await peek(socket, 1, new Deadline('waiting for a first byte'));
       using deadline = new Deadline('the handshake', { timeoutMs: rpcLimits.handshakeMs });
       const word = (await peek(socket, 4, deadline)).toString('latin1');
       if (/^(GET |POST|HEAD|PUT |DELE|OPTI|PATC)$/.test(word)) return await this.#host.adoptHttp(socket);
-      if (this.#settings.rdma === 'required') throw new FarlaneError('UNSUPPORTED', 'this server requires RDMA');
-      this.#host.adopt(new SocketPipe(socket, transport), peerAddress);
+      if (whyNotRdma !== undefined || !/^RDM[A3]$/.test(word)) {
+        return this.#host.adopt(new SocketPipe(socket, transport, whyNotRdma), peerAddress);
+      }
+      const { acceptRdma } = await import('../rdma/connecting.js');
+      const outcome = await acceptRdma(socket, this.#settings, deadline);
+      if (typeof outcome !== 'string') return this.#host.adopt(outcome, peerAddress);
+      report('fallback', {
+        engineId: this.#host.address,
+        peer: peerAddress,
+        transport,
+        reason: `not rdma: ${outcome}`,
+      });
+      void this.#sort(socket, transport, outcome);
     } catch (error) {
       this.#refuse(socket, error);
     }

@@ -139,6 +139,13 @@ export class ServerConnection extends Connection implements Origin {
       this.isFarlane = true;
       this.sendNotice(Notice.welcome);
     }
+    if (this.settings.rdma === 'required' && this.transport !== 'rdma') {
+      const why = this.pipe.whyNotRdma ?? 'the client has no RDMA, or could not use it';
+      return this.#sendError(
+        meta,
+        new RpcError(Status.rejected, `this server requires RDMA, and the call came over TCP: ${why}`),
+      );
+    }
     let route: Route | undefined;
     let request: Message;
     try {

@@ -60,6 +60,7 @@ export class Server implements AsyncDisposable {
     const server = new Server(settings);
     using deadline = new Deadline('starting the server', options);
     try {
+      await server.#doorway.checkRdma();
       server.#listener = await listen(settings.listen, (socket) => server.#doorway.accept(socket));
       server.#address = formatAddress(reachableAddress(server.#listener));
       deadline.throwIfExpired();

@@ -12,6 +12,9 @@ export const Opcode = {
   fetchAndAdd: 6,
 } as const;
 
+/** How many numbers `takeCompletions` writes for each. */
+export const COMPLETION_FIELDS = 6;
+
 /** A buffer that carries its registration, so that no key can be paired with the wrong memory. */
 export interface Segment {
   memory: Memory;

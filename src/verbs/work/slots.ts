@@ -18,7 +18,13 @@ export class Slots {
   readonly bytes: Buffer;
   readonly #memory: Memory;
 
-  private constructor(memory: Memory, registration: Registration, receiveCount: number, slotBytes: number) {
+  private constructor(
+    memory: Memory,
+    registration: Registration,
+    receiveCount: number,
+    slotBytes: number,
+    sendCount: number,
+  ) {
     this.#memory = memory;
     this.registration = registration;
     this.receiveCount = receiveCount;
@@ -31,17 +37,17 @@ export class Slots {
         offset: start + index * byteLength,
         byteLength,
       }));
-    this.forSends = cut(receiveCount * slotBytes, SEND_SLOTS, slotBytes);
+    this.forSends = cut(receiveCount * slotBytes, sendCount, slotBytes);
     this.forResults = cut(memory.byteLength - RESULT_SLOTS * RESULT_BYTES, RESULT_SLOTS, RESULT_BYTES);
   }
 
-  static async create(device: Device, receiveCount: number, slotBytes: number): Promise<Slots> {
-    const messageBytes = Math.ceil(((receiveCount + SEND_SLOTS) * slotBytes) / RESULT_BYTES) * RESULT_BYTES;
+  static async create(device: Device, receiveCount: number, slotBytes: number, sendCount = SEND_SLOTS): Promise<Slots> {
+    const messageBytes = Math.ceil(((receiveCount + sendCount) * slotBytes) / RESULT_BYTES) * RESULT_BYTES;
     const memory = Memory.allocate(device, messageBytes + RESULT_SLOTS * RESULT_BYTES);
     try {
       const registration = await Registration.create(device, memory, AccessFlag.localWrite);
       memory.beforeRelease(() => registration.close());
-      return new Slots(memory, registration, receiveCount, slotBytes);
+      return new Slots(memory, registration, receiveCount, slotBytes, sendCount);
     } catch (error) {
       await memory.release();
       throw error;

@@ -8,11 +8,9 @@ import { attempt } from '../../core/system-error.js';
 import type { CauseId } from '../../core/causes.js';
 import { explainFailure } from '../errors.js';
 import type { QueuePair } from '../queue-pair.js';
-import type { Request } from './request.js';
+import { COMPLETION_FIELDS, type Request } from './request.js';
 import { Sender, type Results } from './sender.js';
 import type { Slots } from './slots.js';
-
-const COMPLETION_FIELDS = 6;
 
 export interface Arrival {
   slot: number;

@@ -1,4 +1,6 @@
 // The verbs for completion queues and their channels.
+#include <algorithm>
+
 #include "library/card.h"
 
 namespace simulation {
@@ -13,8 +15,8 @@ bool CompletionQueue::push(std::span<const Completion> completions) {
     return false;
   }
   entries.insert(entries.end(), completions.begin(), completions.end());
-  // Whatever follows an error is one too, so the last entry tells.
-  if (isArmed && (!wantsOnlyErrors || completions.back().result.status != IBV_WC_SUCCESS)) {
+  const auto isUrgent = [](const Completion& entry) { return entry.isSolicited || entry.result.status; };
+  if (isArmed && (!wantsOnlySolicited || std::ranges::any_of(completions, isUrgent))) {
     isArmed = false;
     if (channel) static_cast<Channel*>(channel)->events.push(static_cast<ibv_cq*>(this), this);
   }
@@ -35,7 +37,7 @@ int pollCompletions(ibv_cq* handle, int capacity, ibv_wc* results) {
   for (; count < capacity && !queue.entries.empty(); queue.entries.pop_front()) {
     const Completion& entry = queue.entries.front();
     results[count++] = entry.result;
-    entry.queuePair->retiredCount.store(entry.retires, std::memory_order_release);
+    if (entry.retires) entry.queuePair->retiredCount.store(entry.retires, std::memory_order_release);
   }
   return count;
 }
@@ -44,7 +46,7 @@ int requestNotification(ibv_cq* handle, int solicitedOnly) {
   auto& queue = *static_cast<CompletionQueue*>(handle);
   if (const int error = contextOf(queue.context).injected("req_notify_cq")) return error;
   std::lock_guard lock(queue.guard);
-  queue.wantsOnlyErrors = solicitedOnly && (!queue.isArmed || queue.wantsOnlyErrors);
+  queue.wantsOnlySolicited = solicitedOnly && (!queue.isArmed || queue.wantsOnlySolicited);
   queue.isArmed = true;
   return 0;
 }

@@ -33,6 +33,7 @@ Executor::Executor(QueuePair& queuePair)
       hasFaults_(fabric_.faults.isArmed("read") || fabric_.faults.isArmed("write")) {}
 
 Executor::~Executor() {
+  if (hasSent_) fabric_.processes[path.target.process].wake();
   auto& totals = contextOf(queuePair_.context).record.traffic;
   for (size_t kind = 0; kind < traffic.size(); kind++) {
     if (traffic[kind]) totals[kind] += traffic[kind];
@@ -46,7 +47,9 @@ Executor::~Executor() {
 
 [[gnu::flatten]] bool Executor::execute(const ibv_send_wr& request, uint32_t lengthBytes) {
   const bool isBroken = queuePair_.record->state() == IBV_QPS_ERR;
-  const ibv_wc_status status = isBroken ? IBV_WC_WR_FLUSH_ERR : readOrWrite(request, lengthBytes);
+  const ibv_wc_status status = isBroken          ? IBV_WC_WR_FLUSH_ERR
+                               : isSend(request) ? send(request, lengthBytes)
+                                                 : readOrWrite(request, lengthBytes);
   if (status == IBV_WC_RETRY_EXC_ERR && fabric_.retryTimeoutNs) {
     queuePair_.givesUpAtNs = later(nowNs(), fabric_.retryTimeoutNs);
     return false;
@@ -57,7 +60,7 @@ Executor::~Executor() {
 
 ibv_send_wr* Executor::skimAfter(ibv_send_wr* request) {
   if (!fabric_.movesNothing || hasFaults_ || !path.carriesAnySize() || queuePair_.initial.sq_sig_all) return request;
-  if (request->num_sge != 1 || queuePair_.record->state() != IBV_QPS_RTS) return request;
+  if (isSend(*request) || request->num_sge != 1 || queuePair_.record->state() != IBV_QPS_RTS) return request;
   const ibv_wr_opcode opcode = request->opcode;
   const bool isWrite = opcode == IBV_WR_RDMA_WRITE;
   const uint32_t localKey = request->sg_list->lkey, remoteKey = request->wr.rdma.rkey;
@@ -82,7 +85,7 @@ ibv_send_wr* Executor::skimAfter(ibv_send_wr* request) {
 }
 
 void Executor::complete(const ibv_send_wr& request, uint32_t lengthBytes, ibv_wc_status status) {
-  const bool isWrite = request.opcode == IBV_WR_RDMA_WRITE;
+  const bool isWrite = request.opcode != IBV_WR_RDMA_READ;
   queuePair_.finishedCount++;
   if (status == IBV_WC_SUCCESS) {
     traffic[isWrite ? kBytesWritten : kBytesRead] += lengthBytes;
@@ -93,7 +96,7 @@ void Executor::complete(const ibv_send_wr& request, uint32_t lengthBytes, ibv_wc
   result.status = status;
   result.qp_num = queuePair_.qp_num;
   if (status == IBV_WC_SUCCESS) {
-    result.opcode = isWrite ? IBV_WC_RDMA_WRITE : IBV_WC_RDMA_READ;
+    result.opcode = isSend(request) ? IBV_WC_SEND : isWrite ? IBV_WC_RDMA_WRITE : IBV_WC_RDMA_READ;
     result.byte_len = isWrite ? 0 : lengthBytes;
   } else {
     // A failed completion has no valid opcode or length, so give ones that would mislead.

@@ -4,6 +4,10 @@
 
 namespace simulation {
 
+inline bool isSend(const ibv_send_wr& request) {
+  return request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM;
+}
+
 /** Carries out a run of one queue pair's requests, under its lock. Completions and counters appear when it ends. */
 class Executor {
  public:
@@ -25,6 +29,7 @@ class Executor {
 
  private:
   ibv_wc_status readOrWrite(const ibv_send_wr& request, uint32_t lengthBytes);
+  ibv_wc_status send(const ibv_send_wr& request, uint32_t lengthBytes);
   bool translateLocal(const ibv_send_wr& request, iovec* ranges) const;
   ibv_wc_status admit(const RemoteRange& remote) const;
   ibv_wc_status move(const ibv_send_wr& request, std::span<const iovec> local, const RemoteRange& remote);
@@ -36,6 +41,7 @@ class Executor {
   Fabric& fabric_;
   const ProcessRecord &ownProcess_, &targetProcess_;
   const bool hasFaults_;
+  bool hasSent_ = false;
 };
 
 }  // namespace simulation

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "library/event-queue.h"
@@ -59,6 +60,7 @@ struct Completion {
   QueuePair* queuePair;
   /** Polling this frees the send slots of that many requests, counted from the queue pair's first. */
   uint64_t retires;
+  bool isSolicited = false;
 };
 
 struct CompletionQueue : ibv_cq {
@@ -69,7 +71,7 @@ struct CompletionQueue : ibv_cq {
   std::atomic<int> users = 0;
   std::mutex guard;
   std::deque<Completion> entries;
-  bool isArmed = false, wantsOnlyErrors = false, isLost = false;
+  bool isArmed = false, wantsOnlySolicited = false, isLost = false;
 };
 
 /** A request that could not be carried out inside its post. It owns what the caller may reuse after the post. */
@@ -86,6 +88,8 @@ struct WaitingRequest {
 struct QueuePair : ibv_qp {
   /** Raises its event and carries out the requests that are due. Gives the time of the next. Needs `guard`. */
   uint64_t advance();
+  /** Completes the receives that the peer has filled, and shows it more. Needs `guard`. */
+  void collectReceives();
 
   QueuePairRecord* record;
   ibv_qp_init_attr initial;
@@ -99,6 +103,9 @@ struct QueuePair : ibv_qp {
   uint64_t givesUpAtNs = 0;
   bool hasUnplacedWrites = false;
   std::vector<Completion> unpublished;
+  /** Those that have not completed, with their `wr_id`. */
+  std::deque<std::pair<uint64_t, ibv_sge>> receives;
+  uint64_t collectedCount = 0;
 };
 
 inline Context& contextOf(ibv_context* context) { return *static_cast<Context*>(context); }

@@ -47,6 +47,8 @@ void stop(QueuePair& queuePair, ibv_qp_state state) {
   completionQueue(queuePair.send_cq).discard(queuePair);
   queuePair.record->numberAndEvent = 0;
   queuePair.waiting.clear();
+  completionQueue(queuePair.recv_cq).discard(queuePair);
+  queuePair.receives.clear();
   queuePair.retiredCount = queuePair.finishedCount = queuePair.postedCount;
   queuePair.givesUpAtNs = 0;
   queuePair.isPsnAgreed = false;

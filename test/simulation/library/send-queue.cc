@@ -8,7 +8,7 @@ namespace {
 int check(const QueuePair& queuePair, const ibv_send_wr& request, uint32_t& lengthBytes) {
   const Context& context = contextOf(queuePair.context);
   const ibv_qp_cap& limits = queuePair.initial.cap;
-  if (request.opcode != IBV_WR_RDMA_WRITE && request.opcode != IBV_WR_RDMA_READ) {
+  if (request.opcode != IBV_WR_RDMA_WRITE && request.opcode != IBV_WR_RDMA_READ && !isSend(request)) {
     return context.misuse(Violation::kBadRequest, EOPNOTSUPP);
   }
   if (queuePair.postedCount - queuePair.retiredCount >= limits.max_send_wr) {
@@ -81,14 +81,8 @@ int postSend(ibv_qp* handle, ibv_send_wr* chain, ibv_send_wr** refused) {
   return 0;
 }
 
-// Nothing is ever sent here, so receives are taken and stay posted.
-int postReceive(ibv_qp* handle, ibv_recv_wr* chain, ibv_recv_wr** refused) {
-  const int error = contextOf(handle->context).injected("post_recv");
-  if (error) *refused = chain;
-  return error;
-}
-
 uint64_t QueuePair::advance() {
+  collectReceives();
   if (const uint32_t word = record->numberAndEvent.exchange(0); word >> 8 == qp_num) {
     contextOf(context).events.push(static_cast<ibv_qp*>(this),
                                    {{.qp = this}, static_cast<ibv_event_type>(word & 0xff)});

@@ -36,8 +36,12 @@ struct RemoteRange {
   uint64_t iova;
   uint32_t lengthBytes;
   bool isWrite;
+  /** It is a posted receive, which needs no remote right. */
+  bool isReceive = false;
 
-  uint32_t right() const { return isWrite ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ; }
+  uint32_t right() const {
+    return isReceive ? IBV_ACCESS_LOCAL_WRITE : isWrite ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+  }
 };
 
 }  // namespace simulation

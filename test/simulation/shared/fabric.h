@@ -116,6 +116,20 @@ struct QueuePairRecord {
   }
 };
 
+/** The oldest receives of a queue pair. Its owner shows them, its peer fills them, and its owner completes them. */
+struct ReceiveRing {
+  struct Entry {
+    uint64_t iova;
+    uint32_t key, lengthBytes, immediate;
+    bool hasImmediate, isSolicited;
+  };
+
+  Entry& at(uint64_t count) { return entries[count % entries.size()]; }
+
+  std::atomic<uint64_t> shownCount, filledCount;
+  std::array<Entry, 256> entries;
+};
+
 struct Fabric {
   uint32_t deviceCount, defaultMtuBytes, maxInlineBytes, maxSendDepth;
   uint64_t seed;
@@ -133,12 +147,14 @@ struct Fabric {
   std::array<DeviceRecord, kMaxDevices> devices;
   std::array<QueuePairRecord, kMaxQueuePairs> queuePairs;
   std::array<ProcessRecord, kMaxProcesses> processes;
+  std::array<ReceiveRing, kMaxQueuePairs> receiveRings;
 
   /** Maps the file, after making it if asked to. Gives null and `errno` on failure. */
   static Fabric* map(const char* path, bool create);
 
   std::span<ProcessRecord> usedProcesses() { return {processes.data(), processSlotsUsed.load()}; }
   QueuePairRecord& queuePair(uint32_t number) { return queuePairs[number % kMaxQueuePairs]; }
+  ReceiveRing& receives(uint32_t number) { return receiveRings[number % kMaxQueuePairs]; }
   void report(Violation kind) { violations[static_cast<size_t>(kind)]++; }
   /** Moves a connected queue pair of any process to the error state, and has its owner raise the event. */
   bool breakQueuePair(uint32_t number, ibv_event_type event);

@@ -1,0 +1,111 @@
+// The entry to this folder, which is loaded only where RDMA may be used.
+import type { Socket } from 'node:net';
+import { within, type Deadline } from '../../core/deadline.js';
+import { report } from '../../core/diagnostics.js';
+import { FarlaneError, hasCode, inContext } from '../../core/errors.js';
+import { take } from '../../core/socket.js';
+import type { Neighbourhood } from '../../verbs/nearest-port.js';
+import type { Pipe } from '../connection/pipe.js';
+import { SocketPipe } from '../connection/socket-pipe.js';
+import type { ConnectionSettings } from '../options.js';
+import { checkCards, openLocalEnd, type LocalEnd } from './cards.js';
+import { answer, Declined, offer, type Wire } from './handshake.js';
+import { RdmaPipe } from './rdma-pipe.js';
+
+/** These leave time to dial again within the limit of a handshake. */
+const ATTEMPT_MS = 7000;
+const PROBE_MS = 3000;
+
+const warned = new WeakSet<ConnectionSettings>();
+
+const wireOf = (socket: Socket, deadline: Deadline): Wire => ({
+  read: (byteLength) => take(socket, byteLength, deadline),
+  write: (bytes) => void socket.write(bytes),
+});
+
+function neighbourhoodOf({ localAddress, remoteAddress }: Socket): Neighbourhood {
+  if (localAddress && remoteAddress) return { localAddress, remoteAddress };
+  throw new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
+}
+
+/** With `auto`, only a mistake in the options is an error. */
+const isFatal = ({ rdma }: ConnectionSettings, error: unknown): boolean =>
+  rdma === 'required' || hasCode(error, 'INVALID_ARGUMENT');
+
+const cannotUseRdma = (error: unknown): FarlaneError => inContext('cannot use RDMA', error);
+
+export async function checkServerCards(settings: ConnectionSettings): Promise<void> {
+  await checkCards(settings).catch((error: unknown) => {
+    if (isFatal(settings, error)) throw cannotUseRdma(error);
+  });
+}
+
+async function offerRdma(socket: Socket, end: LocalEnd, deadline: Deadline): Promise<Pipe> {
+  let pipe: RdmaPipe | undefined;
+  await offer(wireOf(socket, deadline), end.hello, async (theirs) => {
+    const made = (pipe = new RdmaPipe(socket, end, theirs));
+    await made.connect();
+    await within(deadline, `the first packet on ${end.queue.title}`, PROBE_MS, (limit) => made.probe(limit));
+  });
+  return pipe!;
+}
+
+function tellOfFallback(settings: ConnectionSettings, peer: string, error: FarlaneError): void {
+  report('fallback', { engineId: 'client', peer, transport: 'tcp', reason: `not rdma: ${error.message}` });
+  if (error instanceof Declined || warned.has(settings)) return;
+  warned.add(settings);
+  process.emitWarning(`Farlane uses TCP in place of RDMA for ${peer}: ${error.message}`, {
+    code: 'FARLANE_RDMA_FALLBACK',
+    detail: `${error.hint ?? ''} Set \`rdma\` to make this an error, or to leave RDMA out.`.trim(),
+  });
+}
+
+/** After a hello TCP gets a new socket: brpc closes the first, or may if a frame follows the ack closely. */
+export async function dialRdma(
+  peer: string,
+  dial: () => Promise<Socket>,
+  settings: ConnectionSettings,
+  deadline: Deadline,
+): Promise<Pipe> {
+  const socket = await dial();
+  let end: LocalEnd | undefined;
+  try {
+    return await within(deadline, 'the RDMA handshake', ATTEMPT_MS, async (limit) => {
+      end = await openLocalEnd(settings, neighbourhoodOf(socket));
+      return offerRdma(socket, end, limit);
+    });
+  } catch (error) {
+    const failure = error instanceof FarlaneError ? error : cannotUseRdma(error);
+    const givesUp = deadline.expired || isFatal(settings, error);
+    end?.queue.close();
+    if (end || givesUp) socket.destroy();
+    deadline.throwIfExpired();
+    if (givesUp) throw cannotUseRdma(error);
+    tellOfFallback(settings, peer, failure);
+    return new SocketPipe(end ? await dial() : socket, 'tcp', failure.message);
+  }
+}
+
+/** For a socket whose first word is a hello's. Resolves with the pipe, or with why frames follow on TCP. */
+export async function acceptRdma(
+  socket: Socket,
+  settings: ConnectionSettings,
+  deadline: Deadline,
+): Promise<Pipe | string> {
+  let end: LocalEnd | undefined;
+  let pipe: RdmaPipe | undefined;
+  try {
+    const whyNot = await answer(wireOf(socket, deadline), async (theirs) => {
+      if (settings.rdma === 'off') throw new FarlaneError('UNSUPPORTED', 'RDMA is off on this server');
+      end = await openLocalEnd(settings, { ...neighbourhoodOf(socket), remoteGidHex: theirs.gidHex });
+      await (pipe = new RdmaPipe(socket, end, theirs)).connect();
+      return end.hello;
+    });
+    if (whyNot === undefined) return pipe!;
+    end?.queue.close();
+    return whyNot;
+  } catch (error) {
+    end?.queue.close();
+    throw error;
+  }
+}

@@ -1,0 +1,169 @@
+import type { Socket } from 'node:net';
+import { Occasion } from '../../core/async.js';
+import { protocolError } from '../../core/control/frames.js';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, inContext } from '../../core/errors.js';
+import { socketError } from '../../core/socket.js';
+import { formatGid } from '../../verbs/gid.js';
+import { foreignGid } from '../../verbs/nearest-port.js';
+import type { Block, BlockListener } from '../../verbs/work/block-queue.js';
+import type { Pipe, PipeHost } from '../connection/pipe.js';
+import { RpcError, Status } from '../errors.js';
+import { FIXED_PATH, type LocalEnd } from './cards.js';
+import { Credits } from './credits.js';
+import type { Hello } from './hello.js';
+import { Transmitter } from './transmitter.js';
+
+const asFarlaneError = (error: unknown): FarlaneError =>
+  error instanceof FarlaneError ? error : inContext('cannot use the queue pair', error);
+
+/** brpc's byte stream over one queue pair. The socket stays open and silent, and its end is the end of the pipe. */
+export class RdmaPipe implements Pipe, BlockListener {
+  readonly transport = 'rdma';
+  readonly #socket: Socket;
+  readonly #end: LocalEnd;
+  readonly #theirs: Hello;
+  readonly #credits: Credits;
+  readonly #transmitter: Transmitter;
+  /** A chain has completed, or the pipe has ended. */
+  readonly #progress = new Occasion();
+  /** What came before `start`: data can overtake the end of the handshake. */
+  readonly #early: Block[] = [];
+  #host: PipeHost | undefined;
+  #failure: FarlaneError | undefined;
+  #state: 'open' | 'finishing' | 'destroyed' = 'open';
+
+  constructor(socket: Socket, end: LocalEnd, theirs: Hello) {
+    this.#socket = socket;
+    this.#end = end;
+    this.#theirs = theirs;
+    this.#credits = new Credits(end.hello, theirs);
+    this.#transmitter = new Transmitter(end, this.#credits, theirs.blockBytes, {
+      flush: () => this.flush(),
+      giveUp: (error) => this.#host!.end(error),
+    });
+    const [from, to] = [end.hello, theirs].map(({ gidHex }) => formatGid(foreignGid(gidHex)));
+    end.queue.title = `the RDMA path from ${end.name} (${from}) to ${to}`;
+    end.queue.listener = this;
+  }
+
+  /** Makes our end ready to send. That sends no packet. */
+  async connect(): Promise<void> {
+    const { lid, gidHex, queuePairNumber } = this.#theirs;
+    const address = { lid, gid: foreignGid(gidHex), requiresGlobalRoute: true };
+    const { queue } = this.#end;
+    await queue.queuePair
+      .connect({ ...address, ...FIXED_PATH, queuePairNumber, readsAsTarget: 0 })
+      .catch((error: unknown) => {
+        throw queue.failure ?? error;
+      });
+    if (queue.failure) throw queue.failure;
+  }
+
+  /** Rejects unless the path carries a packet and its acknowledgement. */
+  async probe(deadline: Deadline): Promise<void> {
+    this.#end.queue.causeOfSilence = 'gid-mismatch';
+    this.#transmitter.probe();
+    while (!this.#failure && !this.#transmitter.isIdle) await deadline.race(this.#progress.next());
+    this.#end.queue.causeOfSilence = undefined;
+    if (this.#failure) throw this.#failure;
+  }
+
+  start(host: PipeHost): void {
+    this.#host = host;
+    const hasClosed = (): void =>
+      this.#lose(new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end'));
+    this.#socket.on('end', hasClosed).on('close', hasClosed);
+    this.#socket.on('data', () => host.end(protocolError('bytes on the TCP connection of an RDMA connection')));
+    this.#socket.on('error', (error) => this.#lose(socketError(error))).resume();
+    queueMicrotask(() => {
+      this.onCompletions(0, []);
+      if (this.#failure || this.#socket.destroyed) hasClosed();
+    });
+  }
+
+  flush(): void {
+    const host = this.#host;
+    if (!host || this.#state !== 'open') return;
+    if (this.#failure) return void setImmediate(this.#report);
+    try {
+      if (!this.#transmitter.send(host.outbox)) return;
+    } catch (error) {
+      return host.end(asFarlaneError(error));
+    }
+    host.noteSent();
+  }
+
+  /** Receives go on being posted, since the peer's credits come in them. */
+  setPaused(isPaused: boolean): void {
+    this.#credits.isWithholding = isPaused;
+    if (!isPaused) queueMicrotask(() => this.flush());
+  }
+
+  /** The peer closes first, so that what it still sends finds a queue pair. */
+  async finish(): Promise<void> {
+    if (this.#state === 'open') this.#state = 'finishing';
+    while (!this.#failure && !this.#transmitter.isIdle) await this.#progress.next();
+    this.#socket.end();
+    while (!this.#failure) await this.#progress.next();
+  }
+
+  destroy(): void {
+    this.#state = 'destroyed';
+    this.#failure ??= new FarlaneError('CLOSED', 'the connection is closed');
+    this.#socket.destroy();
+    this.#end.queue.close();
+    this.#transmitter.abandon();
+    this.#progress.announce();
+  }
+
+  onCompletions(chainCount: number, blocks: Block[]): void {
+    for (let count = 0; count < chainCount; count++) this.#transmitter.completeOldest();
+    this.#progress.announce();
+    const host = this.#host;
+    if (!host) return void this.#early.push(...blocks);
+    try {
+      this.#take(host, this.#early.length > 0 ? [...this.#early.splice(0), ...blocks] : blocks);
+    } catch (error) {
+      return host.end(asFarlaneError(error));
+    }
+    this.flush();
+  }
+
+  onFailure(error: FarlaneError): void {
+    this.#lose(new RpcError(Status.rdmaFailed, error.message, { hint: error.hint, cause: error }));
+  }
+
+  #take(host: PipeHost, blocks: Block[]): void {
+    const { queue } = this.#end;
+    const { bytes, slotBytes } = queue.slots;
+    for (const { slot, byteLength } of blocks) {
+      const end = slot * slotBytes + byteLength;
+      for (let start = slot * slotBytes; start < end && this.#state === 'open';) {
+        const room = host.room();
+        const target = room ?? Buffer.allocUnsafe(end - start);
+        const copied = bytes.copy(target, 0, start, end);
+        start += copied;
+        if (room) host.received(copied);
+        else host.receive(target);
+      }
+    }
+    if (this.#failure || blocks.length === 0) return;
+    queue.repost(blocks.map(({ slot }) => slot));
+    for (const { byteLength, immediate } of blocks) this.#credits.noteReceive(byteLength > 0, immediate);
+  }
+
+  /** What had arrived by then is still handed over. */
+  #lose(error: FarlaneError): void {
+    this.#failure ??= error;
+    this.#end.queue.halt();
+    this.#progress.announce();
+    this.#report();
+  }
+
+  /** A reader that is only behind gets to the end of what has come first, as on TCP. */
+  readonly #report = (): void => {
+    const host = this.#host;
+    if (host && (!this.#credits.isWithholding || host.outbox.unsentBytes > 0)) host.end(this.#failure!);
+  };
+}
