@@ -60,9 +60,10 @@ export class Attempt implements Exchange {
     endpoint.inFlightCount--;
     if (outcome === 'bad') endpoint.errorCount++;
     if (outcome !== 'unknown') endpoint.breaker?.noteEnd(outcome === 'bad', this.#isTrial);
+    const lettingGo = parcel?.isHeld ? connection!.recall(parcel) : undefined;
     connection?.cancel(this);
     if (!keepsStreams) for (const stream of this.streams) stream.fail(new FarlaneError('CLOSED', 'its call failed'));
-    return parcel?.isHeld ? connection!.recall(parcel) : undefined;
+    return lettingGo;
   }
 
   /** A small frame cannot be taken back out of the outbox. */

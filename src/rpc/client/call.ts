@@ -6,7 +6,7 @@ import { RpcError, Status, statusOf } from '../errors.js';
 import { NO_FIELDS } from '../options.js';
 import type { CallOptions, Reply } from '../types.js';
 import type { Codec } from '../wire/codec.js';
-import type { Meta } from '../wire/meta.js';
+import { Notice, type Meta } from '../wire/meta.js';
 import { Attempt, type Outcome } from './attempt.js';
 import type { Request } from './client-connection.js';
 import type { Endpoint } from './endpoint.js';
@@ -24,6 +24,11 @@ const refusals: readonly number[] = [
 ];
 /** These speak against the server, where a program's own statuses and bad requests do not. */
 const faults: readonly number[] = [Status.internal, Status.timedOut, Status.stopping];
+
+const overlap = (one: Uint8Array, other: Uint8Array): boolean =>
+  one.buffer === other.buffer &&
+  one.byteOffset < other.byteOffset + other.length &&
+  other.byteOffset < one.byteOffset + one.length;
 
 /** What all calls of a method share. */
 export interface Plan {
@@ -104,8 +109,9 @@ export class Call extends Deadline {
     return this.#request;
   }
 
-  /** Only one try at a time may write to the caller's memory. */
+  /** Only one try at a time may write to the caller's memory, and none over an attachment that may be sent again. */
   claimLanding(byteLength: number): Buffer | undefined {
+    if (this.#into && this.#plan.isIdempotent && overlap(this.#into, this.#request.attachment)) return undefined;
     const isTaken = this.#attempt?.landing ?? this.#backup?.landing;
     return isTaken || !this.#into || byteLength > this.#into.length ? undefined : this.#into.subarray(0, byteLength);
   }
@@ -151,7 +157,7 @@ export class Call extends Deadline {
     }
     const fields = meta.fields ?? NO_FIELDS;
     const reply = { message: decoded, attachment, fields, streams, server, transport: connection.pipe.transport };
-    if (into && attachment !== attempt.landing) reply.attachment = into.subarray(0, attachment.copy(into));
+    if (into?.length && attachment !== attempt.landing) reply.attachment = into.subarray(0, attachment.copy(into));
     this.#end();
     if (this.#lettingGo) void this.#lettingGo.then(() => this.#resolve(reply));
     else this.#resolve(reply);
@@ -171,14 +177,17 @@ export class Call extends Deadline {
     this.#onFailure(attempt, error, false, 'unknown', statusOf(error) === Status.overcrowded);
   }
 
-  #onRefusal(attempt: Attempt, { status, errorText }: Meta): void {
+  #onRefusal(attempt: Attempt, { status, errorText, notice }: Meta): void {
     const connection = attempt.connection!;
     const error = new RpcError(status, `${printable(errorText) || 'no reason was given'} (status ${status})`);
-    if (status === Status.stopping) attempt.endpoint.onGoAway(connection);
+    const isHandlers = notice === Notice.hasRun || (status === Status.notAuthenticated && connection.isAccepted);
+    const isRefusal = !isHandlers && refusals.includes(status);
+    if (isRefusal && status === Status.stopping) attempt.endpoint.onGoAway(connection);
+    if (isRefusal && status === Status.notAuthenticated)
+      attempt.endpoint.onGoAway(connection, (connection.refusal = error));
     const isBusy = status === Status.stopping || status === Status.overLimit;
     const outcome = faults.includes(status) ? 'bad' : isBusy ? 'unknown' : 'good';
-    this.#onFailure(attempt, error, !refusals.includes(status), outcome, isBusy && this.#plan.isIdempotent);
-    if (status === Status.notAuthenticated && !connection.isAccepted) connection.end(error);
+    this.#onFailure(attempt, error, !isRefusal, outcome, isBusy && this.#plan.isIdempotent);
   }
 
   #onFailure(attempt: Attempt, error: FarlaneError, mayHaveRun: boolean, outcome: Outcome, mayRetry: boolean): void {

@@ -11,7 +11,7 @@ import { rpcLimits } from '../limits.js';
 import type { ConnectionSettings } from '../options.js';
 import { addChecksums } from '../wire/checksum.js';
 import { FrameReader } from '../wire/frame-reader.js';
-import { Notice, type Meta } from '../wire/meta.js';
+import { Notice, StreamFrame, type Meta, type StreamMeta } from '../wire/meta.js';
 
 const NO_STREAMS: readonly StreamEnd[] = [];
 
@@ -21,6 +21,8 @@ export interface Request {
   readonly route: Uint8Array;
   readonly message: Uint8Array;
   readonly attachment: Uint8Array;
+  /** As it was when the call was made. */
+  readonly attachmentBytes: number;
   readonly hasChecksum: boolean;
   readonly streamCount: number;
 }
@@ -38,7 +40,7 @@ export interface Exchange {
 }
 
 export interface ConnectionOwner {
-  onGoAway(connection: ClientConnection): void;
+  onGoAway(connection: ClientConnection, reason?: FarlaneError): void;
   onConnectionEnd(connection: ClientConnection): void;
 }
 
@@ -48,11 +50,16 @@ export class ClientConnection extends Connection {
   hasHeard = false;
   /** The server has taken our credentials, so a later status 1004 is a handler's. */
   isAccepted = false;
+  /** Its first reply had status 1004. If it now closes, it has refused our credentials and run nothing. */
+  refusal: RpcError | undefined;
   readonly #owner: ConnectionOwner;
   readonly #credentials: Buffer | undefined;
   readonly #exchanges = new IdTable<Exchange>();
   /** Calls that were given up before we knew whether the server takes notices. */
   readonly #earlyCancels: number[] = [];
+  /** The first streams of calls that were given up. A late reply comes on one, and names the streams to reset. */
+  readonly #lateStreamIds = new Set<bigint>();
+  #hasGoneAway = false;
 
   constructor(pipe: Pipe, address: string, settings: ConnectionSettings, owner: ConnectionOwner, credentials?: Buffer) {
     super(pipe, address, settings);
@@ -65,7 +72,11 @@ export class ClientConnection extends Connection {
   }
 
   /** If it throws it has sent nothing, and the exchange must be cancelled. */
-  start(exchange: Exchange, { meta, route, message, attachment, hasChecksum, streamCount }: Request): void {
+  start(exchange: Exchange, request: Request): void {
+    const { meta, route, message, attachment, hasChecksum, streamCount } = request;
+    if (attachment.length !== request.attachmentBytes) {
+      throw new RpcError(Status.badRequest, 'its attachment was detached or resized before it was sent');
+    }
     if (this.outbox.ownBytes > rpcLimits.unsentCallBytes) {
       throw new RpcError(
         Status.overcrowded,
@@ -84,10 +95,12 @@ export class ClientConnection extends Connection {
     this.flushIfMuch();
   }
 
-  /** Gives a try up. Nothing lands for it after this, but its parcel must still be recalled. */
+  /** Gives a try up. Nothing lands for it after this. Its parcel must have been recalled. */
   cancel(exchange: Exchange): void {
     if (!this.#exchanges.delete(exchange) || !exchange.parcel) return;
     if (exchange.landing) this.reader.abandon(exchange.landing);
+    if (exchange.parcel.wasDropped) return;
+    if (exchange.streams.length > 1) this.#expectLateReply(exchange.streams[0]!.id);
     if (this.isFarlane) this.sendNotice(Notice.cancel, exchange.id);
     else if (!this.hasHeard && this.#earlyCancels.length < rpcLimits.callsPerConnection)
       this.#earlyCancels.push(exchange.id);
@@ -102,24 +115,44 @@ export class ClientConnection extends Connection {
     this.hasHeard = true;
     this.isAccepted ||= meta.status !== Status.notAuthenticated;
     if (meta.isCall) throw protocolError('a call where a reply belongs');
-    if (meta.notice !== Notice.none) return this.#takeNotice(meta.notice);
+    if (meta.notice !== Notice.none && !meta.isReply) return this.#takeNotice(meta.notice);
     const exchange = meta.idHigh === 0 ? this.#exchanges.get(meta.idLow) : undefined;
-    if (!exchange) return;
+    if (!exchange) return this.#resetStreams(meta);
     this.#exchanges.delete(exchange);
     exchange.onReply(meta, message, attachment);
+  }
+
+  override onStreamFrame(meta: StreamMeta, payload: Buffer): void {
+    const isLateReply = this.#lateStreamIds.delete(meta.streamId) && meta.type === StreamFrame.data && !meta.continues;
+    if (isLateReply) this.#readNested(payload);
+    else super.onStreamFrame(meta, payload);
   }
 
   protected onEnd(error: FarlaneError): void {
     const exchanges = this.#exchanges.items();
     for (const exchange of exchanges) this.#exchanges.delete(exchange);
     this.#owner.onConnectionEnd(this);
-    // A server that refuses the credentials of the first call has run none.
-    const wasRefused = error instanceof RpcError && error.status === Status.notAuthenticated;
-    for (const exchange of exchanges) exchange.onBreak(error, exchange.parcel!.hasStarted && !wasRefused);
+    const refusal = this.isAccepted || error.code !== 'PEER_UNREACHABLE' ? undefined : this.refusal;
+    for (const exchange of exchanges) exchange.onBreak(refusal ?? error, exchange.parcel!.hasStarted && !refusal);
+  }
+
+  /** A server that is told of a cancel in time never replies, so the oldest are forgotten. */
+  #expectLateReply(streamId: bigint): void {
+    const ids = this.#lateStreamIds.add(streamId);
+    if (ids.size > rpcLimits.callsPerConnection) ids.delete(ids.values().next().value!);
+  }
+
+  #resetStreams({ streams }: Meta): void {
+    if (!streams || this.outbox.ownBytes > rpcLimits.unsentCallBytes) return;
+    for (const streamId of streams.ids) this.sendStreamFrame({ streamId, type: StreamFrame.reset });
   }
 
   #takeNotice(notice: number): void {
-    if (notice === Notice.goAway) this.#owner.onGoAway(this);
+    if (notice === Notice.goAway && !this.#hasGoneAway) {
+      this.#hasGoneAway = true;
+      this.#owner.onGoAway(this);
+      this.sendNotice(Notice.goAway);
+    }
     if (notice !== Notice.welcome) return;
     this.isFarlane = true;
     for (const id of this.#earlyCancels.splice(0)) this.sendNotice(Notice.cancel, id);

@@ -62,7 +62,15 @@ function requestOf(plan: Plan, init: Init, options: CallOptions, { calls }: Clie
   meta.logId = options.logId;
   meta.trace = options.trace;
   const hasChecksum = options.checksum ?? calls.checksum ?? false;
-  return { meta, route: plan.route, message, attachment, hasChecksum, streamCount: options.streams ?? 0 };
+  return {
+    meta,
+    route: plan.route,
+    message,
+    attachment,
+    attachmentBytes: attachment.length,
+    hasChecksum,
+    streamCount: options.streams ?? 0,
+  };
 }
 
 /** Calls one server or many, over one connection to each. It keeps the process alive until it is closed. */

@@ -86,10 +86,10 @@ export class Endpoint implements ConnectionOwner {
     };
   }
 
-  onGoAway(connection: ClientConnection): void {
+  onGoAway(connection: ClientConnection, reason?: FarlaneError): void {
     if (connection !== this.connection) return;
     this.connection = undefined;
-    this.#markDown(new FarlaneError('PEER_UNREACHABLE', 'the server is stopping'));
+    this.#markDown(reason ?? new FarlaneError('PEER_UNREACHABLE', 'the server is stopping'));
     void this.#closeWhenIdle(connection);
   }
 

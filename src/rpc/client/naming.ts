@@ -2,7 +2,7 @@ import { lookup } from 'node:dns/promises';
 import { createReadStream } from 'node:fs';
 import { resolve } from 'node:path';
 import { formatAddress, parseAddress, type Address } from '../../core/address.js';
-import { invalid, listOf, wholeNumber } from '../../core/arguments.js';
+import { invalid, listOf, OptionNames, wholeNumber } from '../../core/arguments.js';
 import { FarlaneError, inContext, printable } from '../../core/errors.js';
 import { readLines } from '../../core/text-input.js';
 import { rpcLimits } from '../limits.js';
@@ -13,6 +13,8 @@ const MAX_LINE_LENGTH = 4096;
 const MAX_LINES = 10 * rpcLimits.servers;
 /** A file is read again rather than watched, since watching misses network file systems and swapped links. */
 const FILE_PERIOD_MS = 500;
+
+const itemNames = new OptionNames('address', 'weight');
 
 export interface ServerEntry {
   address: Address;
@@ -46,7 +48,8 @@ function parseEntry(line: string): ServerEntry {
 
 function readItem(item: unknown): ServerEntry {
   if (typeof item === 'string') return parseEntry(item);
-  const { address, weight = 1 } = (item ?? {}) as { address?: unknown; weight?: unknown };
+  itemNames.check(item, 'a server');
+  const { address, weight = 1 } = item as { address?: unknown; weight?: unknown };
   return { address: addressOf(address), weight: wholeNumber('a weight', weight, 1, MAX_WEIGHT) };
 }
 

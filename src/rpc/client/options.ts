@@ -92,6 +92,8 @@ function checkCallSettings(settings: CallSettings): void {
   if (backupAfterMs !== undefined) wholeNumber('backupAfterMs', backupAfterMs, 0, MAX_TIMER_MS);
 }
 
+const isId = (id: unknown): boolean => typeof id === 'bigint' && id >= -(2n ** 63n) && id < 2n ** 64n;
+
 /** @internal */
 export function checkCallOptions(options: CallOptions): void {
   callOptionNames.check(options);
@@ -101,12 +103,9 @@ export function checkCallOptions(options: CallOptions): void {
   if (key !== undefined && typeof key !== 'string') wholeNumber('key', key, 0, 2 ** 32 - 1);
   if (streams !== undefined) wholeNumber('streams', streams, 0, rpcLimits.streamsPerCall);
   if (requestId !== undefined) text('requestId', requestId, 4096);
-  if (logId !== undefined && typeof logId !== 'bigint') throw invalid('logId', 'a bigint', logId);
-  if (
-    trace !== undefined &&
-    [trace?.traceId, trace?.spanId, trace?.parentSpanId].some((id) => typeof id !== 'bigint')
-  ) {
-    throw invalid('trace', 'three bigints: traceId, spanId and parentSpanId', trace);
+  if (logId !== undefined && !isId(logId)) throw invalid('logId', 'a bigint of 64 bits', logId);
+  if (trace !== undefined && ![trace?.traceId, trace?.spanId, trace?.parentSpanId].every(isId)) {
+    throw invalid('trace', 'three bigints of 64 bits: traceId, spanId and parentSpanId', trace);
   }
 }
 

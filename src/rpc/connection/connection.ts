@@ -29,6 +29,7 @@ export abstract class Connection implements PipeHost, FrameSink {
   readonly #closed = deferred();
   #isFlushDue = false;
   #isPaused = false;
+  #closeReason: FarlaneError | undefined;
 
   constructor(
     readonly pipe: Pipe,
@@ -134,15 +135,17 @@ export abstract class Connection implements PipeHost, FrameSink {
 
   /** Sends what is left until the deadline, and ends. */
   async close(reason: FarlaneError, deadline: Deadline): Promise<void> {
+    this.#closeReason ??= reason;
     this.#flush();
     while (!this.failure && this.outbox.unsentBytes > 0 && (await deadline.allow(this.sent.next())));
     if (!this.failure) await allowBriefly(this.pipe.finish(), LINGER_MS, deadline);
     this.end(reason);
   }
 
-  end(error: FarlaneError): void {
+  /** The peer answers our close with its own, which is then not the reason. */
+  end(cause: FarlaneError): void {
     if (this.failure) return;
-    this.failure = error;
+    const error = (this.failure = this.#closeReason ?? cause);
     this.reader.setPaused(true);
     this.pipe.destroy();
     this.outbox.clear();

@@ -57,6 +57,7 @@ export class Outbox implements Room {
   #start = 0;
   readonly #parcels = new Queue<Parcel>();
   #open: Parcel | undefined;
+  #droppedCount = 0;
 
   get unsentBytes(): number {
     return this.#unsentBytes + this.end - this.#start;
@@ -65,6 +66,10 @@ export class Outbox implements Room {
   /** What we have copied, and so hold ourselves. */
   get ownBytes(): number {
     return this.unsentBytes - this.#borrowedBytes;
+  }
+
+  get parcelCount(): number {
+    return this.#parcels.length;
   }
 
   /** `largestPartBytes` tells whether the frame will borrow. */
@@ -158,6 +163,7 @@ export class Outbox implements Room {
       Object.assign(piece, { bytes: piece.bytes.length > 0 ? Buffer.from(piece.bytes) : NO_BYTES, isBorrowed: false });
     }
     this.#retire(parcel);
+    if (parcel.wasDropped && 2 * ++this.#droppedCount > this.#parcels.length) this.#sweep();
   }
 
   /** For a connection that has ended. */
@@ -166,6 +172,15 @@ export class Outbox implements Room {
     for (let parcel; (parcel = this.#parcels.shift()); this.#retire(parcel)) parcel.pieces.length = 0;
     this.bytes = NO_BYTES;
     this.#unsentBytes = this.#borrowedBytes = this.#start = this.end = 0;
+  }
+
+  /** Behind a peer that does not read, dropped parcels would never reach the front. */
+  #sweep(): void {
+    for (let left = this.#parcels.length; left > 0; left--) {
+      const parcel = this.#parcels.shift()!;
+      if (!parcel.wasDropped) this.#parcels.push(parcel);
+    }
+    this.#droppedCount = 0;
   }
 
   #retire(parcel: Parcel): void {

@@ -6,6 +6,7 @@ import { invalid } from '../../core/arguments.js';
 import { FarlaneError, inContext } from '../../core/errors.js';
 import { Queue } from '../../core/queue.js';
 import { Semaphore } from '../../core/semaphore.js';
+import { rpcLimits } from '../limits.js';
 import { StreamFrame, type StreamMeta, type StreamOffer } from '../wire/meta.js';
 import type { Connection } from './connection.js';
 import type { Stream } from './stream.js';
@@ -185,11 +186,17 @@ export class StreamEnd implements Stream {
     if (this.#isFeedbackDue || !this.#peer?.needsFeedback) return;
     this.#isFeedbackDue = true;
     // After the messages that are taken without a pause.
-    process.nextTick(() => {
-      this.#isFeedbackDue = false;
-      if (!this.#end) this.#send({ type: StreamFrame.feedback, consumedBytes: this.#consumedBytes });
-    });
+    process.nextTick(this.#sendFeedback);
   }
+
+  /** For a peer that writes and never reads it would pile up, so one report waits and stands for all. */
+  readonly #sendFeedback = (): void => {
+    const { outbox, sent } = this.#connection;
+    if (this.#end) return;
+    if (outbox.ownBytes > rpcLimits.unsentReplyBytes) return void sent.next().then(this.#sendFeedback);
+    this.#isFeedbackDue = false;
+    this.#send({ type: StreamFrame.feedback, consumedBytes: this.#consumedBytes });
+  };
 
   #finish(error: FarlaneError, isOrderly: boolean): void {
     if (this.#end) return;

@@ -8,6 +8,10 @@ import type { ServerCall } from './server-call.js';
 
 type Answer = MessageInitShape<DescMessage>;
 
+/** Anything can be thrown, also an object that `String` chokes on. */
+const textOf = (error: unknown): string =>
+  typeof error === 'object' && !(error instanceof Error) ? 'it threw something that is no Error' : messageOf(error);
+
 /** Admits calls and runs their handlers, whichever way they came. */
 export class Dispatcher {
   readonly routes: Routes;
@@ -22,12 +26,12 @@ export class Dispatcher {
   }
 
   /** Throws the `RpcError` that the caller is to get. A call that passes must be run in the same tick. */
-  admit(service: string, method: string): Route {
+  admit(service: string, method: string, isStopping = this.isStopping): Route {
     const route = this.routes.find(service, method);
     const { maxConcurrency } = this.#settings;
-    if (!this.isStopping && this.runningCount < maxConcurrency) return route;
+    if (!isStopping && this.runningCount < maxConcurrency) return route;
     route.errorCount++;
-    if (this.isStopping) throw new RpcError(Status.stopping, 'the server is stopping');
+    if (isStopping) throw new RpcError(Status.stopping, 'the server is stopping');
     throw new RpcError(Status.overLimit, `the server is at its limit of ${maxConcurrency} calls at once`);
   }
 
@@ -85,7 +89,7 @@ export class Dispatcher {
     } catch (error) {
       return this.#fail(
         call,
-        new FarlaneError('INVALID_ARGUMENT', `cannot send its reply: ${messageOf(error)}`, { cause: error }),
+        new FarlaneError('INVALID_ARGUMENT', `cannot send its reply: ${textOf(error)}`, { cause: error }),
       );
     }
     this.#count(call);
@@ -105,7 +109,7 @@ export class Dispatcher {
     if (!call.abandonment) this.#report(error, call);
     return new RpcError(
       hasCode(error, 'TIMEOUT') ? Status.timedOut : Status.internal,
-      `the handler failed: ${messageOf(error)}`,
+      `the handler failed: ${textOf(error)}`,
     );
   }
 
@@ -116,7 +120,7 @@ export class Dispatcher {
     else if (!this.#warned.has(what)) {
       this.#warned.add(what);
       const detail = 'This is said once. Give the server `onError` to see every failure.';
-      process.emitWarning(`Farlane: ${what} failed: ${printable(messageOf(error))}`, {
+      process.emitWarning(`Farlane: ${what} failed: ${printable(textOf(error))}`, {
         code: 'FARLANE_HANDLER_FAILED',
         detail,
       });

@@ -1,7 +1,8 @@
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import { oneOf } from '../../core/arguments.js';
+import { deferred, type Deferred } from '../../core/async.js';
 import { protocolError } from '../../core/control/frames.js';
-import { Deadline } from '../../core/deadline.js';
+import { allowBriefly, Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, messageOf } from '../../core/errors.js';
 import { IdTable } from '../../core/id-table.js';
 import { Connection } from '../connection/connection.js';
@@ -23,6 +24,8 @@ import type { Route } from './routes.js';
 import { ServerCall, type Origin } from './server-call.js';
 
 const MAX_ERROR_LENGTH = 4000;
+/** How long a client gets to answer our `goAway`. */
+const GO_AWAY_MS = 1000;
 
 function replyTo({ idLow, idHigh }: Meta): Meta {
   const meta = new Meta();
@@ -41,6 +44,8 @@ export class ServerConnection extends Connection implements Origin {
   readonly #accepted = new Map<ServerCall, StreamEnd[]>();
   #runningBytes = 0;
   #door: 'shut' | 'checking' | 'open';
+  /** Set from our `goAway` until the client's. */
+  #lastCall: Deferred<void> | undefined;
 
   constructor(pipe: Pipe, peerAddress: string, settings: ServerSettings, dispatcher: Dispatcher) {
     super(pipe, peerAddress, settings);
@@ -74,7 +79,9 @@ export class ServerConnection extends Connection implements Origin {
     const offer = call.meta.streams;
     if (!offer) return [];
     if (!this.#accepted.has(call)) this.#accepted.set(call, this.streams.create(offer.ids.length));
-    return [...this.#accepted.get(call)!];
+    const streams = this.#accepted.get(call)!;
+    if (call.abandonment) for (const stream of streams) stream.fail(call.abandonment);
+    return [...streams];
   }
 
   answer(call: ServerCall, answer: MessageInitShape<DescMessage>): void {
@@ -99,13 +106,17 @@ export class ServerConnection extends Connection implements Origin {
   }
 
   refuse(call: ServerCall, error: RpcError): void {
-    if (!call.abandonment) this.#sendError(call.meta, error);
+    if (!call.abandonment) this.#sendError(call.meta, error, this.isFarlane ? Notice.hasRun : Notice.none);
     this.#conclude(call, undefined, false);
   }
 
-  /** Tells a Farlane client to take its next calls elsewhere. */
-  sayGoAway(): void {
-    if (this.isFarlane) this.sendNotice(Notice.goAway);
+  /** Tells a Farlane client to take its next calls elsewhere, and serves those that it sends before it has heard. */
+  async sayGoAway(deadline: Deadline): Promise<void> {
+    if (!this.isFarlane) return;
+    this.#lastCall = deferred();
+    this.sendNotice(Notice.goAway);
+    await allowBriefly(Promise.race([this.#lastCall.promise, this.closed]), GO_AWAY_MS, deadline);
+    this.#lastCall = undefined;
   }
 
   protected onEnd(error: FarlaneError): void {
@@ -115,10 +126,13 @@ export class ServerConnection extends Connection implements Origin {
 
   #takeNotice({ notice, idLow }: Meta): void {
     if (!this.isFarlane || notice === Notice.none) throw protocolError('a frame that is no call');
-    if (notice !== Notice.cancel) return;
-    this.#running
-      .find(({ meta }) => meta.idLow === idLow)
-      ?.abandon(new FarlaneError('CLOSED', 'the caller has cancelled'));
+    if (notice === Notice.goAway) this.#lastCall?.resolve();
+    const call = notice === Notice.cancel && this.#running.find(({ meta }) => meta.idLow === idLow);
+    if (!call) return;
+    const reason = new FarlaneError('CLOSED', 'the caller has cancelled');
+    call.abandon(reason);
+    // They will never open, and the handler may be waiting on one.
+    for (const stream of this.#accepted.get(call) ?? []) stream.fail(reason);
   }
 
   async #authenticate(meta: Meta, message: Buffer, attachment: Buffer): Promise<void> {
@@ -149,7 +163,7 @@ export class ServerConnection extends Connection implements Origin {
     let route: Route | undefined;
     let request: Message;
     try {
-      route = this.#dispatcher.admit(meta.service, meta.method);
+      route = this.#dispatcher.admit(meta.service, meta.method, this.#dispatcher.isStopping && !this.#lastCall);
       request = route.input.open(meta, message, attachment, this.settings.maxFrameBytes);
     } catch (error) {
       if (!route) return this.#sendError(meta, error as RpcError);
@@ -157,15 +171,15 @@ export class ServerConnection extends Connection implements Origin {
       if (hasCode(error, 'PROTOCOL_ERROR')) return this.end(error);
       return this.#sendError(meta, new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`));
     }
-    const call = new ServerCall(route, this, meta, attachment, message.length + attachment.length);
+    const call = new ServerCall(route, this, meta, attachment, meta.decodedBytes + attachment.length);
     this.#dispatcher.run(call, request);
     if (call.hasEnded) return;
     this.#running.add(call);
     this.#runningBytes += call.byteLength;
   }
 
-  #sendError(asked: Meta, { status, message }: RpcError): void {
-    const meta = Object.assign(replyTo(asked), { status, errorText: message.slice(0, MAX_ERROR_LENGTH) });
+  #sendError(asked: Meta, { status, message }: RpcError, notice: number = Notice.none): void {
+    const meta = Object.assign(replyTo(asked), { status, notice, errorText: message.slice(0, MAX_ERROR_LENGTH) });
     this.#reply(asked, meta, NO_BYTES, NO_BYTES);
   }
 

@@ -130,7 +130,7 @@ export class Server implements AsyncDisposable {
     const reason = new FarlaneError('CLOSED', 'the server has stopped');
     this.#dispatcher.isStopping = true;
     this.#listener?.close();
-    for (const connection of this.#connections) connection.sayGoAway();
+    await Promise.all([...this.#connections].map((connection) => connection.sayGoAway(deadline)));
     await deadline.allow(this.#dispatcher.idle());
     await deadline.allow(Promise.all([...this.#connections].map(({ streams }) => streams.emptied())));
     await Promise.all([...this.#connections, this.#http].map(async (each) => each?.close(reason, deadline)));

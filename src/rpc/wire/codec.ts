@@ -71,6 +71,7 @@ export class Codec {
     const damaged = damagedPart(meta, message, attachment);
     if (damaged) throw new Error(`its ${damaged} fails its checksum`);
     const bytes = meta.compression ? inflate(meta.compression, message, maxFrameBytes - attachment.length) : message;
+    meta.decodedBytes += bytes.length;
     return this.decode(bytes, meta.contentType);
   }
 

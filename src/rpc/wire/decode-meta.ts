@@ -87,6 +87,7 @@ function begin(bytes: Buffer, start: number, end: number): void {
 
 export function decodeMeta(bytes: Buffer, start: number, end: number): Meta {
   const meta = new Meta();
+  meta.decodedBytes = end - start;
   for (begin(bytes, start, end); cursor.at < end;) {
     const tag = cursor.varint();
     if (tag === 1 * 8 + 2) readRequest(meta);

@@ -8,7 +8,16 @@ export const STREAM_MAGIC = 0x5354524d; // STRM
 export const OwnField = { notice: 2001, attachmentChecksum: 2002 } as const;
 
 /** What one Farlane end tells another. Only `offer`, which rides on a call, is ever sent to a peer that may be brpc. */
-export const Notice = { none: 0, offer: 1, welcome: 2, cancel: 3, goAway: 4 } as const;
+export const Notice = {
+  none: 0,
+  offer: 1,
+  welcome: 2,
+  cancel: 3,
+  /** The client says it back, after its last call. */
+  goAway: 4,
+  /** It rides on a failure whose status a handler chose, which may look like the server's own refusal. */
+  hasRun: 5,
+} as const;
 
 export interface StreamOffer {
   /** The first is field 1, and the others field 4. */
@@ -44,6 +53,8 @@ export class Meta {
   checksumRunsOn = false;
   attachmentChecksum: number | undefined = undefined;
   notice: number = Notice.none;
+  /** The size of a received meta, and of its message once that is inflated. */
+  decodedBytes = 0;
 }
 
 export const StreamFrame = { reset: 1, close: 2, data: 3, feedback: 4 } as const;
