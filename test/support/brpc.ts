@@ -87,7 +87,7 @@ export function startEchoClient(address: string, flags: readonly string[] = []):
   return new Program(commandLine('echo_client', [`-server=${address}`, ...patient, ...flags]));
 }
 
-/** Opens a stream, and writes the alphabet and the digits to it once a second. SIGINT makes it close the stream. */
+/** Opens a stream, and writes the alphabet and the digits to it once a second. */
 export function startStreamClient(address: string): Program {
   return new Program(commandLine('stream_client', [`-server=${address}`, '-timeout_ms=20000']));
 }

@@ -48,16 +48,16 @@ function weighted<Server extends Choice>(servers: readonly Server[]): Balancer<S
 
 /** The fewest calls in flight for its weight. Equals take turns. */
 function leastLoaded<Server extends Choice>(servers: readonly Server[]): Balancer<Server> {
-  let first = 0;
+  let last = randomInt(Math.max(1, servers.length));
   return (isFit) => {
-    let best: Server | undefined;
-    first = (first + 1) % servers.length;
-    for (let step = 0; step < servers.length; step++) {
-      const server = servers[(first + step) % servers.length]!;
-      if (isFit(server) && (!best || server.inFlightCount / server.weight < best.inFlightCount / best.weight))
-        best = server;
+    let [best, leastLoad] = [-1, Infinity];
+    for (let step = 1; step <= servers.length; step++) {
+      const index = (last + step) % servers.length;
+      const load = servers[index]!.inFlightCount / servers[index]!.weight;
+      if (load < leastLoad && isFit(servers[index]!)) [best, leastLoad] = [index, load];
     }
-    return best;
+    if (best >= 0) last = best;
+    return servers[best];
   };
 }
 

@@ -1,6 +1,7 @@
 import { lookup } from 'node:dns/promises';
-import { createReadStream } from 'node:fs';
+import { createReadStream, existsSync } from 'node:fs';
 import { resolve } from 'node:path';
+import { unescape } from 'node:querystring';
 import { formatAddress, parseAddress, type Address } from '../../core/address.js';
 import { invalid, listOf, OptionNames, wholeNumber } from '../../core/arguments.js';
 import { FarlaneError, inContext, printable } from '../../core/errors.js';
@@ -40,6 +41,8 @@ function addressOf(value: unknown): Address {
 /** An address, and then a tag. As in brpc, a tag that is a number is the weight. */
 function parseEntry(line: string): ServerEntry {
   const [address, tag = ''] = line.trim().split(/\s+/);
+  if (/^\S+:\d+$/.test(tag) && /[.\]]/.test(tag))
+    throw invalid('an entry', 'one address, and then at most a tag', line);
   return {
     address: addressOf(address),
     weight: /^[-+.\d]+$/.test(tag) ? wholeNumber('a weight', Number(tag), 1, MAX_WEIGHT) : 1,
@@ -108,7 +111,8 @@ export function namingOf(servers: Servers, refreshMs: number): Naming {
         ),
       );
     case 'file': {
-      const path = resolve(rest);
+      // brpc takes the path as it stands, and `pathToFileURL` escapes it.
+      const path = resolve(existsSync(rest) || !existsSync(unescape(rest)) ? rest : unescape(rest));
       return { title, periodMs: Math.min(refreshMs, FILE_PERIOD_MS), read: () => readFile(path) };
     }
     case 'dns':

@@ -1,0 +1,150 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setImmediate as turn } from 'node:timers/promises';
+import { deflateSync, gzipSync } from 'node:zlib';
+import { compressSync } from 'snappy';
+import { Status, type Stream } from 'farlane/rpc';
+import { deferred } from '#src/core/async.js';
+import { rpcLimits } from '#src/rpc/limits.js';
+import { KiB, MiB } from '../support/bytes.js';
+import { waitUntil } from '../support/waiting.js';
+import { echoCall, frame, header, HELLO_BYTES, proto, RawPeer, rawServer, replyTo, type Frame } from './raw-peer.js';
+import { callCountOf, dial, echoBack, failureOf, HELLO, pair, runningAt, serve } from './rig.js';
+
+const maxFrameBytes = 64 * KiB;
+const overLimit = proto([1, 'x'.repeat(maxFrameBytes)]);
+const bombs = { snappy: compressSync(overLimit), gzip: gzipSync(overLimit), zlib: deflateSync(overLimit) };
+
+type Build = (payload: Uint8Array, ...more: [number, number][]) => Buffer;
+
+const faults: Record<string, (build: Build) => Buffer> = {
+  'bad magic': () => Buffer.from('JUNK'),
+  'a meta larger than its frame': () => header('PRPC', 4, 5),
+  'a frame over the limit': () => header('PRPC', maxFrameBytes + 1, 0),
+  'a size of 4 GiB': () => header('STRM', 2 ** 32 - 1, 2 ** 32 - 1),
+  'a meta that is not protobuf': () => frame(Buffer.of(0x0a, 0x7f)),
+  "a stream's meta that is not protobuf": () => frame(Buffer.of(0xff), undefined, 'STRM'),
+  ...Object.fromEntries(
+    Object.entries(bombs).map(([name, bomb], index) => [
+      `a ${name} bomb`,
+      (build: Build) => build(bomb, [3, index + 1]),
+    ]),
+  ),
+};
+
+for (const [name, make] of Object.entries(faults)) {
+  test(`${name} ends that connection of a server, and no other`, async (t) => {
+    const { server, echo } = await pair(t, echoBack, { maxFrameBytes });
+    const peer = await RawPeer.connect(t, server.address);
+    await Promise.all([echo(HELLO), peer.ask(echoCall(1))]);
+    peer.socket.write(make((...rest) => echoCall(2, ...rest)));
+    await peer.closed();
+    assert.deepEqual([peer.frames, server.stats().connections.length, callCountOf(server)], [[], 1, 2]);
+    await echo(HELLO);
+  });
+
+  test(`${name} ends a client's connection, and the next call makes another`, async (t) => {
+    const answer = (call: Frame) =>
+      server.peers.length > 1 ? replyTo(call) : make((...rest) => replyTo(call, ...rest));
+    const server = await rawServer(t, (call, { socket }): unknown => socket.write(answer(call)));
+    const { echo } = await dial(t, server.address, { maxFrameBytes });
+    const error = await failureOf(echo(HELLO));
+    assert.deepEqual([error.code, error.mayHaveRun], ['PROTOCOL_ERROR', true]);
+    await server.peers[0]!.closed();
+    await echo(HELLO);
+  });
+}
+
+test('a request that is sound as a frame but cannot be read fails alone', async (t) => {
+  const peer = await RawPeer.connect(t, (await serve(t)).address);
+  const metas: [number, number][] = [
+    [5, 14],
+    [5, -1],
+    [3, 1],
+    [3, 2],
+    [3, 3],
+    [3, 4],
+    [3, -1],
+    [11, 1],
+  ];
+  for (const meta of metas) {
+    for (const payload of [HELLO_BYTES, Buffer.alloc(0)]) {
+      assert.equal((await peer.ask(echoCall(1, payload, meta))).status, Status.badRequest, String(meta));
+    }
+  }
+  assert.equal((await peer.ask(echoCall(1, HELLO_BYTES, [11, 9]))).status, 0);
+});
+
+/** Gives whatever is not held back the turns of the event loop to go on. */
+async function settle(count: () => number): Promise<number> {
+  for (let [last, calmTurns] = [count(), 0]; calmTurns < 50; last = count()) {
+    await turn();
+    calmTurns = count() === last ? calmTurns + 1 : 0;
+  }
+  return count();
+}
+
+const repeated = (bytes: Buffer, count: number) => Buffer.alloc(bytes.length * count, bytes);
+
+test('fault 9: a server stops reading from a client that does not read, and goes on when it does', async (t) => {
+  const attachment = Buffer.alloc(MiB);
+  const server = await serve(t, (_, { reply }) => ((reply.attachment = attachment), HELLO));
+  const { socket } = await RawPeer.connect(t, server.address);
+  socket
+    .removeAllListeners('data')
+    .pause()
+    .write(repeated(echoCall(1), 100));
+  await waitUntil('it is held back', () =>
+    server.stats().connections.some(({ unsentBytes }) => unsentBytes > 15 * MiB),
+  );
+  assert.ok((await settle(() => callCountOf(server))) < 100);
+  assert.ok(server.stats().connections[0]!.unsentBytes < rpcLimits.unsentReplyBytes + 2 * MiB);
+  socket.resume();
+  await waitUntil('all are served', () => callCountOf(server) === 100);
+});
+
+test("a connection's running calls are bounded by count, and by their size once inflated", async (t) => {
+  const swollen = gzipSync(proto([1, ''], [2, Buffer.alloc(32 * MiB)]));
+  const loads = [
+    { call: echoCall(1), count: 5000, most: rpcLimits.callsPerConnection },
+    { call: echoCall(1, swollen, [3, 2]), count: 9, most: rpcLimits.requestBytesPerConnection / (32 * MiB) },
+  ];
+  for (const { call, count, most } of loads) {
+    const gate = deferred<typeof HELLO>();
+    const server = await serve(t, () => gate.promise);
+    (await RawPeer.connect(t, server.address)).socket.removeAllListeners('data').write(repeated(call, count));
+    await waitUntil('the limit is reached', () => runningAt(server) >= most);
+    assert.equal(await settle(() => runningAt(server)), most);
+    gate.resolve(HELLO);
+    await waitUntil('all are served', () => callCountOf(server) === count);
+  }
+});
+
+test('fault 9: a client refuses calls once it holds 64 MiB for a server that does not read', async (t) => {
+  const server = await rawServer(t);
+  const { echo, client } = await dial(t, server.address);
+  (await server.peer()).socket.pause();
+  const request = { message: 'x'.repeat(MiB) };
+  const failures = Array.from({ length: 100 }, () => failureOf(echo(request)));
+  const last = await failures.at(-1)!;
+  assert.deepEqual([last.status, last.mayHaveRun], [Status.overcrowded, false]);
+  assert.ok(client.servers()[0]!.inFlight >= 64 && client.servers()[0]!.inFlight < 100);
+  await client.close({ timeoutMs: 0 });
+  const waiting = (await Promise.all(failures)).filter(({ code }) => code === 'CLOSED');
+  assert.deepEqual([waiting[0]!.mayHaveRun, waiting.at(-1)!.mayHaveRun], [true, false]);
+});
+
+test('a writer that ignores its window is held back until the program reads', async (t) => {
+  const accepted = deferred<Stream>();
+  const server = await serve(t, (_, context) => (context.acceptStreams().forEach(accepted.resolve), HELLO));
+  const peer = await RawPeer.connect(t, server.address);
+  const { meta } = await peer.ask(echoCall(1, undefined, [8, proto([1, 9])]));
+  const data = frame(proto([1, meta[2]], [3, 3]), Buffer.alloc(MiB), 'STRM');
+  const count = rpcLimits.unreadStreamBytes / MiB + 1;
+  for (let index = 0; index < count; index++) peer.socket.write(data);
+  peer.socket.write(echoCall(2));
+  await settle(() => peer.socket.writableLength);
+  assert.equal(await settle(() => callCountOf(server)), 1);
+  for (let index = 0; index < count; index++) await (await accepted.promise).read();
+  assert.equal((await peer.next()).meta[4], 2n);
+});
