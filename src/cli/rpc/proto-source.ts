@@ -18,12 +18,10 @@ function childrenOf<Child>(scope: Scope, kind: new (...values: never[]) => Child
 /** Those that bear on a call. The others, custom ones too, are left out. */
 function optionsOf({ options = {} }: protobuf.ReflectionObject): JsonObject {
   const entries = Object.entries(options as JsonObject);
-  const features = entries.flatMap(([name, value]) =>
-    /^features\.\w+$/.test(name) ? [[name.split('.')[1], value]] : [],
-  );
+  const features = Object.entries((options.features ?? {}) as JsonObject).filter(([name]) => /^\w+$/.test(name));
   return {
     ...Object.fromEntries(entries.filter(([name]) => name === 'packed' || name === 'idempotency_level')),
-    features: features.length > 0 ? (Object.fromEntries(features) as JsonObject) : null,
+    features: features.length > 0 ? Object.fromEntries(features) : null,
   };
 }
 
