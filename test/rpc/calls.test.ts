@@ -5,7 +5,7 @@ import { deferred } from '#src/core/async.js';
 import { MiB } from '../support/bytes.js';
 import { withCode } from '../support/errors.js';
 import { waitUntil } from '../support/waiting.js';
-import { echoCall, RawPeer, rawServer, replyTo } from './raw-peer.js';
+import { echoCall, frame, HELLO_BYTES, proto, RawPeer, rawServer, replyTo } from './raw-peer.js';
 import { callCountOf, dial, echoBack, failureOf, hang, HELLO, pair, runningAt, serve } from './rig.js';
 
 test('many calls share a connection, and each gets its own reply in whatever order', async (t) => {
@@ -175,4 +175,11 @@ test('fault 10: timers and new connections are served while calls follow each ot
     await echo(HELLO);
   }
   await newcomer;
+});
+
+test("a handler's signal aborts at the deadline of a caller that cannot cancel, which is no error of the handler", async (t) => {
+  const reported: unknown[] = [];
+  const peer = await RawPeer.connect(t, (await serve(t, hang, { onError: (error) => reported.push(error) })).address);
+  const call = frame(proto([1, proto([1, 'EchoService'], [2, 'Echo'], [8, 5])], [4, 1]), HELLO_BYTES);
+  assert.deepEqual([(await peer.ask(call)).status, reported], [Status.timedOut, []]);
 });

@@ -119,7 +119,7 @@ test("a server plays its part of brpc's stream", async (t) => {
     void (async () => {
       for await (const message of stream!) await stream!.write(message);
     })();
-    return request;
+    return HELLO;
   });
   const [open, opened, one, oneBack, oneRead, oneAck, second, secondBack, secondRead, , close, closed] =
     capture('stream');

@@ -9,7 +9,7 @@ const ignore = () => {};
 const service = implement(EchoService, {
   echo(request, context) {
     for (const stream of context.acceptStreams()) stream.read().catch(ignore);
-    return request.message === 'hang' && !context.signal.aborted ? new Promise(ignore) : request;
+    return request.message === 'hang' && !context.signal.aborted ? new Promise(ignore) : { message: '' };
   },
 });
 const server = await Server.start({ services: [service], rdma: 'off' });

@@ -148,3 +148,30 @@ test('a writer that ignores its window is held back until the program reads', as
   for (let index = 0; index < count; index++) await (await accepted.promise).read();
   assert.equal((await peer.next()).meta[4], 2n);
 });
+
+test('messages that are never finished end the connection, however many streams share them', async (t) => {
+  let accepted: Stream[] = [];
+  const server = await serve(t, (_, context) => ((accepted = context.acceptStreams()), HELLO), { maxFrameBytes });
+  const peer = await RawPeer.connect(t, server.address);
+  await peer.ask(echoCall(1, undefined, [8, proto([1, 7], [4, 8], [4, 9])]));
+  for (const id of [1, 2, 3]) peer.socket.write(frame(proto([1, id], [3, 3], [4, 1]), Buffer.alloc(60 * KiB), 'STRM'));
+  await assert.rejects(accepted[0]!.read({ timeoutMs: 20_000 }), /unfinished messages/);
+});
+
+test('fault 9: feedback does not pile up for a server that writes to a stream and does not read', async (t) => {
+  const server = await rawServer(t);
+  const [{ echo }, peer] = [await dial(t, server.address), await server.peer()];
+  const opening = echo(HELLO, { streams: 1 });
+  peer.socket.write(replyTo(await peer.next(), undefined, [8, proto([1, 5], [2, 1])]));
+  const stream = (await opening).streams[0]!;
+  peer.socket.pause();
+  const request = { message: 'x'.repeat(256 * KiB) };
+  for (let count = 0; count < 128; count++) echo(request).catch(() => {});
+  for (let count = 0; count < 50; count++) {
+    peer.socket.write(frame(proto([1, 1], [3, 3]), Buffer.from('x'), 'STRM'));
+    await stream.read();
+  }
+  peer.onFrame = (received) => received.magic === 'STRM' && peer.frames.push(received);
+  peer.socket.resume();
+  assert.deepEqual((await peer.next()).meta[5], proto([1, 50]));
+});

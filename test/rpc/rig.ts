@@ -1,5 +1,6 @@
 // Servers and clients on loopback that close with their test.
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import type { TestContext } from 'node:test';
 import { inspect } from 'node:util';
 import { Client, implement, RpcError, Server } from 'farlane/rpc';
@@ -15,9 +16,11 @@ export const echoBack: EchoHandler = ({ message }, { attachment, fields, reply }
   return { message };
 };
 
-/** Answers only once its caller has given up. */
-export const hang: EchoHandler = (_, { signal }) =>
-  new Promise((resolve) => signal.addEventListener('abort', () => resolve(HELLO)));
+/** Fails once its caller has given up. */
+export const hang: EchoHandler = async (_, { signal }) => {
+  if (!signal.aborted) await once(signal, 'abort');
+  throw signal.reason;
+};
 
 export async function serve(t: TestContext, echo = echoBack, options: Partial<ServerOptions> = {}) {
   const server = await Server.start({ services: [implement(EchoService, { echo })], rdma: 'off', ...options });

@@ -167,3 +167,20 @@ test('a server may accept fewer streams than were offered, in a reply that is no
   await streams[0]!.write('back');
   assert.equal((await peer.next()).meta[1], 5n);
 });
+
+test('many streams can each write a message of the largest size at once', async (t) => {
+  const { near, far } = await open(t, 6, { maxFrameBytes: 2 * MiB });
+  const messages = near.map((_, index) => pattern(2 * MiB, index));
+  await Promise.all(near.map((stream, index) => stream.write(messages[index]!)));
+  for (const [index, stream] of far.entries()) assertBytes((await stream.read())!, messages[index]!);
+});
+
+test('one message goes past the window when brpc has not reported the first, and only one', async (t) => {
+  const server = await rawServer(t, (call, { socket }) => {
+    if (call.magic === 'PRPC') socket.write(replyTo(call, undefined, [8, proto([1, 5], [3, 1])]));
+  });
+  const { echo } = await dial(t, server.address, { streamWindowBytes: 1 });
+  const stream = (await echo(HELLO, { streams: 1 })).streams[0]!;
+  for (const text of ['first', 'second']) await stream.write(text, { timeoutMs: 20_000 });
+  await assert.rejects(stream.write('third', { timeoutMs: 300 }), withCode('TIMEOUT'));
+});

@@ -1,7 +1,7 @@
 import { Occasion } from '../../core/async.js';
 import { closeWithin } from '../../core/closing.js';
 import { protocolError } from '../../core/control/frames.js';
-import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../../core/deadline.js';
+import { allowBriefly, checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../../core/deadline.js';
 import { invalid } from '../../core/arguments.js';
 import { FarlaneError, inContext } from '../../core/errors.js';
 import { Queue } from '../../core/queue.js';
@@ -18,6 +18,12 @@ const UNSENT_BYTES = 4 * FRAME_BYTES;
 const MESSAGE_OVERHEAD_BYTES = 128;
 /** A smaller message is copied, or it would keep the whole chunk that it came in. */
 const KEPT_AS_VIEW_BYTES = 4096;
+
+/**
+ * A brpc server reports what it read just after its reply only together with a later message. If that filled the window,
+ * one more goes after this long.
+ */
+const FIRST_FEEDBACK_MS = 200;
 
 /** Our end of a stream. */
 export class StreamEnd implements Stream {
@@ -39,6 +45,7 @@ export class StreamEnd implements Stream {
   #acknowledgedBytes = 0;
   #consumedBytes = 0;
   #isFeedbackDue = false;
+  #hasOverstepped = false;
   #end: { error: FarlaneError; isOrderly: boolean } | undefined;
 
   constructor(connection: Connection, id: bigint) {
@@ -131,8 +138,25 @@ export class StreamEnd implements Stream {
     if (this.#peer?.isWritable === false)
       throw new FarlaneError('UNSUPPORTED', 'the other end of the stream has no reader');
     while (!this.#end && this.#producedBytes - this.#acknowledgedBytes >= connection.settings.streamWindowBytes) {
-      await deadline.race(this.#change.next());
+      const mayBeUnreported = !connection.isFarlane && this.#acknowledgedBytes === 0 && !this.#hasOverstepped;
+      if (!mayBeUnreported) await deadline.race(this.#change.next());
+      else if (!(await allowBriefly(this.#change.next(), FIRST_FEEDBACK_MS, deadline))) {
+        deadline.throwIfExpired();
+        this.#hasOverstepped = length > 0;
+        break;
+      }
     }
+    const turn = length > FRAME_BYTES ? connection.streams.longMessageTurn : undefined;
+    if (turn && !turn.tryAcquire()) await turn.acquire(deadline);
+    try {
+      await this.#writeFrames(bytes, length, deadline);
+    } finally {
+      turn?.release();
+    }
+  }
+
+  async #writeFrames(bytes: Uint8Array, length: number, deadline: Deadline): Promise<void> {
+    const connection = this.#connection;
     for (let offset = 0; offset === 0 || offset < length; offset += FRAME_BYTES) {
       try {
         while (!this.#end && connection.outbox.ownBytes > UNSENT_BYTES) await deadline.race(connection.sent.next());
@@ -156,21 +180,31 @@ export class StreamEnd implements Stream {
   }
 
   #receiveData(payload: Buffer, continues: boolean): void {
+    const { streams } = this.#connection;
     const { maxFrameBytes } = this.#connection.settings;
     this.#pieces.push(payload.length < KEPT_AS_VIEW_BYTES ? Buffer.from(payload) : payload);
     this.#pieceBytes += payload.length;
-    if (this.#pieceBytes > maxFrameBytes || this.#pieces.length > maxFrameBytes / MESSAGE_OVERHEAD_BYTES) {
+    streams.unfinishedBytes += payload.length + MESSAGE_OVERHEAD_BYTES;
+    if (this.#pieceBytes > maxFrameBytes) {
       throw protocolError(`a stream's message of over ${maxFrameBytes} bytes, which is maxFrameBytes`);
+    }
+    if (streams.unfinishedBytes > 2 * maxFrameBytes) {
+      throw protocolError(`unfinished messages of over ${2 * maxFrameBytes} bytes, which is twice maxFrameBytes`);
     }
     if (continues) return;
     const message = this.#pieces.length === 1 ? this.#pieces[0]! : Buffer.concat(this.#pieces);
-    [this.#pieces, this.#pieceBytes] = [[], 0];
+    this.#dropPieces();
     const takeReply = this.onNestedReply;
     this.onNestedReply = undefined;
     if (takeReply) return takeReply(message);
     this.#messages.push(message);
     this.#count(message.length + MESSAGE_OVERHEAD_BYTES);
     this.#change.announce();
+  }
+
+  #dropPieces(): void {
+    this.#connection.streams.unfinishedBytes -= this.#pieceBytes + this.#pieces.length * MESSAGE_OVERHEAD_BYTES;
+    [this.#pieces, this.#pieceBytes] = [[], 0];
   }
 
   #count(bytes: number): void {
@@ -201,7 +235,7 @@ export class StreamEnd implements Stream {
   #finish(error: FarlaneError, isOrderly: boolean): void {
     if (this.#end) return;
     this.#end = { error, isOrderly };
-    this.#pieces = [];
+    this.#dropPieces();
     this.#count(-this.#countedBytes);
     this.#connection.streams.remove(this);
     this.#change.announce();

@@ -1,5 +1,6 @@
 import { Occasion } from '../../core/async.js';
 import { FarlaneError } from '../../core/errors.js';
+import { Semaphore } from '../../core/semaphore.js';
 import { rpcLimits } from '../limits.js';
 import { StreamFrame, type StreamMeta, type StreamOffer } from '../wire/meta.js';
 import type { Connection } from './connection.js';
@@ -9,6 +10,10 @@ import { StreamEnd } from './stream-end.js';
 export class StreamTable {
   /** What has arrived for all of them, and the program has not taken. */
   unreadBytes = 0;
+  /** Of messages whose last frame is still to come. Holding the peer back would never finish them. */
+  unfinishedBytes = 0;
+  /** So we write one message of several frames at a time, and the peer can bound that. */
+  readonly longMessageTurn = new Semaphore(1);
   readonly #connection: Connection;
   readonly #byId = new Map<bigint, StreamEnd>();
   readonly #emptied = new Occasion();

@@ -32,6 +32,7 @@ export class ServerCall implements CallContext {
   #timer: NodeJS.Timeout | undefined;
   #finished: Deferred<void> | undefined;
   #hasFinished = false;
+  #hasTimedOut = false;
 
   constructor(
     readonly route: Route,
@@ -76,6 +77,8 @@ export class ServerCall implements CallContext {
 
   get timeoutMs(): number | undefined {
     const { timeoutMs } = this.meta;
+    // A timer can fire a little early.
+    if (this.#hasTimedOut) return 0;
     return timeoutMs > 0 ? Math.max(0, this.startedAtMs + timeoutMs - performance.now()) : undefined;
   }
 
@@ -83,8 +86,10 @@ export class ServerCall implements CallContext {
     if (this.#controller) return this.#controller.signal;
     const controller = (this.#controller = new AbortController());
     const { timeoutMs } = this;
-    const timeOut = (): void =>
+    const timeOut = (): void => {
+      this.#hasTimedOut = true;
       controller.abort(new FarlaneError('TIMEOUT', `the caller's ${this.meta.timeoutMs} ms are over`));
+    };
     if (this.abandonment) controller.abort(this.abandonment);
     else if (timeoutMs === 0) timeOut();
     else if (timeoutMs !== undefined && !this.hasEnded) this.#timer = setTimeout(timeOut, timeoutMs).unref();
