@@ -62,7 +62,8 @@ export class HttpConnection {
   }
 
   #serveNext(): void {
-    const [exchange] = this.#exchanges;
+    // After a reply that closes the connection, no other could be sent.
+    const exchange = this.#socket.writable ? this.#exchanges[0] : undefined;
     this.allow(exchange ? undefined : httpLimits.headMs);
     this.#change.announce();
     void exchange?.serve(this.#pages);
