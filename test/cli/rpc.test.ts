@@ -42,7 +42,7 @@ function outline(registry: Registry) {
     'delimitedEncoding',
   ];
   const field = (each: DescField) => [
-    ...traits.map((trait) => each[trait as keyof DescField]),
+    ...traits.map((trait) => Reflect.get(each, trait) as unknown),
     ...[
       each.oneof?.name,
       each.message?.typeName,

@@ -63,8 +63,13 @@ export async function connect(
   });
 }
 
+const hintsByStatus: Record<number, string | undefined> = {
+  [Status.notAuthenticated]:
+    'For "farlane rpc echo", set the same FARLANE_SECRET. For another server, set FARLANE_RPC_CREDENTIALS.',
+  [Status.connectionFailed]: 'A server also hangs up on a call that is over its frame limit, or if it expects TLS.',
+};
+
 export function explainRefusal(error: unknown): never {
-  if (!(error instanceof RpcError && error.status === Status.notAuthenticated)) throw error;
-  const hint = 'For "farlane rpc echo", set the same FARLANE_SECRET. For another server, set FARLANE_RPC_CREDENTIALS.';
-  throw new CommandError({ message: error.message, code: error.code, hint });
+  if (!(error instanceof RpcError)) throw error;
+  throw new CommandError({ message: error.message, code: error.code, hint: error.hint ?? hintsByStatus[error.status] });
 }

@@ -17,7 +17,7 @@ function childrenOf<Child>(scope: Scope, kind: new (...values: never[]) => Child
 
 /** Those that bear on a call. The others, custom ones too, are left out. */
 function optionsOf({ options = {} }: protobuf.ReflectionObject): JsonObject {
-  const entries = Object.entries(options as JsonObject);
+  const entries = Object.entries<JsonValue>(options);
   const features = Object.entries((options.features ?? {}) as JsonObject).filter(([name]) => /^\w+$/.test(name));
   return {
     ...Object.fromEntries(entries.filter(([name]) => name === 'packed' || name === 'idempotency_level')),
