@@ -58,7 +58,7 @@ export const NO_FIELDS: Fields = Object.freeze({});
 export function bytesOf(name: string, value: unknown): Uint8Array {
   if (value instanceof Uint8Array) return value;
   if (value === undefined) return NO_BYTES;
-  const view = (value as { view?: unknown } | null)?.view;
+  const view = typeof value === 'object' && value !== null && 'view' in value ? value.view : undefined;
   const bytes: unknown = typeof view === 'function' ? view.call(value) : undefined;
   if (bytes instanceof Uint8Array) return bytes;
   throw invalid(name, 'a Uint8Array or a region', value);

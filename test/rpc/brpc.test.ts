@@ -1,4 +1,7 @@
 import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { implement, RpcError, Status, type Stream } from 'farlane/rpc';
 import { deferred } from '#src/core/async.js';
@@ -13,7 +16,12 @@ const logs = (program: Program, text: RegExp) => program.until(({ stderr }) => t
 
 await describeInOwnNetwork('brpc over TCP', { file: import.meta.url, requirements: ['BRPC_BIN'] }, () => {
   test("brpc's echo server takes attachments, checksums, compression and labels", async (t) => {
-    await using server = await BrpcServer.start('echo', { flags: ['-enable_checksum'] });
+    // A call with a trace makes it keep a database, by default in the working folder.
+    const folder = mkdtempSync(join(tmpdir(), 'farlane-brpc-'));
+    t.after(() => rmSync(folder, { recursive: true }));
+    await using server = await BrpcServer.start('echo', {
+      flags: ['-enable_checksum', `-rpcz_database_dir=${folder}`],
+    });
     const { echo } = await dial(t, server.address);
     const labels = {
       fields: { k: 'v' },
