@@ -34,6 +34,20 @@ export default function (): void {
     await warned;
   });
 
+  // Only a brpc that does not poll would notice, and 1.17.0 must be made to poll.
+  test('every send is solicited', needs('nftables'), async (context) => {
+    const nft = (script: string) => execFileSync('nft', [script], { encoding: 'utf8' });
+    // After the UDP header come the opcode, where 3 and 5 end a send with an immediate, and then that bit.
+    const rules = [0, 1].map((bit) => `udp dport 4791 @th,64,8 { 3, 5 } @th,72,1 ${bit} counter;`);
+    nft(`table inet rpc { chain in { type filter hook input priority 0; ${rules.join(' ')} }; }`);
+    context.after(() => nft('delete table inet rpc'));
+    const { echo } = await startPair(context, 'rxe');
+    await echo({ message: '' }, { attachment: pattern(100 * KiB, 1) });
+    const [plain, solicited] = [...nft('list table inet rpc').matchAll(/packets (\d+)/g)].map(([, count]) => Number(count));
+    assert.equal(plain, 0);
+    assert.ok(solicited! >= 26, `${solicited} sends were solicited`);
+  });
+
   for (const blocks of ['default', 'large']) {
     test(`real brpc with ${blocks} blocks echoes what Farlane sends over RDMA`, real, async () => {
       await using server = await BrpcServer.start('perf', {

@@ -57,9 +57,10 @@ describe('RPC on the simulated card', needsSimulation, () => {
     await assert.rejects(startPair(context, 'sim', { server }), { message: /cannot use RDMA: the server has refused/ });
   });
 
-  test('a server that requires RDMA tells a caller on TCP why', async (context) => {
-    const { echo } = await startPair(context, 'sim', { client: { rdma: 'off' } });
+  test('a server that requires RDMA tells a caller on TCP why, and still serves its pages', async (context) => {
+    const { echo, server } = await startPair(context, 'sim', { client: { rdma: 'off' } });
     await assert.rejects(echo({ message: '' }), { status: Status.rejected, message: /this server requires RDMA/ });
+    assert.equal((await fetch(`http://${server.address}/health`)).status, 200);
   });
 
   test('a device that does not exist is an error even where RDMA is optional', async (context) => {
