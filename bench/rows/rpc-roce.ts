@@ -15,7 +15,8 @@ const DEVICES = { client: 'rxe1', server: 'rxe0' };
 const loads = [
   { name: '1 KiB x 64', attachmentBytes: KiB, inFlight: 64 },
   { name: '1 KiB x 1', attachmentBytes: KiB, inFlight: 1 },
-  { name: '1 MiB x 8', attachmentBytes: MiB, inFlight: 8 },
+  // brpc does not count the calls that are in flight at its end, which with more of these would be a good part of all.
+  { name: '1 MiB x 1', attachmentBytes: MiB, inFlight: 1 },
 ];
 type Load = (typeof loads)[number];
 

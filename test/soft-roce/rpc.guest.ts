@@ -43,7 +43,9 @@ export default function (): void {
     context.after(() => nft('delete table inet rpc'));
     const { echo } = await startPair(context, 'rxe');
     await echo({ message: '' }, { attachment: pattern(100 * KiB, 1) });
-    const [plain, solicited] = [...nft('list table inet rpc').matchAll(/packets (\d+)/g)].map(([, count]) => Number(count));
+    const [plain, solicited] = [...nft('list table inet rpc').matchAll(/packets (\d+)/g)].map(([, count]) =>
+      Number(count),
+    );
     assert.equal(plain, 0);
     assert.ok(solicited! >= 26, `${solicited} sends were solicited`);
   });
@@ -85,7 +87,7 @@ export default function (): void {
     await using server = await Server.start({ services: [service], rdma: 'required', device: 'rxe0' });
     for (const [attachmentBytes, inFlight] of [
       [KiB, 64],
-      [600_000, 2],
+      [600_000, 1],
     ] as const) {
       const { log } = await runPerfClient(server.address, { device: 'rxe1', attachmentBytes, inFlight, seconds: 2 });
       assert.match(log, /Client handshake ends \(use rdma\)/);
