@@ -14,6 +14,8 @@ export const storeLimits = {
 
 /** The most that moves, or is hashed, in one step. */
 export const BATCH_BYTES = storeLimits.maxShardBytes;
+/** The same where the shards lie in memory on both sides, and so need no slot. */
+export const MEMORY_BATCH_BYTES = 32 * MiB;
 export const BATCH_SHARDS = 256;
 
 /** Inside the folder of a pull, this holds the files that are not whole yet. */

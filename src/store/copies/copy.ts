@@ -17,6 +17,8 @@ export interface Window extends Disposable {
 
 /** Where shards arrive. */
 export interface Landing {
+  /** The most that a window holds, where that is more than a slot. */
+  readonly windowBytes?: number;
   /** The shards' own memory, or else a slot that they pass through. */
   window(shards: readonly number[], slots: Slots, deadline: Deadline): Promise<Window>;
   /** Takes shards that have been checked. */

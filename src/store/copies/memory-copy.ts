@@ -2,6 +2,7 @@ import { finishAll } from '../../core/async.js';
 import type { Deadline } from '../../core/deadline.js';
 import { FarlaneError, ignore } from '../../core/errors.js';
 import { Region } from '../../transfer/region.js';
+import { MEMORY_BATCH_BYTES } from '../limits.js';
 import type { Layout } from '../manifest/layout.js';
 import type { Part } from '../types.js';
 import type { Copy, Place, Window } from './copy.js';
@@ -12,6 +13,7 @@ const shared = new WeakMap<Region, { name: string; exposed: Promise<void>; copie
 
 /** Shards that lie in regions, where they are served and fetched with no copy. */
 export class MemoryCopy implements Copy {
+  readonly windowBytes = MEMORY_BATCH_BYTES;
   readonly #layout: Layout;
   /** By the index of their file. Files that were not asked for have none. */
   readonly parts: ReadonlyMap<number, Part>;

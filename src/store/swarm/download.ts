@@ -5,6 +5,7 @@ import type { Engine } from '../../transfer/engine.js';
 import { Region } from '../../transfer/region.js';
 import type { Landing, Place } from '../copies/copy.js';
 import type { Slots } from '../copies/slots.js';
+import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
 import { quote, type Layout } from '../manifest/layout.js';
 import type { Manifest } from '../manifest/manifest.js';
@@ -70,6 +71,10 @@ export class Download implements SourceHost, Filler {
   /** It settles only once nothing touches the copy. */
   static run(plan: DownloadPlan, deadline: Deadline): Promise<void> {
     return within(deadline, 'fetching', Infinity, (life) => new Download(plan, life).#run());
+  }
+
+  get batchBytes(): number {
+    return this.#plan.copy.windowBytes ?? BATCH_BYTES;
   }
 
   get isAlone(): boolean {

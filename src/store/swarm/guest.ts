@@ -58,9 +58,8 @@ export class Guest implements Disposable {
     );
   }
 
-  giveBack(loanId: number | undefined): void {
-    if (loanId !== undefined)
-      this.service.ask(this.peer, 'giveBack', { visitId: this.visit.visitId, loanId }).catch(ignore);
+  giveBack(loanId: number): void {
+    this.service.ask(this.peer, 'giveBack', { visitId: this.visit.visitId, loanId }).catch(ignore);
   }
 
   async readManifest(version: string, deadline: Deadline): Promise<Manifest> {

@@ -34,7 +34,11 @@ export class Lender {
       },
       watch: ({ visitId, knownCount, waits, wantsContacts }, peer) =>
         this.#visit(peer, visitId).watch(knownCount, waits, wantsContacts),
-      borrow: ({ visitId, shards, limitBytes }, peer) => this.#visit(peer, visitId).lend(shards, limitBytes),
+      borrow: ({ visitId, shards, limitBytes, returned = [] }, peer) => {
+        const visit = this.#visit(peer, visitId);
+        for (const loanId of returned) visit.takeBack(loanId);
+        return visit.lend(shards, limitBytes);
+      },
       giveBack: ({ visitId, loanId }, peer) => {
         this.#visit(peer, visitId).takeBack(loanId);
         return {};

@@ -3,7 +3,7 @@ import type { Reply } from '../../core/control/requests.js';
 import { hex, listUpTo, shownText, whole } from '../../core/control/schema.js';
 import { limits } from '../../transfer/limits.js';
 import type { Service } from '../../transfer/service.js';
-import { BATCH_BYTES, BATCH_SHARDS, storeLimits } from '../limits.js';
+import { BATCH_SHARDS, MEMORY_BATCH_BYTES, storeLimits } from '../limits.js';
 import { checkpointName, timeMs, VERSION_DIGITS } from '../manifest/manifest.js';
 
 export const CHECKPOINTS_PER_PAGE = 500;
@@ -56,7 +56,12 @@ export const storeRequests = {
     }),
   ],
   borrow: [
-    v.object({ visitId, shards: listUpTo(MAX_CANDIDATES, shard), limitBytes: whole(BATCH_BYTES) }),
+    v.object({
+      visitId,
+      shards: listUpTo(MAX_CANDIDATES, shard),
+      limitBytes: whole(MEMORY_BATCH_BYTES),
+      returned: v.optional(listUpTo(16, whole())),
+    }),
     v.object({
       loanId: v.optional(whole()),
       regions: listUpTo(BATCH_SHARDS, v.pipe(v.string(), v.maxLength(limits.nameLength))),

@@ -5,7 +5,6 @@ import { FarlaneError, hasCode, ignore } from '../../core/errors.js';
 import type { Engine } from '../../transfer/engine.js';
 import type { RemoteRegion } from '../../transfer/remote-region.js';
 import type { Place } from '../copies/copy.js';
-import { BATCH_BYTES } from '../limits.js';
 import type { Layout } from '../manifest/layout.js';
 import type { Guest } from './guest.js';
 import type { Contact, StoreReply } from './messages.js';
@@ -13,7 +12,8 @@ import type { Offer, Picker } from './picker.js';
 import { MAX_LOANS } from './visit.js';
 
 /** A batch is what the holder gives us in about this long, so a faster holder gives more and a slow one holds up little. */
-const BATCH_MS = 40;
+const BATCH_MS = 250;
+const FIRST_BATCH_BYTES = 256 * 1024;
 const SLOW_LOANS = 2;
 /** Batches that may fail in a row, with no fault that the holder admits, before it is given up. */
 const MAX_STRIKES = 3;
@@ -30,6 +30,7 @@ export interface SourceHost {
   readonly engine: Engine;
   readonly layout: Layout;
   readonly picker: Picker;
+  readonly batchBytes: number;
   readonly isAlone: boolean;
   readonly wantsContacts: boolean;
   meet(contact: Contact): void;
@@ -64,6 +65,8 @@ export class Source {
   readonly #work = new Occasion();
   readonly #batches = new Set<Batch>();
   readonly #regions = new Map<string, Promise<RemoteRegion>>();
+  /** They go back with the next request for shards, if there is one. */
+  readonly #spentLoanIds: number[] = [];
   #bytesPerMs: number | undefined;
   #loanCount = 0;
   #movingCount = 0;
@@ -135,31 +138,45 @@ export class Source {
   }
 
   async #draw(lane: number): Promise<void> {
-    const { picker, layout } = this.#host;
+    const { picker } = this.#host;
     for (;;) {
-      const limitBytes = Math.min(BATCH_BYTES, Math.floor((this.#bytesPerMs ?? 0) * BATCH_MS));
-      const mayDraw = lane < SLOW_LOANS || limitBytes >= layout.shardBytes;
+      const limitBytes = Math.min(
+        this.#host.batchBytes,
+        this.#bytesPerMs ? Math.floor(this.#bytesPerMs * BATCH_MS) : FIRST_BATCH_BYTES,
+      );
+      const mayDraw = lane < SLOW_LOANS || limitBytes === this.#host.batchBytes;
       const candidates = mayDraw ? picker.pick(this.#offer, limitBytes, this.#host.isAlone) : [];
       if (candidates.length === 0) {
+        this.#giveBack();
         await this.#life.race(this.#work.next());
         continue;
       }
       this.#loanCount++;
       const wasLate = await this.#fetch(candidates, limitBytes).finally(() => this.#loanCount--);
+      if (!wasLate) continue;
+      this.#giveBack();
       // Or it would be the first to ask for the same shards again.
-      if (wasLate) await this.#life.sleep(LATE_MS);
+      await this.#life.sleep(LATE_MS);
     }
+  }
+
+  #giveBack(): void {
+    for (const loanId of this.#spentLoanIds.splice(0)) this.guest.giveBack(loanId);
   }
 
   /** Returns whether the batch was given up for being late. */
   async #fetch(candidates: number[], limitBytes: number): Promise<boolean> {
     const { picker, layout } = this.#host;
-    const loan = await this.guest.ask('borrow', { shards: candidates, limitBytes }, this.#life);
+    const loan = await this.guest.ask(
+      'borrow',
+      { shards: candidates, limitBytes, returned: this.#spentLoanIds.splice(0) },
+      this.#life,
+    );
     this.#noteLosses(loan.losses);
     // A crowded holder, which has kept us waiting in vain, is at work for others.
     if (loan.loanId === undefined) this.#host.noteNews();
     const lent = loan.places.map(([shard]) => shard);
-    if (lent.some((shard) => !candidates.includes(shard)) || layout.bytesOf(lent) > BATCH_BYTES) {
+    if (lent.some((shard) => !candidates.includes(shard)) || layout.bytesOf(lent) > this.#host.batchBytes) {
       throw protocolError('shards that were not asked for');
     }
     const shards = lent.filter((shard) => picker.take(shard));
@@ -181,7 +198,7 @@ export class Source {
       return false;
     } finally {
       this.#movingCount--;
-      this.guest.giveBack(loan.loanId);
+      if (loan.loanId !== undefined) this.#spentLoanIds.push(loan.loanId);
       for (const shard of shards) picker.release(shard);
       if (!isSound) this.#host.wakeAll();
     }

@@ -4,6 +4,7 @@ import type { Peer } from '../../transfer/peer.js';
 import type { Place, Window } from '../copies/copy.js';
 import { scan } from '../copies/scan.js';
 import type { Slots } from '../copies/slots.js';
+import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
 import { quote } from '../manifest/layout.js';
 import { isLoopback, sample } from './contacts.js';
@@ -21,7 +22,7 @@ export const MAX_LOANS = 4;
 /** A visitor that says nothing for this long has stopped, and its slots go to others. */
 const SILENCE_LIMIT_MS = 30_000;
 /** News of shards gathers for this long, so that a fast fetch does not spend its time on telling. */
-const GATHER_MS = 5;
+const GATHER_MS = 30;
 
 export interface VisitHost {
   slots: Slots;
@@ -78,7 +79,9 @@ export class Visit {
     }
     const held = [...new Set(candidates)].filter((shard) => this.#has(shard));
     held.sort((one, other) => loanCounts[one]! - loanCounts[other]!);
-    const shards = manifest.layout.firstBatch(held, limitBytes).sort((one, other) => one - other);
+    const shards = manifest.layout
+      .firstBatch(held, Math.min(limitBytes, copy.windowBytes ?? BATCH_BYTES))
+      .sort((one, other) => one - other);
     for (const shard of shards) loanCounts[shard]!++;
     this.#loansBeingMade++;
     let window: Window | undefined;
@@ -115,7 +118,10 @@ export class Visit {
     const { holding } = this;
     const { manifest, copy } = holding;
     const { layout } = manifest;
-    const shards = layout.firstBatch(doubted.filter((shard) => this.#has(shard)));
+    const shards = layout.firstBatch(
+      doubted.filter((shard) => this.#has(shard)),
+      copy.windowBytes,
+    );
     await scan(copy, shards, { layout, slots: this.#host.slots, deadline: this.#life }, async (places, failures) => {
       for (const [shard, failure] of failures) this.#lose(this.#unread, shard, messageOf(failure));
       const good = new Set(await keepGood(manifest, places));
