@@ -13,7 +13,7 @@ export const storeLimits = {
 } as const;
 
 /** The most that moves, or is hashed, in one step. */
-export const BATCH_BYTES = storeLimits.maxShardBytes;
+export const BATCH_BYTES = 8 * MiB;
 /** The same where the shards lie in memory on both sides, and so need no slot. */
 export const MEMORY_BATCH_BYTES = 32 * MiB;
 export const BATCH_SHARDS = 256;
