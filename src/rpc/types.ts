@@ -89,6 +89,11 @@ export interface CallContext {
   readonly reply: ReplyExtras;
   /** Resolves once the reply has gone or been given up, and nothing reads its attachment any more. */
   readonly finished: Promise<void>;
+  /**
+   * Says that `attachment` is not needed once the call has `finished`, so that a large one's memory can be used again.
+   * That makes large calls much cheaper. A view of it that is kept after all becomes empty.
+   */
+  releaseAttachment(): void;
   /** The streams that the caller has offered, which open with the reply. Without this call they are declined. */
   acceptStreams(): Stream[];
 }

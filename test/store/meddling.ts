@@ -22,6 +22,7 @@ export function ration(node: Node, shardCount: number) {
   meddle(node, async (type, body, answer) => {
     if (type === 'giveBack') returnedCount++;
     if (type !== 'borrow') return answer();
+    returnedCount += (body as { returned: number[] }).returned.length;
     if (leftCount-- > 0) return answer({ ...body, limitBytes: 0 });
     await lifted.promise;
     return answer();

@@ -49,14 +49,16 @@ export const PerfTestService = describe(
 
 export const echoServices: Implementation[] = [
   implement(EchoService, {
-    echo({ message }, { attachment, reply }) {
-      reply.attachment = attachment;
+    echo({ message }, context) {
+      context.reply.attachment = context.attachment;
+      context.releaseAttachment();
       return { message };
     },
   }),
   implement(PerfTestService, {
-    test({ echoAttachment }, { attachment, reply }) {
-      if (echoAttachment) reply.attachment = attachment;
+    test({ echoAttachment }, context) {
+      if (echoAttachment) context.reply.attachment = context.attachment;
+      context.releaseAttachment();
       return { cpuUsage: '' };
     },
   }),

@@ -6,6 +6,7 @@ import type { RpcError } from '../errors.js';
 import { NO_FIELDS } from '../options.js';
 import type { CallContext, Fields, ReplyExtras, Trace } from '../types.js';
 import type { Meta } from '../wire/meta.js';
+import { spareBuffers } from '../wire/spare-buffers.js';
 import type { Route } from './routes.js';
 
 /** Where a call came from, and where its answer goes: a connection, or one HTTP exchange. */
@@ -33,6 +34,7 @@ export class ServerCall implements CallContext {
   #finished: Deferred<void> | undefined;
   #hasFinished = false;
   #hasTimedOut = false;
+  #isAttachmentReleased = false;
 
   constructor(
     readonly route: Route,
@@ -100,6 +102,11 @@ export class ServerCall implements CallContext {
     return this.#hasFinished ? Promise.resolve() : (this.#finished ??= deferred()).promise;
   }
 
+  releaseAttachment(): void {
+    this.#isAttachmentReleased = true;
+    if (this.#hasFinished) spareBuffers.giveBack(this.attachment);
+  }
+
   acceptStreams(): Stream[] {
     if (this.hasEnded) throw new FarlaneError('CLOSED', 'streams must be accepted before the handler returns');
     return this.origin.acceptStreams(this);
@@ -118,6 +125,7 @@ export class ServerCall implements CallContext {
 
   finish(): void {
     this.#hasFinished = true;
+    if (this.#isAttachmentReleased) spareBuffers.giveBack(this.attachment);
     this.#finished?.resolve();
   }
 }

@@ -4,6 +4,7 @@ import { rpcLimits } from '../limits.js';
 import { NO_BYTES } from '../options.js';
 import { decodeMeta, decodeStreamMeta } from './decode-meta.js';
 import { CALL_MAGIC, HEADER_BYTES, STREAM_MAGIC, type Meta, type StreamMeta } from './meta.js';
+import { spareBuffers } from './spare-buffers.js';
 
 /** With less than this to come, reading it by itself would cost more than copying it. */
 const DIRECT_BYTES = 4096;
@@ -177,7 +178,11 @@ export class FrameReader {
     const meta = this.#meta;
     if (this.#stage === 'message' && filled.length < payloadBytes) {
       this.#message = filled;
-      return this.#begin('attachment', payloadBytes - filled.length, this.#sink.landingFor?.(meta!));
+      return this.#begin(
+        'attachment',
+        payloadBytes - filled.length,
+        this.#sink.landingFor?.(meta!) ?? spareBuffers.take(meta!.attachmentBytes),
+      );
     }
     const [message, attachment] = this.#stage === 'message' ? [filled, NO_BYTES] : [this.#message, filled];
     this.#message = NO_BYTES;

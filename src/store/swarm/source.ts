@@ -14,6 +14,8 @@ import { MAX_LOANS } from './visit.js';
 /** A batch is what the holder gives us in about this long, so a faster holder gives more and a slow one holds up little. */
 const BATCH_MS = 250;
 const FIRST_BATCH_BYTES = 256 * 1024;
+/** So that even a small checkpoint comes from all its holders. */
+const FEWEST_BATCHES = 32;
 const SLOW_LOANS = 2;
 /** Batches that may fail in a row, with no fault that the holder admits, before it is given up. */
 const MAX_STRIKES = 3;
@@ -138,13 +140,11 @@ export class Source {
   }
 
   async #draw(lane: number): Promise<void> {
-    const { picker } = this.#host;
+    const { picker, layout, batchBytes } = this.#host;
     for (;;) {
-      const limitBytes = Math.min(
-        this.#host.batchBytes,
-        this.#bytesPerMs ? Math.floor(this.#bytesPerMs * BATCH_MS) : FIRST_BATCH_BYTES,
-      );
-      const mayDraw = lane < SLOW_LOANS || limitBytes === this.#host.batchBytes;
+      const wantedBytes = this.#bytesPerMs ? this.#bytesPerMs * BATCH_MS : FIRST_BATCH_BYTES;
+      const limitBytes = Math.floor(Math.min(wantedBytes, batchBytes, layout.byteLength / FEWEST_BATCHES));
+      const mayDraw = lane < SLOW_LOANS || wantedBytes >= batchBytes;
       const candidates = mayDraw ? picker.pick(this.#offer, limitBytes, this.#host.isAlone) : [];
       if (candidates.length === 0) {
         this.#giveBack();
