@@ -16,6 +16,7 @@ export const errorCodes = [
   'LIMIT_EXCEEDED',
   'PROTOCOL_ERROR',
   'REMOTE_ERROR',
+  'SYNTAX_ERROR',
   'SYSTEM_ERROR',
 ] as const;
 

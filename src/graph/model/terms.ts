@@ -1,0 +1,36 @@
+import type * as RDF from '@rdfjs/types';
+import { BlankNode, DataFactory, Literal, NamedNode } from 'rdf-data-factory';
+import { FarlaneError } from '../../core/errors.js';
+
+// Inside, a term is its key: what N-Triples would write, but with nothing escaped, no `xsd:string`, and the language in
+// lower case. So `<iri>`, `_:label`, `"text"`, `"text"@en` or `"text"^^<iri>`. Two terms are the same if their keys are.
+
+export const XSD = 'http://www.w3.org/2001/XMLSchema#';
+export const RDF_NAMESPACE = 'http://www.w3.org/1999/02/22-rdf-syntax-ns#';
+export const TYPE_KEY = `<${RDF_NAMESPACE}type>`;
+
+export const factory = new DataFactory();
+
+const XSD_STRING = `${XSD}string`;
+
+export function keyOf(term: RDF.Term): string {
+  if (term.termType === 'NamedNode') return `<${term.value}>`;
+  if (term.termType === 'BlankNode') return `_:${term.value}`;
+  if (term.termType !== 'Literal' || term.direction) {
+    const what = term.termType === 'Literal' ? 'a literal with a direction' : `a term of the type ${term.termType}`;
+    throw new FarlaneError('UNSUPPORTED', `${what} is no term of RDF 1.1`);
+  }
+  if (term.language) return `"${term.value}"@${term.language.toLowerCase()}`;
+  if (term.datatype.value.includes('"'))
+    throw new FarlaneError('INVALID_ARGUMENT', 'the IRI of a datatype holds a quote');
+  return term.datatype.value === XSD_STRING ? `"${term.value}"` : `"${term.value}"^^<${term.datatype.value}>`;
+}
+
+export function termOf(key: string): RDF.NamedNode | RDF.BlankNode | RDF.Literal {
+  if (key[0] === '<') return new NamedNode(key.slice(1, -1));
+  if (key[0] === '_') return new BlankNode(key.slice(2));
+  const end = key.lastIndexOf('"');
+  const value = key.slice(1, end);
+  if (end === key.length - 1) return new Literal(value);
+  return new Literal(value, key[end + 1] === '@' ? key.slice(end + 2) : new NamedNode(key.slice(end + 4, -1)));
+}

@@ -1,0 +1,250 @@
+import { DEFAULT_GRAPH, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
+import { TableBuilder, type Table } from '../model/table.js';
+import { ENTRY_WORDS, type Partition, type Side } from './partition.js';
+
+/** An id, or `~column` for a variable, which a step binds where a row leaves it unbound and checks elsewhere. */
+export type Operand = number;
+
+/** As a step's graph: the merge of its `graphs`. */
+export const MERGED = 0;
+
+/** One triple pattern, followed from one of its ends. */
+export interface Step {
+  /** `out` goes from the subject to the object. */
+  readonly side: Side;
+  readonly from: Operand;
+  readonly predicate: Operand;
+  readonly to: Operand;
+  /** A variable stands for named graphs only. */
+  readonly graph: Operand;
+  /** Sorted. The only graphs that a variable or `MERGED` may stand for. */
+  readonly graphs?: readonly number[];
+  /** `from` may be unbound: it is then bound to each vertex of the predicate index first. */
+  readonly scans: boolean;
+}
+
+/** Records as `Adjacency` lays them out, ours or copies of another node's. A copy may lack entries that no step wants. */
+export interface Records {
+  readonly words: Uint32Array;
+  /** -1 if the vertex has none. */
+  startOf(vertex: number): number;
+}
+
+/** Work is counted in rows and list items looked at. `spend` throws to end the query. */
+export interface Spender {
+  spend(work: number): void;
+}
+
+export function recordsOf({ sides, nodeCount }: Partition, side: Side): Records {
+  const { starts, records } = sides[side];
+  const startOf = (vertex: number): number => {
+    const index = nodeCount === 1 ? vertex - 2 : indexOf(vertex, nodeCount);
+    return index >= 0 && index + 1 < starts.length && starts[index] !== starts[index + 1] ? starts[index]! : -1;
+  };
+  return { words: records, startOf };
+}
+
+/** The first place in the sorted range whose value is at least that. */
+export function lowerBound(words: ArrayLike<number>, start: number, end: number, value: number): number {
+  let [low, high] = [start, end];
+  while (low < high) {
+    const middle = low + ((high - low) >>> 1);
+    if (words[middle]! < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+function holds(words: ArrayLike<number>, start: number, end: number, value: number): boolean {
+  const at = lowerBound(words, start, end, value);
+  return at < end && words[at] === value;
+}
+
+/** Where the first entry lies that is not before that predicate and graph. */
+function findEntry(words: Uint32Array, record: number, predicate: number, graph: number): number {
+  let low = 0;
+  let high = words[record]!;
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    const entry = record + 1 + middle * ENTRY_WORDS;
+    if (words[entry]! < predicate || (words[entry] === predicate && words[entry + 1]! < graph)) low = middle + 1;
+    else high = middle;
+  }
+  return record + 1 + low * ENTRY_WORDS;
+}
+
+const entriesEnd = (words: Uint32Array, record: number): number => record + 1 + words[record]! * ENTRY_WORDS;
+
+const listStart = (words: Uint32Array, record: number, entry: number): number =>
+  entry === record + 1 ? entriesEnd(words, record) : record + words[entry - 1]!;
+
+/** Nearly every step: its predicate and its graph are known. It stops when `output` is full, and goes on from there. */
+class ListWalk {
+  row = 0;
+  /** How much of that row's list has been taken. */
+  #takenCount = 0;
+
+  run(
+    records: Records,
+    { from, predicate, to, graph }: Step,
+    { ids, width, rowCount }: Table,
+    output: TableBuilder,
+  ): void {
+    const { words } = records;
+    for (; this.row < rowCount && !output.isFull; this.row++) {
+      const offset = this.row * width;
+      const record = records.startOf(from < 0 ? ids[offset + ~from]! : from);
+      if (record < 0) continue;
+      const entry = findEntry(words, record, predicate, graph);
+      if (entry === entriesEnd(words, record) || words[entry] !== predicate || words[entry + 1] !== graph) continue;
+      const start = listStart(words, record, entry);
+      const end = record + words[entry + 2]!;
+      const target = to < 0 ? ids[offset + ~to]! : to;
+      if (target !== UNBOUND) {
+        if (holds(words, start, end, target)) output.copyRow(ids, offset);
+        continue;
+      }
+      for (let at = start + this.#takenCount; at < end; at++) {
+        if (output.isFull) return void (this.#takenCount = at - start);
+        const copy = output.copyRow(ids, offset);
+        output.ids[copy + ~to] = words[at]!;
+      }
+      this.#takenCount = 0;
+    }
+  }
+}
+
+/** Binds the operand, or checks it: one variable may stand in two places. */
+function unify(ids: Uint32Array, offset: number, operand: Operand, value: number): boolean {
+  if (operand >= 0) return true;
+  return (ids[offset + ~operand] ||= value) === value;
+}
+
+function allows({ graph, graphs }: Step, actual: number): boolean {
+  if (graph > MERGED) return true;
+  return graphs ? holds(graphs, 0, graphs.length, actual) : actual !== DEFAULT_GRAPH;
+}
+
+/** A triple that two merged graphs have counts once. */
+function isInEarlierGraph(words: Uint32Array, record: number, entry: number, step: Step, value: number): boolean {
+  for (let other = entry - ENTRY_WORDS; other > record && words[other] === words[entry]; other -= ENTRY_WORDS) {
+    const end = record + words[other + 2]!;
+    if (allows(step, words[other + 1]!) && holds(words, listStart(words, record, other), end, value)) return true;
+  }
+  return false;
+}
+
+function* walkEntries(
+  records: Records,
+  step: Step,
+  input: Table,
+  output: TableBuilder,
+  spender: Spender,
+): Generator<Table> {
+  const { words } = records;
+  const { ids, width, rowCount } = input;
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const valueOf = (operand: Operand): number => (operand < 0 ? ids[offset + ~operand]! : operand);
+    const record = records.startOf(valueOf(step.from));
+    if (record < 0) continue;
+    const [predicate, graph, target] = [valueOf(step.predicate), valueOf(step.graph), valueOf(step.to)];
+    for (
+      let entry = findEntry(words, record, predicate, predicate && graph);
+      entry < entriesEnd(words, record);
+      entry += ENTRY_WORDS
+    ) {
+      const isOtherGraph = graph !== UNBOUND && words[entry + 1] !== graph;
+      if (predicate !== UNBOUND && (words[entry] !== predicate || isOtherGraph)) break;
+      spender.spend(1);
+      if (isOtherGraph || !allows(step, words[entry + 1]!)) continue;
+      let [at, end] = [listStart(words, record, entry), record + words[entry + 2]!];
+      if (target !== UNBOUND) at = lowerBound(words, at, end, target);
+      if (target !== UNBOUND) end = Math.min(end, words[at] === target ? at + 1 : at);
+      for (; at < end; at++) {
+        if (step.graph === MERGED && isInEarlierGraph(words, record, entry, step, words[at]!)) continue;
+        const copy = output.copyRow(ids, offset);
+        const row = output.ids;
+        const fits =
+          unify(row, copy, step.predicate, words[entry]!) &&
+          unify(row, copy, step.graph, words[entry + 1]!) &&
+          unify(row, copy, step.to, words[at]!);
+        if (!fits) output.rowCount--;
+        if (output.isFull) yield output.take();
+      }
+    }
+  }
+}
+
+/** Extends or drops each row by one step, whatever `scans` says. `from` must be bound, to a vertex that `records` covers. */
+export function* follow(records: Records, step: Step, input: Table, spender: Spender): Generator<Table> {
+  const output = new TableBuilder(input.width, Math.max(16, input.rowCount));
+  spender.spend(input.rowCount);
+  if (step.predicate > 0 && step.graph > 0) {
+    for (const walk = new ListWalk(); walk.row < input.rowCount;) {
+      walk.run(records, step, input, output);
+      if (output.isFull) yield output.take();
+    }
+  } else yield* walkEntries(records, step, input, output, spender);
+  if (output.rowCount > 0) yield output.take();
+}
+
+/** Our vertices that have the predicate on that side. */
+export function verticesWith({ sides }: Partition, side: Side, predicate: number): Uint32Array {
+  const { predicates, vertexStarts, vertices } = sides[side];
+  const at = lowerBound(predicates, 0, predicates.length, predicate);
+  return predicates[at] === predicate
+    ? vertices.subarray(vertexStarts[at], vertexStarts[at + 1])
+    : vertices.subarray(0, 0);
+}
+
+/** Binds `from` to each of our vertices that may match. A row that has it bound goes on only at the vertex's owner. */
+function* scan(
+  partition: Partition,
+  { side, from, predicate }: Step,
+  { ids, width, rowCount }: Table,
+  spender: Spender,
+): Generator<Table> {
+  const { node, nodeCount } = partition;
+  const { starts } = partition.sides[side];
+  const output = new TableBuilder(width, 256);
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const bound = ids[offset + ~from]!;
+    const wanted = predicate < 0 ? ids[offset + ~predicate]! : predicate;
+    let listed = wanted === UNBOUND ? undefined : verticesWith(partition, side, wanted);
+    if (bound !== UNBOUND)
+      listed = Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []);
+    const count = listed ? listed.length : starts.length - 1;
+    spender.spend(1);
+    for (let index = 0; index < count; index++) {
+      if (!listed && starts[index] === starts[index + 1]) continue;
+      const copy = output.copyRow(ids, offset);
+      output.ids[copy + ~from] = listed ? listed[index]! : idOf(index, node, nodeCount);
+      if (output.isFull) yield output.take();
+    }
+  }
+  if (output.rowCount > 0) yield output.take();
+}
+
+/**
+ * Runs steps that all leave from the same operand, of which only the first may scan, on rows whose vertex is ours. It adds
+ * the rows that each step gives to `counts`.
+ */
+export function* explore(
+  partition: Partition,
+  steps: readonly Step[],
+  input: Table,
+  spender: Spender,
+  counts: number[],
+  index = 0,
+): Generator<Table> {
+  const step = steps[index]!;
+  const records = recordsOf(partition, step.side);
+  for (const start of step.scans ? scan(partition, step, input, spender) : [input]) {
+    for (const table of follow(records, step, start, spender)) {
+      counts[index] = (counts[index] ?? 0) + table.rowCount;
+      spender.spend(table.rowCount);
+      if (index + 1 === steps.length) yield table;
+      else yield* explore(partition, steps, table, spender, counts, index + 1);
+    }
+  }
+}

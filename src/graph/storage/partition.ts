@@ -1,0 +1,80 @@
+// One node's part of the data after some loads. It never changes, and its arrays lie in SharedArrayBuffers, each alone in
+// its own, so that threads share them and an engine can make regions of them.
+
+/** The terms that the node owns: those whose key hashes to it. */
+export interface DictionaryArrays {
+  /** The keys in UTF-8, one after another. */
+  readonly text: Uint8Array;
+  /** Where each key begins, and then where the last ends. */
+  readonly starts: Uint32Array;
+  /** A hash table of indexes, each plus 1. */
+  readonly slots: Uint32Array;
+}
+
+export const Side = { out: 0, in: 1 } as const;
+export type Side = (typeof Side)[keyof typeof Side];
+
+/** A record's entry is its predicate, its graph, and where its list ends, counted from the start of the record. */
+export const ENTRY_WORDS = 3;
+
+/**
+ * The edges that leave, or reach, the node's vertices. A vertex has one record: the number of its entries, the entries
+ * sorted by predicate and graph, and then their lists of neighbours, each sorted and with no id twice. The inward list of
+ * a class under `rdf:type` is the type index.
+ */
+export interface Adjacency {
+  /** Where each vertex's record begins, by its index, and then where the last ends. One with no edges has no words. */
+  readonly starts: Uint32Array;
+  readonly records: Uint32Array;
+  /** The predicate index: the predicates, sorted, and for each the sorted ids of our vertices that have it, in any graph. */
+  readonly predicates: Uint32Array;
+  readonly vertexStarts: Uint32Array;
+  readonly vertices: Uint32Array;
+}
+
+export interface PredicateCounts {
+  quads: number;
+  subjects: number;
+  objects: number;
+}
+
+/** Of one node's part. The sums over all nodes are those of the whole. */
+export interface Statistics {
+  /** Counted where their subject is. */
+  readonly quadCount: number;
+  readonly subjectCount: number;
+  readonly objectCount: number;
+  readonly predicates: ReadonlyMap<number, PredicateCounts>;
+  /** The longest inward lists, which the type index's are among: by predicate, then by object. The rest count as average. */
+  readonly popularObjects: ReadonlyMap<number, ReadonlyMap<number, number>>;
+  /** The named graphs that have quads, sorted. */
+  readonly graphs: Uint32Array;
+}
+
+export interface Partition {
+  readonly node: number;
+  readonly nodeCount: number;
+  readonly loadCount: number;
+  /** A digest of all the input of all its loads, in order: the same on each node that has loaded the same. */
+  readonly generation: string;
+  readonly dictionary: DictionaryArrays;
+  /** By `Side`. */
+  readonly sides: readonly [Adjacency, Adjacency];
+  readonly statistics: Statistics;
+}
+
+export const sharedWords = (count: number): Uint32Array => new Uint32Array(new SharedArrayBuffer(4 * count));
+
+export function emptyPartition(node: number, nodeCount: number): Partition {
+  const side = (): Adjacency => ({
+    starts: sharedWords(1),
+    records: sharedWords(0),
+    predicates: sharedWords(0),
+    vertexStarts: sharedWords(1),
+    vertices: sharedWords(0),
+  });
+  const dictionary = { text: new Uint8Array(new SharedArrayBuffer(0)), starts: sharedWords(1), slots: sharedWords(1) };
+  const counts = { quadCount: 0, subjectCount: 0, objectCount: 0 };
+  const statistics = { ...counts, predicates: new Map(), popularObjects: new Map(), graphs: new Uint32Array(0) };
+  return { node, nodeCount, loadCount: 0, generation: 'empty', dictionary, sides: [side(), side()], statistics };
+}

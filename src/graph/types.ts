@@ -1,0 +1,93 @@
+import type * as RDF from '@rdfjs/types';
+import type { WaitOptions } from '../core/deadline.js';
+import type { Engine } from '../transfer/engine.js';
+import type { Strategy } from './storage/backend.js';
+
+export interface ClusterOptions {
+  /** Ours to use, and the caller's to close. Its `secret`, transports and metadata service are the cluster's. */
+  engine: Engine;
+  /** The addresses or names of all members, this one among them, or how many are to meet in the metadata service. */
+  members: readonly string[] | number;
+  /** Keeps graphs apart that share engines or a metadata service. By default `graph`. */
+  name?: string;
+}
+
+export interface GraphOptions extends WaitOptions {
+  cluster?: ClusterOptions;
+  /** For queries that give none. By default 30 s. */
+  queryTimeoutMs?: number;
+  /** What one query may hold, unless it says otherwise. By default 1 GiB. */
+  queryMemoryBytes?: number;
+  /** The most that run heavy queries at once. By default twice the cores. With 0, all queries run on the calling thread. */
+  threads?: number;
+}
+
+export const dataFormats = ['n-triples', 'turtle', 'n-quads', 'trig', 'wukong'] as const;
+export type DataFormat = (typeof dataFormats)[number];
+
+/** A file or a folder, several of them, or RDF/JS quads. */
+export type LoadInput = string | readonly string[] | Iterable<RDF.Quad> | AsyncIterable<RDF.Quad> | RDF.Stream;
+
+export interface LoadProgress {
+  phase: 'reading' | 'indexing';
+  file: string | undefined;
+  /** As they lie on the disk. Both are 0 for a stream of quads. */
+  doneBytes: number;
+  totalBytes: number;
+  quadCount: number;
+}
+
+export interface LoadOptions extends WaitOptions {
+  /** By default each file's extension tells. */
+  format?: DataFormat;
+  /** For relative IRIs. By default each file's own `file:` URL. */
+  baseIri?: string;
+  /** The IRI of a named graph, for what would go into the default graph. */
+  graph?: string;
+  /** Called at most ten times a second. */
+  onProgress?: (progress: LoadProgress) => void;
+}
+
+export interface LoadResult {
+  /** With repeats. */
+  readCount: number;
+  /** Those that were new, on all nodes. */
+  addedCount: number;
+}
+
+export interface QueryOptions extends WaitOptions {
+  baseIri?: string;
+  /** IRIs. If either is given, the two take the place of the query's FROM and FROM NAMED. */
+  defaultGraphs?: readonly string[];
+  namedGraphs?: readonly string[];
+  memoryBytes?: number;
+  strategy?: Strategy;
+}
+
+export type QueryResult =
+  | { type: 'select'; variables: string[]; rows: Iterable<Record<string, RDF.Term | undefined>> }
+  | { type: 'ask'; value: boolean }
+  | { type: 'graph'; quads: Iterable<RDF.Quad> };
+
+/** One operator of a plan that has run, or one step of an exploration. */
+export interface Explanation {
+  operator: string;
+  detail: string;
+  /** Only steps have one. */
+  estimatedRows: number | undefined;
+  rows: number;
+  /** How a step reached other nodes. */
+  ways: ('read' | 'ship')[];
+  children: Explanation[];
+}
+
+export interface GraphStats {
+  /** Of the whole graph. */
+  quadCount: number;
+  loadCount: number;
+  nodeCount: number;
+  /** Of this node's part. */
+  node: number;
+  termCount: number;
+  byteLength: number;
+}
