@@ -1,0 +1,90 @@
+// The four SPARQL 1.1 Query Results formats. Each writer gives a piece of text a row.
+import type * as RDF from '@rdfjs/types';
+import { FarlaneError } from '../../core/errors.js';
+import type { QueryResult } from '../types.js';
+import { datatypeOf, hexOf, labelOf, shortTermText } from './term-text.js';
+
+type Select = Extract<QueryResult, { type: 'select' }>;
+type SelectOrAsk = Exclude<QueryResult, { type: 'graph' }>;
+
+const quote = (text: string): string => JSON.stringify(text);
+
+function jsonTerm(term: RDF.Term): string {
+  if (term.termType === 'BlankNode') return `{"type":"bnode","value":"${labelOf(term)}"}`;
+  if (term.termType !== 'Literal') return `{"type":"uri","value":${quote(term.value)}}`;
+  const start = `{"type":"literal","value":${quote(term.value)}`;
+  if (term.language) return `${start},"xml:lang":${quote(term.language)}}`;
+  const datatype = datatypeOf(term);
+  return datatype === undefined ? `${start}}` : `${start},"datatype":${quote(datatype)}}`;
+}
+
+export function* writeJson(result: SelectOrAsk): Generator<string> {
+  if (result.type === 'ask') return yield `{"head":{},"boolean":${result.value}}\n`;
+  const { variables, rows } = result;
+  const columns = variables.map((name) => ({ name, key: `${quote(name)}:` }));
+  yield `{"head":{"vars":${JSON.stringify(variables)}},"results":{"bindings":[`;
+  let separator = '\n';
+  for (const row of rows) {
+    let members = '';
+    for (const { name, key } of columns) {
+      const term = row[name];
+      if (term) members += `${members && ','}${key}${jsonTerm(term)}`;
+    }
+    yield `${separator}{${members}}`;
+    separator = ',\n';
+  }
+  yield '\n]}}\n';
+}
+
+const XML_START = '<?xml version="1.0" encoding="UTF-8"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n';
+const XML_ENTITIES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
+
+/** White space is escaped too, or a parser would normalise it. */
+function xmlText(text: string): string {
+  return text.replace(/[&<>"\p{Cc}\p{Cs}\u2028\ufffe\uffff]/gu, (found) => {
+    if (/[&<>"\t\n\r\x7f-\x9f\u2028]/.test(found)) return XML_ENTITIES[found] ?? `&#${found.charCodeAt(0)};`;
+    const hint = 'Ask for JSON, which can.';
+    throw new FarlaneError('UNSUPPORTED', `XML 1.0 cannot hold the character U+${hexOf(found)}`, { hint });
+  });
+}
+
+function xmlTerm(term: RDF.Term): string {
+  if (term.termType === 'BlankNode') return `<bnode>${labelOf(term)}</bnode>`;
+  if (term.termType !== 'Literal') return `<uri>${xmlText(term.value)}</uri>`;
+  const datatype = datatypeOf(term);
+  const language = term.language && ` xml:lang="${xmlText(term.language)}"`;
+  const attribute = datatype === undefined ? language : ` datatype="${xmlText(datatype)}"`;
+  return `<literal${attribute}>${xmlText(term.value)}</literal>`;
+}
+
+export function* writeXml(result: SelectOrAsk): Generator<string> {
+  if (result.type === 'ask') return yield `${XML_START}<head/>\n<boolean>${result.value}</boolean>\n</sparql>\n`;
+  const columns = result.variables.map((name) => ({ name, attribute: `name="${xmlText(name)}"` }));
+  yield `${XML_START}<head>${columns.map(({ attribute }) => `<variable ${attribute}/>`).join('')}</head>\n<results>\n`;
+  for (const row of result.rows) {
+    let bindings = '';
+    for (const { name, attribute } of columns) {
+      const term = row[name];
+      if (term) bindings += `<binding ${attribute}>${xmlTerm(term)}</binding>`;
+    }
+    yield `<result>${bindings}</result>\n`;
+  }
+  yield '</results>\n</sparql>\n';
+}
+
+function csvField(term: RDF.Term | undefined): string {
+  if (!term) return '';
+  if (term.termType === 'BlankNode') return `_:${labelOf(term)}`;
+  return /[",\r\n]|^$/.test(term.value) ? `"${term.value.replaceAll('"', '""')}"` : term.value;
+}
+
+export function* writeCsv({ variables, rows }: Select): Generator<string> {
+  yield `${variables.join(',')}\r\n`;
+  for (const row of rows) yield `${variables.map((name) => csvField(row[name])).join(',')}\r\n`;
+}
+
+export function* writeTsv({ variables, rows }: Select): Generator<string> {
+  const field = (term: RDF.Term | undefined): string => (term ? shortTermText(term) : '');
+  yield `${variables.map((name) => `?${name}`).join('\t')}\n`;
+  for (const row of rows) yield `${variables.map((name) => field(row[name])).join('\t')}\n`;
+}
