@@ -1,0 +1,6 @@
+// SPARQL's operators, functions, casts and aggregates. Worker threads load this too, so it imports no parser.
+export { type Aggregate, createAggregate } from './aggregates.js';
+export { compareForOrder } from './compare.js';
+export { compileExpression, type Evaluate } from './compile.js';
+export type { Environment } from './environment.js';
+export { keyOfValue, truthOf, type Value, valueOfKey } from './value.js';
