@@ -84,7 +84,10 @@ async function* unpack(chunks: AsyncGenerator<Buffer>): AsyncGenerator<Buffer> {
   }
 }
 
-function encodingOf(head: Buffer): string {
+/** The bytes, unpacked, in pieces of bounded size. The first is long enough for `encodingOf`. */
+export const readBytes = (input: TextInput): AsyncGenerator<Buffer> => unpack(withLongHead(chunksOf(input)));
+
+export function encodingOf(head: Buffer): 'utf-8' | 'utf-16le' | 'utf-16be' {
   if (head[0] === 0xff && head[1] === 0xfe) return 'utf-16le';
   if (head[0] === 0xfe && head[1] === 0xff) return 'utf-16be';
   // With no mark, UTF-16 shows as a zero in every other byte. A run of zeros, as log rotation leaves, counts for neither.
@@ -98,7 +101,7 @@ function encodingOf(head: Buffer): string {
 /** The text in pieces of bounded size, without its byte order mark. Invalid bytes become U+FFFD. */
 export async function* readText(input: TextInput): AsyncGenerator<string> {
   let decoder: TextDecoder | undefined;
-  for await (const chunk of unpack(withLongHead(chunksOf(input)))) {
+  for await (const chunk of readBytes(input)) {
     decoder ??= new TextDecoder(encodingOf(chunk));
     yield decoder.decode(chunk, { stream: true });
   }

@@ -57,6 +57,8 @@ export interface Partition {
   readonly loadCount: number;
   /** A digest of all the input of all its loads, in order: the same on each node that has loaded the same. */
   readonly generation: string;
+  /** The id of `rdf:type`, which may be another node's, once a load has met it here. */
+  readonly typeId?: number;
   readonly dictionary: DictionaryArrays;
   /** By `Side`. */
   readonly sides: readonly [Adjacency, Adjacency];

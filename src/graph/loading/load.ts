@@ -1,0 +1,122 @@
+import { invalid, oneOf, OptionNames } from '../../core/arguments.js';
+import type { Deadline } from '../../core/deadline.js';
+import { ignore } from '../../core/errors.js';
+import type { Resolve } from '../storage/backend.js';
+import type { Partition } from '../storage/partition.js';
+import { dataFormats, type LoadInput, type LoadOptions, type LoadProgress } from '../types.js';
+import { runJob, scopeOf, totalBytesOf, type Host, type Job, type Loaded } from './job.js';
+import { batchesOf, isQuads, notInIri, type KeyBatch } from './quads.js';
+import { findSources } from './sources.js';
+import { halfCharacter } from './text.js';
+import { runOnThread } from './thread.js';
+
+// Below these a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
+const INLINE_FILE_BYTES = 64 * 1024;
+const INLINE_BASE_BYTES = 512 * 1024;
+const PROGRESS_INTERVAL_MS = 100;
+
+const optionNames = new OptionNames('format', 'baseIri', 'graph', 'onProgress', 'signal', 'timeoutMs');
+
+function checkOptions(options: LoadOptions): void {
+  optionNames.check(options);
+  const { format, onProgress } = options;
+  if (format !== undefined) oneOf('format', format, dataFormats);
+  if (onProgress !== undefined && typeof onProgress !== 'function')
+    throw invalid('onProgress', 'a function', onProgress);
+  for (const name of ['baseIri', 'graph'] as const) {
+    const iri = options[name];
+    if (iri === undefined) continue;
+    if (typeof iri !== 'string' || !/^[a-z][a-z0-9+.-]*:/i.test(iri) || notInIri.test(iri) || halfCharacter.test(iri)) {
+      throw invalid(name, 'an absolute IRI', iri);
+    }
+  }
+}
+
+function pathsOf(input: unknown): string[] {
+  const paths: unknown[] = Array.isArray(input) ? input : [input];
+  return Array.from(paths, (path) => {
+    if (typeof path === 'string' && path !== '' && !path.includes('\0')) return path;
+    throw invalid('the input', 'a path, an array of paths, or RDF/JS quads', path);
+  });
+}
+
+/** Passes on the first report at once, and then the latest at intervals. A listener that throws ends the load. */
+class ProgressRelay implements Disposable {
+  readonly #listener: LoadOptions['onProgress'];
+  readonly #deadline: Deadline;
+  #latest: LoadProgress | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #failure: { error: unknown } | undefined;
+
+  constructor(listener: LoadOptions['onProgress'], deadline: Deadline) {
+    this.#listener = listener;
+    this.#deadline = deadline;
+  }
+
+  report(progress: LoadProgress): void {
+    this.#deadline.throwIfExpired();
+    this.#latest = progress;
+    if (this.#listener && !this.#timer) this.#pass();
+    this.throwIfFailed();
+  }
+
+  throwIfFailed(): void {
+    if (this.#failure) throw this.#failure.error;
+  }
+
+  #pass(): void {
+    const progress = this.#latest;
+    this.#latest = this.#timer = undefined;
+    if (!progress || this.#failure) return;
+    this.#timer = setTimeout(() => this.#pass(), PROGRESS_INTERVAL_MS);
+    try {
+      this.#listener!(progress);
+    } catch (error) {
+      this.#failure = { error };
+    }
+  }
+
+  [Symbol.dispose](): void {
+    clearTimeout(this.#timer);
+  }
+}
+
+function isSmall({ base, sources, firstBatch }: Job): boolean {
+  const baseBytes = base.sides.reduce((sum, side) => sum + side.records.byteLength, base.dictionary.text.byteLength);
+  if (baseBytes > INLINE_BASE_BYTES || sources.some((source) => source.isPipe)) return false;
+  return firstBatch ? firstBatch.isLast : totalBytesOf(sources) <= INLINE_FILE_BYTES;
+}
+
+/** Builds a new partition with the quads of `base` and this node's part of the input. `base` stays as it is. */
+export async function loadPartition(
+  base: Partition,
+  input: LoadInput,
+  options: LoadOptions,
+  resolve: Resolve,
+  deadline: Deadline,
+): Promise<Loaded> {
+  checkOptions(options);
+  deadline.throwIfExpired();
+  const { format, baseIri, graph, onProgress } = options;
+  const isPathList = Array.isArray(input) && typeof input[0] === 'string';
+  const batches = !isPathList && isQuads(input) ? batchesOf(input, scopeOf(base, 0), deadline) : undefined;
+  using progress = new ProgressRelay(onProgress, deadline);
+  const host: Host = {
+    report: (latest) => progress.report(latest),
+    nextBatch: async () => (await batches!.next()).value as KeyBatch,
+    resolve,
+  };
+  try {
+    const job: Job = batches
+      ? { base, baseIri, graph, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
+      : { base, baseIri, graph, sources: await deadline.race(findSources(pathsOf(input), format)) };
+    const loaded = await (isSmall(job) ? deadline.race(runJob(job, host)) : runOnThread(job, host, deadline));
+    progress.throwIfFailed();
+    return loaded;
+  } catch (error) {
+    progress.throwIfFailed();
+    throw error;
+  } finally {
+    batches?.return().catch(ignore);
+  }
+}

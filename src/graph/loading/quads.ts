@@ -1,0 +1,97 @@
+import type * as RDF from '@rdfjs/types';
+import { invalid } from '../../core/arguments.js';
+import type { Deadline } from '../../core/deadline.js';
+import { hasCode, inContext } from '../../core/errors.js';
+import { parsedKeyOf } from './turtle.js';
+
+/** Making a batch holds the calling thread for a few milliseconds. */
+const BATCH_QUADS = 4096;
+const BATCH_CHARACTERS = 2 ** 21;
+
+export const notInIri = /[\0- <>"{}|^`\\]/;
+
+export type Quads = Iterable<unknown> | AsyncIterable<unknown> | RDF.Stream;
+
+/** Four keys for each quad. */
+export interface KeyBatch {
+  keys: string[];
+  isLast: boolean;
+}
+
+const places = [
+  ['subject', ['NamedNode', 'BlankNode', 'Quad'], 'an IRI or a blank node'],
+  ['predicate', ['NamedNode'], 'an IRI'],
+  ['object', ['NamedNode', 'BlankNode', 'Literal', 'Quad'], 'an IRI, a blank node or a literal'],
+  ['graph', ['NamedNode', 'BlankNode', 'DefaultGraph'], 'an IRI, a blank node or the default graph'],
+] as const;
+
+export function isQuads(input: unknown): input is Quads {
+  if (typeof input !== 'object' || input === null || ArrayBuffer.isView(input)) return false;
+  return Symbol.iterator in input || Symbol.asyncIterator in input || ('read' in input && 'on' in input);
+}
+
+function checkIri(name: string, iri: unknown): void {
+  if (typeof iri !== 'string' || notInIri.test(iri)) throw invalid(name, 'an IRI', iri);
+}
+
+/** Nothing has parsed these terms, and they will be written out again. */
+function checkedKeyOf(term: RDF.Term, name: string, scope: string): string {
+  if (term.termType === 'BlankNode') {
+    const escape = (unit: string): string => `-${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
+    return `_:${scope}_${term.value.replace(/\W/g, escape)}`;
+  }
+  if (term.termType === 'NamedNode') checkIri(name, term.value);
+  if (term.termType === 'Literal') {
+    if (!term.language) checkIri('the datatype', (term.datatype as RDF.NamedNode | undefined)?.value);
+    else if (!/^[a-z]+(-[a-z0-9]+)*$/i.test(term.language)) throw invalid('the language', 'a tag', term.language);
+  }
+  return parsedKeyOf(term);
+}
+
+/** Gives the number of characters. */
+function pushKeys(keys: string[], quad: unknown, scope: string): number {
+  if (typeof quad !== 'object' || quad === null || !('subject' in quad)) throw invalid('it', 'an RDF/JS quad', quad);
+  let length = 0;
+  for (const [place, termTypes, expected] of places) {
+    const term = (quad as Partial<RDF.Quad>)[place];
+    if (!term || !(termTypes as readonly string[]).includes(term.termType) || typeof term.value !== 'string') {
+      throw invalid(`the ${place}`, expected, term?.termType ?? term);
+    }
+    length += keys[keys.push(checkedKeyOf(term, `the ${place}`, scope)) - 1]!.length;
+  }
+  return length;
+}
+
+/** An RDF/JS stream need not be iterable. */
+async function* drain(stream: RDF.Stream): AsyncGenerator<RDF.Quad> {
+  const state: { isEnded?: boolean; failure?: { error: unknown }; wake?: () => void } = {};
+  const wakeWith = (change: typeof state): void => Object.assign(state, change).wake?.();
+  stream.on('readable', () => wakeWith({}));
+  stream.on('end', () => wakeWith({ isEnded: true }));
+  stream.on('error', (error: unknown) => wakeWith({ failure: { error } }));
+  for (;;) {
+    const quad = stream.read();
+    if (state.failure) throw state.failure.error;
+    if (quad) yield quad;
+    else if (state.isEnded) return;
+    else await new Promise<void>((resolve) => (state.wake = resolve));
+  }
+}
+
+export async function* batchesOf(quads: Quads, scope: string, deadline: Deadline): AsyncGenerator<KeyBatch, void> {
+  let keys: string[] = [];
+  let [quadNumber, length] = [0, 0];
+  for await (const quad of Symbol.asyncIterator in quads || Symbol.iterator in quads ? quads : drain(quads)) {
+    deadline.throwIfExpired();
+    quadNumber++;
+    try {
+      length += pushKeys(keys, quad, scope);
+    } catch (error) {
+      throw hasCode(error, 'INVALID_ARGUMENT', 'UNSUPPORTED') ? inContext(`quad ${quadNumber}`, error) : error;
+    }
+    if (keys.length < 4 * BATCH_QUADS && length < BATCH_CHARACTERS) continue;
+    yield { keys, isLast: false };
+    [keys, length] = [[], 0];
+  }
+  yield { keys, isLast: true };
+}

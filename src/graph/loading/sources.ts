@@ -1,0 +1,96 @@
+import { readdir, stat } from 'node:fs/promises';
+import { basename, extname, join } from 'node:path';
+import { FarlaneError, printable } from '../../core/errors.js';
+import { errnoName, systemError } from '../../core/system-error.js';
+import type { DataFormat } from '../types.js';
+import { unreadFormat, type DataFile } from './text.js';
+import type { TextFormat } from './turtle.js';
+import { isWukongData, isWukongDictionary } from './wukong.js';
+
+/** The scope of blank nodes: a file, or a Wukong folder. */
+export interface Source {
+  readonly path: string;
+  readonly format: DataFormat;
+  readonly files: readonly DataFile[];
+  /** A pipe's length is not known. */
+  readonly isPipe?: boolean;
+}
+
+const formats = new Map<string, TextFormat>([
+  ['.nt', 'n-triples'],
+  ['.ntriples', 'n-triples'],
+  ['.ttl', 'turtle'],
+  ['.turtle', 'turtle'],
+  ['.nq', 'n-quads'],
+  ['.nquads', 'n-quads'],
+  ['.trig', 'trig'],
+]);
+const unreadFormats = new Map([
+  ['.rdf', 'RDF/XML'],
+  ['.owl', 'RDF/XML'],
+  ['.jsonld', 'JSON-LD'],
+  ['.n3', 'Notation3'],
+]);
+const EXTENSIONS = '.nt, .ttl, .nq or .trig';
+
+// What is packed in a way that is not read counts too, so that it is refused and not passed over.
+const extensionOf = (path: string): string => extname(path.toLowerCase().replace(/\.(gz|bz2|xz|zst|zip)$/, ''));
+
+const refusal = (path: string, words: string, hint?: string): FarlaneError =>
+  new FarlaneError('INVALID_ARGUMENT', `${printable(path)} ${words}`, { hint });
+
+async function look<Result>(path: string, action: (path: string) => Promise<Result>): Promise<Result> {
+  try {
+    return await action(path);
+  } catch (error) {
+    if (errnoName(error) === 'ENOENT') throw refusal(path, 'does not exist');
+    throw systemError(`cannot read ${printable(path)}`, error);
+  }
+}
+
+function formatOf(path: string): TextFormat {
+  const extension = extensionOf(path);
+  const format = formats.get(extension);
+  if (format) return format;
+  if (unreadFormats.has(extension)) throw unreadFormat(path, unreadFormats.get(extension)!);
+  throw refusal(path, 'has no extension that tells its format', `Give the format, or end its name in ${EXTENSIONS}.`);
+}
+
+async function wukongSource(path: string, names: string[]): Promise<Source> {
+  if (!names.some(isWukongDictionary) || !names.some(isWukongData)) {
+    throw refusal(path, 'is no Wukong folder: that has str_index and str_normal, and id_ or attr_ files');
+  }
+  const files: DataFile[] = [];
+  for (const name of names.filter((each) => isWukongDictionary(each) || isWukongData(each))) {
+    files.push({ path: join(path, name), byteLength: (await look(join(path, name), (file) => stat(file))).size });
+  }
+  return { path, format: 'wukong', files };
+}
+
+async function* walk(path: string, format: DataFormat | undefined, isNamed: boolean): AsyncGenerator<Source> {
+  const stats = await look(path, (file) => stat(file));
+  if (stats.isDirectory()) {
+    const names = (await look(path, (folder) => readdir(folder))).filter((name) => !name.startsWith('.')).sort();
+    if (format === 'wukong' || (!format && names.some(isWukongDictionary))) yield await wukongSource(path, names);
+    else for (const name of names) yield* walk(join(path, name), format, false);
+  } else if (format === 'wukong') {
+    throw refusal(path, "is a file, and Wukong's format is a folder");
+  } else {
+    const extension = extensionOf(basename(path));
+    const isData = stats.isFile() && (format !== undefined || formats.has(extension) || unreadFormats.has(extension));
+    const files = [{ path, byteLength: stats.size }];
+    if (isNamed || isData) yield { path, format: format ?? formatOf(path), files, isPipe: !stats.isFile() };
+  }
+}
+
+/** Folders are read to any depth in sorted order, but for hidden files and, unless a format is given, what is not RDF. */
+export async function findSources(paths: readonly string[], format: DataFormat | undefined): Promise<Source[]> {
+  const sources: Source[] = [];
+  for (const path of paths) {
+    const countBefore = sources.length;
+    for await (const source of walk(path, format, true)) sources.push(source);
+    if (sources.length === countBefore)
+      throw refusal(path, format ? 'has no file' : `has no file that ends in ${EXTENSIONS}`);
+  }
+  return sources;
+}

@@ -1,0 +1,156 @@
+import { isUtf8 } from 'node:buffer';
+import { createReadStream } from 'node:fs';
+import { FarlaneError, hasCode, inContext, messageOf, printable } from '../../core/errors.js';
+import { systemError } from '../../core/system-error.js';
+import { encodingOf, readBytes } from '../../core/text-input.js';
+
+export const LF = 0x0a;
+export const CR = 0x0d;
+const MAX_LINE_BYTES = 256 * 2 ** 20;
+const MAX_CAUSE_LENGTH = 200;
+
+export const halfCharacter = /\p{Surrogate}/u;
+
+export interface DataFile {
+  readonly path: string;
+  /** As it lies on the disk. */
+  readonly byteLength: number;
+}
+
+/** Is told how many more bytes have come from the disk. It throws to end the load. */
+export type OnBytes = (path: string, byteCount: number) => void;
+
+/** Anything but an unsupported feature or a limit is the file's syntax. */
+export function faultAt(path: string, line: number, cause: unknown, hint?: string): FarlaneError {
+  const place = `${printable(path)}, line ${line}`;
+  if (hasCode(cause, 'UNSUPPORTED', 'LIMIT_EXCEEDED')) return inContext(place, cause);
+  if (cause instanceof RangeError) return inContext(place, cause, 'LIMIT_EXCEEDED');
+  const words = messageOf(cause).replace(/ on line \d+\.$/, '');
+  const shown = words.length > MAX_CAUSE_LENGTH ? `${words.slice(0, MAX_CAUSE_LENGTH)}…` : words;
+  return new FarlaneError('SYNTAX_ERROR', `${place}: ${printable(shown)}`, { hint });
+}
+
+/** Turns chunks into valid UTF-8 that ends between characters, and counts the lines for the sake of its errors. */
+class StrictDecoder {
+  readonly #path: string;
+  readonly #encoding: ReturnType<typeof encodingOf>;
+  #rest: Buffer = Buffer.alloc(0);
+  #feedCount = 0;
+  #returnCount = 0;
+
+  constructor(path: string, head: Buffer) {
+    this.#path = path;
+    this.#encoding = encodingOf(head);
+  }
+
+  get line(): number {
+    return 1 + (this.#feedCount || this.#returnCount);
+  }
+
+  decode(chunk: Buffer): Buffer {
+    const bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
+    const end = this.#encoding === 'utf-8' ? wholeUtf8Length(bytes) : this.#wholeUtf16Length(bytes);
+    this.#rest = bytes.subarray(end);
+    const whole = bytes.subarray(0, end);
+    if (this.#encoding === 'utf-8') {
+      if (isUtf8(whole)) return this.#count(whole);
+      const mended = Buffer.from(whole.toString());
+      throw this.#fault(
+        whole.subarray(
+          0,
+          whole.findIndex((byte, at) => byte !== mended[at]),
+        ),
+      );
+    }
+    const text = (this.#encoding === 'utf-16be' ? whole.swap16() : whole).toString('utf16le');
+    const faultIndex = text.search(halfCharacter);
+    if (faultIndex >= 0) throw this.#fault(Buffer.from(text.slice(0, faultIndex)));
+    return this.#count(Buffer.from(text));
+  }
+
+  end(): void {
+    if (this.#rest.length > 0) throw this.#fault(Buffer.alloc(0));
+  }
+
+  #wholeUtf16Length(bytes: Buffer): number {
+    const end = bytes.length & ~1;
+    const highByte = bytes[this.#encoding === 'utf-16le' ? end - 1 : end - 2] ?? 0;
+    return (highByte & 0xfc) === 0xd8 ? end - 2 : end;
+  }
+
+  #count(bytes: Buffer): Buffer {
+    for (let at = -1; (at = bytes.indexOf(LF, at + 1)) >= 0;) this.#feedCount++;
+    for (let at = -1; this.#feedCount === 0 && (at = bytes.indexOf(CR, at + 1)) >= 0;) this.#returnCount++;
+    return bytes;
+  }
+
+  #fault(validPart: Buffer): FarlaneError {
+    this.#count(validPart);
+    const hint = 'RDF files are in UTF-8. Convert this one, as with `iconv -f windows-1252 -t utf-8`.';
+    return faultAt(this.#path, this.line, `the text is not valid ${this.#encoding.toUpperCase()}`, hint);
+  }
+}
+
+function wholeUtf8Length(bytes: Buffer): number {
+  for (let back = 1; back <= 3 && back <= bytes.length; back++) {
+    const byte = bytes[bytes.length - back]!;
+    if (byte >= 0xc0) return (byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : 2) > back ? bytes.length - back : bytes.length;
+  }
+  return bytes.length;
+}
+
+function refuseOtherFormats(path: string, head: string): void {
+  const isXml = /^\s*<(\?xml\s|!DOCTYPE\s|rdf:RDF\s)/.test(head);
+  if (isXml || /^\s*(\[\s*)?\{\s*"/.test(head)) throw unreadFormat(path, isXml ? 'XML' : 'JSON');
+}
+
+export function unreadFormat(path: string, name: string): FarlaneError {
+  const hint = 'Convert it to N-Triples, Turtle, N-Quads or TriG first.';
+  return new FarlaneError('UNSUPPORTED', `${printable(path)} is ${name}, which is not read`, { hint });
+}
+
+async function* readDisk({ path, byteLength }: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
+  const highWaterMark = byteLength > 2 ** 20 ? 2 ** 20 : 2 ** 16;
+  for await (const chunk of createReadStream(path, { highWaterMark }) as AsyncIterable<Buffer>) {
+    onBytes(path, chunk.length);
+    yield chunk;
+  }
+}
+
+/** A file's text in UTF-8, with no byte order mark, in pieces that end between characters. */
+export async function* readUtf8(file: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
+  let decoder: StrictDecoder | undefined;
+  try {
+    for await (const chunk of readBytes(readDisk(file, onBytes))) {
+      const isFirst = !decoder;
+      let bytes = (decoder ??= new StrictDecoder(file.path, chunk)).decode(chunk);
+      if (isFirst && bytes.toString('hex', 0, 3) === 'efbbbf') bytes = bytes.subarray(3);
+      if (isFirst) refuseOtherFormats(file.path, bytes.toString('utf8', 0, 256));
+      onBytes(file.path, 0);
+      yield bytes;
+    }
+    decoder?.end();
+  } catch (error) {
+    if (hasCode(error, 'PROTOCOL_ERROR')) throw faultAt(file.path, decoder?.line ?? 1, error, error.hint);
+    if (!decoder && hasCode(error, 'UNSUPPORTED')) throw inContext(printable(file.path), error);
+    throw systemError(`cannot read ${printable(file.path)}`, error);
+  }
+}
+
+/** Blocks of whole lines. Each ends with a line break, and none between a CR and its LF. */
+export async function* readLineBlocks(file: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
+  let pending: Buffer[] = [];
+  let pendingBytes = 0;
+  for await (const bytes of readUtf8(file, onBytes)) {
+    const end = 1 + (bytes.includes(LF) ? bytes.lastIndexOf(LF) : bytes.subarray(0, -1).lastIndexOf(CR));
+    if (end > 0) {
+      yield Buffer.concat([...pending, bytes.subarray(0, end)]);
+      [pending, pendingBytes] = [[], 0];
+    }
+    pending.push(bytes.subarray(end));
+    if ((pendingBytes += bytes.length - end) > MAX_LINE_BYTES) {
+      throw new FarlaneError('LIMIT_EXCEEDED', `${printable(file.path)} has a line of more than 256 MiB`);
+    }
+  }
+  if (pendingBytes > 0) yield Buffer.concat([...pending, Buffer.of(LF)]);
+}

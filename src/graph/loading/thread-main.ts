@@ -1,0 +1,32 @@
+import { once } from 'node:events';
+import { parentPort, workerData } from 'node:worker_threads';
+import { systemError } from '../../core/system-error.js';
+import { runJob, type Host, type Job } from './job.js';
+import type { ThreadMessage } from './thread.js';
+
+const REPORT_INTERVAL_MS = 20;
+
+const post = (message: ThreadMessage): void => parentPort!.postMessage(message);
+
+async function ask<Answer>(message: ThreadMessage): Promise<Answer> {
+  post(message);
+  return (await once(parentPort!, 'message'))[0] as Answer;
+}
+
+let reportedAtMs = -Infinity;
+const host: Host = {
+  report(progress) {
+    if (progress.phase === 'reading' && performance.now() - reportedAtMs < REPORT_INTERVAL_MS) return;
+    reportedAtMs = performance.now();
+    post({ type: 'progress', progress });
+  },
+  nextBatch: () => ask({ type: 'batch' }),
+  resolve: (staged) => ask({ type: 'resolve', staged }),
+};
+
+try {
+  post({ type: 'loaded', loaded: await runJob(workerData as Job, host) });
+} catch (error) {
+  const { code, message, hint } = systemError('cannot load', error);
+  post({ type: 'failed', code, message, hint });
+}
