@@ -6,6 +6,7 @@ import { idle } from './idle.js';
 import { shmLatency, tcpLatency } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
 import { ownCost } from './own-cost.js';
+import { rpcOverTcp } from './rpc.js';
 import { rpcRoce } from './rpc-roce.js';
 import { softRoce } from './soft-roce.js';
 import { storeChange, storeFolder } from './store-folder.js';
@@ -24,6 +25,7 @@ export const rows: readonly Row[] = [
   shmLatency,
   tcpLatency,
   softRoce,
+  ...rpcOverTcp,
   rpcRoce,
   ownCost,
   idle,

@@ -41,10 +41,9 @@ async function sampleFarlane(client: Client, { attachmentBytes, inFlight }: Load
 /** Its server spins even when idle, so it runs only for its own samples. */
 async function sampleBrpc(load: Load, seconds: number): Promise<number> {
   await using server = await BrpcServer.start('perf', { device: DEVICES.server });
-  const { log } = await runPerfClient(server.address, { ...load, seconds, device: DEVICES.client });
+  const { log, callsPerSecond } = await runPerfClient(server.address, { ...load, seconds, device: DEVICES.client });
   assert.match(log, /handshake ends \(use rdma\)/);
-  // It cuts its rate to whole thousands, but not its throughput.
-  return (Number(/Throughput: ([\d.e+-]+)MB/.exec(log)?.[1]) * MiB) / load.attachmentBytes;
+  return callsPerSecond;
 }
 
 async function run(report: Report): Promise<void> {

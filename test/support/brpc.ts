@@ -92,8 +92,15 @@ export function startStreamClient(address: string): Program {
   return new Program(commandLine('stream_client', [`-server=${address}`, '-timeout_ms=20000']));
 }
 
+export interface PerfResult {
+  readonly log: string;
+  readonly callsPerSecond: number;
+  /** Of the whole seconds of the run. */
+  readonly p99Microseconds: number;
+}
+
 /** Asks for its attachments back. It rejects if a call fails, which the program's status does not tell. */
-export async function runPerfClient(address: string, options: PerfOptions): Promise<{ log: string }> {
+export async function runPerfClient(address: string, options: PerfOptions): Promise<PerfResult> {
   const { attachmentBytes, inFlight, seconds = 1, device, flags = [] } = options;
   const { stdout, stderr } = await runProgram(
     commandLine('perf_client', [
@@ -105,5 +112,7 @@ export async function runPerfClient(address: string, options: PerfOptions): Prom
   const log = stdout + stderr;
   // After its report it closes its RDMA device under the calls that are still in flight, and those get EBADF.
   assert.ok(!/RPC call failed: (?!\[E9\])/.test(log) && log.includes('Avg-Latency'), `brpc's calls failed:\n${log}`);
-  return { log };
+  // It cuts its rate to whole thousands, but not its throughput, which is in MiB.
+  const callsPerSecond = (Number(/Throughput: ([\d.e+-]+)MB/.exec(log)?.[1]) * 2 ** 20) / attachmentBytes;
+  return { log, callsPerSecond, p99Microseconds: Number(/ 99th-Latency: (\d+)/.exec(log)?.[1]) };
 }

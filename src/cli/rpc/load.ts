@@ -19,6 +19,8 @@ export interface Load {
   readonly sizeBytes: number;
   readonly inFlight: number;
   readonly seconds: number;
+  /** Compare one reply in this many with what was sent. By default, each. */
+  readonly checkEvery?: number;
   readonly onProgress?: (progress: RunProgress) => void;
 }
 
@@ -49,9 +51,9 @@ function mismatch(sent: Buffer, { attachment, server }: Reply): CommandError {
   return new CommandError({ message: `the check failed: ${what} from ${server}` });
 }
 
-/** Warms up, and then measures. Every reply is compared with what its call sent, within the measured time. */
+/** Warms up, and then measures. Replies are compared with what their calls sent, within the measured time. */
 export async function runLoad(client: Client, load: Load): Promise<LoadResult> {
-  const { sizeBytes, inFlight } = load;
+  const { sizeBytes, inFlight, checkEvery = 1 } = load;
   const [method, send] = senderOf(client, load.method);
   const noise = randomBytes(sizeBytes + WINDOW_COUNT * WINDOW_STEP_BYTES);
   const windows = Array.from({ length: WINDOW_COUNT }, (_, index) =>
@@ -62,11 +64,15 @@ export async function runLoad(client: Client, load: Load): Promise<LoadResult> {
     into: sizeBytes >= LANDING_BYTES ? Buffer.alloc(sizeBytes) : undefined,
   }));
 
+  let replyCount = 0;
+  let checkedBytes = 0;
   async function call(index: number): Promise<Reply> {
     const lane = lanes[index]!;
     const attachment = windows[(lane.turn = (lane.turn + 1) % WINDOW_COUNT)]!;
     const reply = await send({ attachment, into: lane.into });
+    if (replyCount++ % checkEvery !== 0) return reply;
     if (!attachment.equals(reply.attachment)) throw mismatch(attachment, reply);
+    checkedBytes += sizeBytes;
     return reply;
   }
 
@@ -76,8 +82,8 @@ export async function runLoad(client: Client, load: Load): Promise<LoadResult> {
     throw new CommandError({ message: error.message, code: error.code, hint });
   });
   await runCalls(call, { seconds: Math.min(load.seconds / 4, 0.5), concurrency: inFlight });
+  checkedBytes = 0;
   const run = await runCalls(call, { seconds: load.seconds, concurrency: inFlight, onProgress: load.onProgress });
-  const checkedBytes = run.calls * sizeBytes;
-  const rates = { callsPerSecond: run.calls / run.seconds, bytesPerSecond: checkedBytes / run.seconds };
+  const rates = { callsPerSecond: run.calls / run.seconds, bytesPerSecond: (run.calls * sizeBytes) / run.seconds };
   return { server, transport, method, sizeBytes, inFlight, ...run, ...rates, checkedBytes };
 }
