@@ -8,7 +8,7 @@ import { socketOptions } from './listener.js';
 import { errnoName, systemError } from './system-error.js';
 
 const hintsByErrno: Record<string, string> = {
-  ECONNREFUSED: "Check that the peer runs. An engine listens on loopback unless it is given `listen: ':PORT'`.",
+  ECONNREFUSED: "Check that the peer runs. Farlane listens on loopback unless it is given `listen: ':PORT'`.",
   ENOTFOUND: 'Check the spelling of the host name.',
 };
 

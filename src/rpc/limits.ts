@@ -21,4 +21,6 @@ export const rpcLimits = {
   servers: 10_000,
   /** For connecting, and for a new connection's first bytes. */
   handshakeMs: 10_000,
+  /** For a server's `authenticate`, during which its connection is not read. */
+  authenticateMs: 10_000,
 } as const;

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Status } from 'farlane/rpc';
+import { setImmediate as turn } from 'node:timers/promises';
+import { Status, type CallContext } from 'farlane/rpc';
 import { assertBytes, KiB, MiB, pattern } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { echoCall, HELLO_BYTES, RawPeer, rawServer, replyTo, type Frame } from './raw-peer.js';
@@ -179,4 +180,42 @@ test('fault 3: a checksum finds damage to a message or an attachment, in either 
   }
   target = undefined;
   assertBytes((await echo(HELLO, { attachment: BIG })).attachment, BIG);
+});
+
+test('a released attachment lasts until its call has finished, and then is empty, never overwritten', async (t) => {
+  const kept: { view: Buffer; finished: Promise<void> }[] = [];
+  const { echo } = await pair(t, async (request, context) => {
+    if (request.message === 'release') context.releaseAttachment();
+    kept.push({ view: context.attachment.subarray(1), finished: context.finished });
+    await turn();
+    return echoBack(request, context);
+  });
+  const sent = Array.from({ length: 24 }, (_, index) => pattern([MiB, 700 * KiB, 100][index % 3]!, index));
+  const isReleased = (index: number) => index % 4 !== 0;
+  for (let first = 0; first < sent.length; first += 4) {
+    const calls = sent.slice(first, first + 4).map(async (attachment, index) => {
+      const reply = await echo({ message: isReleased(index) ? 'release' : 'keep' }, { attachment });
+      assertBytes(reply.attachment, attachment);
+    });
+    await Promise.all(calls);
+  }
+  for (const [index, bytes] of sent.entries()) {
+    await kept[index]!.finished;
+    const isEmptied = isReleased(index) && bytes.length >= 64 * KiB;
+    assertBytes(kept[index]!.view, isEmptied ? Buffer.alloc(0) : bytes.subarray(1));
+  }
+});
+
+test('an attachment can be released after its call, and twice', async (t) => {
+  const contexts: CallContext[] = [];
+  const { echo } = await pair(t, (request, context) => (contexts.push(context), echoBack(request, context)));
+  await echo(HELLO, { attachment: pattern(MiB, 1) });
+  const first = contexts[0]!;
+  await first.finished;
+  first.releaseAttachment();
+  await echo(HELLO, { attachment: pattern(MiB, 2) });
+  first.releaseAttachment();
+  await echo(HELLO, { attachment: pattern(MiB, 3) });
+  assert.equal(first.attachment.length, 0);
+  for (const seed of [2, 3]) assertBytes(contexts[seed - 1]!.attachment, pattern(MiB, seed));
 });

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setImmediate as turn } from 'node:timers/promises';
 import { RpcError, Status } from 'farlane/rpc';
+import { deferred } from '#src/core/async.js';
 import { assertBytes, MiB, pattern } from '../support/bytes.js';
 import { withCode } from '../support/errors.js';
 import { testCertificate } from '../support/metadata-servers.js';
@@ -105,4 +106,28 @@ describe('TLS', needs('openssl'), () => {
     await (await dial(t, server.address, { tls: { ca, ...identity() } })).echo(HELLO);
     assert.equal(callCountOf(server), 1);
   });
+});
+
+test('a hook that never answers refuses after 10 s, and the server is told', async (t) => {
+  const [asked, reported] = [deferred<void>(), deferred<unknown>()];
+  const server = await serve(t, whoAmI, {
+    authenticate: () => (asked.resolve(), new Promise(() => {})),
+    onError: reported.resolve,
+  });
+  const { echo } = await dial(t, server.address);
+  t.mock.timers.enable({ apis: ['setTimeout'] });
+  const failure = failureOf(echo(HELLO));
+  await asked.promise;
+  t.mock.timers.tick(10_000);
+  t.mock.timers.reset();
+  const { status, mayHaveRun, message } = await failure;
+  assert.deepEqual([status, mayHaveRun, callCountOf(server)], [Status.notAuthenticated, false, 0]);
+  assert.match(message, /could not be checked in time/);
+  assert.match(String(await reported.promise), /did not finish in 10000 ms/);
+});
+
+test('status 1018 may have run if a handler chose it', async (t) => {
+  const { echo } = await pair(t, () => Promise.reject(new RpcError(Status.rejected, 'not you')));
+  const { status, mayHaveRun } = await failureOf(echo(HELLO));
+  assert.deepEqual([status, mayHaveRun], [Status.rejected, true]);
 });

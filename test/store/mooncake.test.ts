@@ -8,6 +8,7 @@ import { join } from 'node:path';
 import { after, before, describe, test, type TestContext } from 'node:test';
 import { Engine } from 'farlane';
 import { Store } from 'farlane/store';
+import { farlane } from '../cli/run-command.js';
 import { StandIn } from '../mooncake/stand-in.js';
 import { dataPortOf } from '../mooncake/wire.js';
 import { assertBytes, KiB, MiB, pattern } from '../support/bytes.js';
@@ -151,10 +152,26 @@ describe("Mooncake's P2P Store", needsService('etcd'), () => {
     const replicas = ['dying', 'one', 'two', 'unlisted'].map((name) => [name, 0x1000n] as const);
     const plan = { sizes: [bytes.length], shardBytes: 8 * MiB, gold: ['dead', 0x1000n] as const };
     await register(etcd, 'crowd', { ...plan, replicas: [...replicas, ['stale', HIGH]] });
-    await using fetched = await store.fetch('crowd');
-    assertBytes(fetched.buffers.get('0')!.view(), bytes);
-    assert.deepEqual(fetched.holders.map(({ address }) => address).sort(), ['one', 'two']);
-    assert.ok(dying!.opcodes.length > 0);
+    // Those that are reached first may take every shard, so one fetch need not meet them all.
+    let hasUsedBoth = false;
+    for (let count = 0; !hasUsedBoth || dying!.opcodes.length === 0; count++) {
+      assert.ok(count < 20, hasUsedBoth ? 'the dying holder was never asked' : 'no fetch used two holders');
+      await using fetched = await store.fetch('crowd');
+      assertBytes(fetched.buffers.get('0')!.view(), bytes);
+      const used = fetched.holders.map(({ address }) => address).sort().join();
+      assert.match(used, /^(one|two|one,two)$/);
+      hasUsedBoth ||= used === 'one,two';
+    }
+  });
+
+  test('the command warns that the bytes are unchecked', async (context) => {
+    await startHolder(context, 'plain', [0x1000n, pattern(MiB, 9)]);
+    await register(etcd, 'unhashed', { sizes: [MiB], shardBytes, gold: ['plain', 0x1000n] });
+    const folder = newFolder(context);
+    const { status, stderr } = await farlane(['pull', 'unhashed', folder, '--mooncake', '--metadata', etcd.url]);
+    assert.equal(status, 0, stderr);
+    assert.match(stderr, /warning: the bytes are unchecked/);
+    assertBytes(readFileSync(join(folder, '0')), pattern(MiB, 9));
   });
 
   test('with no holder left the error says why, and the files stay as they were', async (context) => {

@@ -51,6 +51,7 @@ function printReceipt(receipt: Receipt, seconds: number): void {
   const sources = holders.length > 0 ? ` from ${formatQuantity(holders.length, 'holder')}` : '';
   const amounts = `${formatSize(movedBytes)} moved${sources}, ${formatSize(reusedBytes)} already here`;
   printResult(`pulled ${name} in ${formatDuration(seconds * 1e6)}: ${amounts}`);
+  if (receipt.isUnchecked) printNote("warning: the bytes are unchecked: Mooncake's P2P Store has no hashes");
   if (badShardCount > 0) printNote(`warning: fetched ${formatQuantity(badShardCount, 'bad shard')} again`);
 }
 

@@ -1,7 +1,8 @@
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
-import { Occasion } from '../../core/async.js';
+import { deferred, Occasion } from '../../core/async.js';
 import { FarlaneError, hasCode, messageOf, printable } from '../../core/errors.js';
 import { RpcError, Status } from '../errors.js';
+import { rpcLimits } from '../limits.js';
 import type { ServerSettings } from './options.js';
 import type { Route, Routes } from './routes.js';
 import type { ServerCall } from './server-call.js';
@@ -40,12 +41,19 @@ export class Dispatcher {
     const { authenticate } = this.#settings;
     if (!authenticate) return undefined;
     let principal: unknown;
+    const late = deferred<never>();
+    const lateness = `it did not finish in ${rpcLimits.authenticateMs} ms`;
+    // A hook that hangs must not keep the process of a closed server alive.
+    const timer = setTimeout(() => late.reject(new FarlaneError('TIMEOUT', lateness)), rpcLimits.authenticateMs).unref();
     try {
-      principal = await authenticate(credentials, { peerAddress });
+      principal = await Promise.race([authenticate(credentials, { peerAddress }), late.promise]);
     } catch (error) {
       // Only what is meant for the caller: another error may quote a secret.
       if (error instanceof RpcError && !error.isFromCall) throw new RpcError(Status.notAuthenticated, error.message);
       this.#report(error, undefined);
+      if (hasCode(error, 'TIMEOUT')) throw new RpcError(Status.notAuthenticated, 'the credentials could not be checked in time');
+    } finally {
+      clearTimeout(timer);
     }
     if (!principal) throw new RpcError(Status.notAuthenticated, 'the credentials were refused');
     return principal;

@@ -23,7 +23,7 @@ export interface ServerOptions extends ConnectionOptions, WaitOptions {
   maxConcurrency?: number;
   /**
    * Runs once for a connection, and for each call over HTTP with its `Authorization` header. What it returns is the calls'
-   * `principal`; anything falsy, or a throw, refuses.
+   * `principal`; anything falsy, a throw, or taking over 10 s refuses.
    */
   authenticate?: (credentials: Buffer, from: { peerAddress: string }) => unknown;
   /** The first is the outermost. */
