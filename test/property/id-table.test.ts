@@ -27,7 +27,10 @@ test('a table of ids agrees with a Map, as it grows and its slots are used again
     assert.deepEqual([...table], [...model.values()]);
     for (let id = 0; id < 2 * all.length + 32; id++) {
       assert.equal(table.get(id), model.get(id));
-      assert.equal(table.find((item) => item.id === id), model.get(id));
+      assert.equal(
+        table.find((item) => item.id === id),
+        model.get(id),
+      );
     }
   });
   fc.assert(property, { ...settings, numRuns: 50 });

@@ -28,7 +28,11 @@ const oddValues = fc.constantFrom<unknown>(
 /** A field of each type, declared against the order of their numbers. */
 function schemaOf(syntax: string, label: Label): DescMessage {
   const field = [...valuesByType.keys()].map((type, index) => ({ name: `f${type}`, type, label, number: 18 - index }));
-  const file = create(FileDescriptorProtoSchema, { name: 'flat.proto', syntax, messageType: [{ name: 'Flat', field }] });
+  const file = create(FileDescriptorProtoSchema, {
+    name: 'flat.proto',
+    syntax,
+    messageType: [{ name: 'Flat', field }],
+  });
   return createFileRegistry(file, () => undefined).getMessage('Flat')!;
 }
 
@@ -61,7 +65,10 @@ for (const [title, schema] of [
   test(`odd values in ${title} scalars get the library's bytes or its error, and spoil no later message`, () => {
     const messages = inits((values) => fc.oneof({ arbitrary: values, weight: 5 }, { arbitrary: oddValues, weight: 1 }));
     const property = fc.property(messages, (init) => {
-      assert.deepEqual(outcomeOf(() => Codec.of(schema).encode(init)), outcomeOf(() => byLibrary(init)));
+      assert.deepEqual(
+        outcomeOf(() => Codec.of(schema).encode(init)),
+        outcomeOf(() => byLibrary(init)),
+      );
     });
     fc.assert(property, { seed: 2, numRuns: 1000 });
   });

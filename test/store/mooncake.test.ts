@@ -158,7 +158,10 @@ describe("Mooncake's P2P Store", needsService('etcd'), () => {
       assert.ok(count < 20, hasUsedBoth ? 'the dying holder was never asked' : 'no fetch used two holders');
       await using fetched = await store.fetch('crowd');
       assertBytes(fetched.buffers.get('0')!.view(), bytes);
-      const used = fetched.holders.map(({ address }) => address).sort().join();
+      const used = fetched.holders
+        .map(({ address }) => address)
+        .sort()
+        .join();
       assert.match(used, /^(one|two|one,two)$/);
       hasUsedBoth ||= used === 'one,two';
     }

@@ -182,7 +182,8 @@ export class Call extends Deadline {
     const error = new RpcError(status, `${printable(errorText) || 'no reason was given'} (status ${status})`);
     const isHandlers = notice === Notice.hasRun || (status === Status.notAuthenticated && connection.isAccepted);
     // In a brpc server, only the program's own code rejects.
-    const isRefusal = !isHandlers && (refusals.includes(status) || (status === Status.rejected && connection.isFarlane));
+    const isRefusal =
+      !isHandlers && (refusals.includes(status) || (status === Status.rejected && connection.isFarlane));
     if (isRefusal && status === Status.stopping) attempt.endpoint.onGoAway(connection);
     if (isRefusal && status === Status.notAuthenticated)
       attempt.endpoint.onGoAway(connection, (connection.refusal = error));

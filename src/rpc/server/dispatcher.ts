@@ -44,14 +44,18 @@ export class Dispatcher {
     const late = deferred<never>();
     const lateness = `it did not finish in ${rpcLimits.authenticateMs} ms`;
     // A hook that hangs must not keep the process of a closed server alive.
-    const timer = setTimeout(() => late.reject(new FarlaneError('TIMEOUT', lateness)), rpcLimits.authenticateMs).unref();
+    const timer = setTimeout(
+      () => late.reject(new FarlaneError('TIMEOUT', lateness)),
+      rpcLimits.authenticateMs,
+    ).unref();
     try {
       principal = await Promise.race([authenticate(credentials, { peerAddress }), late.promise]);
     } catch (error) {
       // Only what is meant for the caller: another error may quote a secret.
       if (error instanceof RpcError && !error.isFromCall) throw new RpcError(Status.notAuthenticated, error.message);
       this.#report(error, undefined);
-      if (hasCode(error, 'TIMEOUT')) throw new RpcError(Status.notAuthenticated, 'the credentials could not be checked in time');
+      if (hasCode(error, 'TIMEOUT'))
+        throw new RpcError(Status.notAuthenticated, 'the credentials could not be checked in time');
     } finally {
       clearTimeout(timer);
     }

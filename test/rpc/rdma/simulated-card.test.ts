@@ -59,7 +59,11 @@ describe('RPC on the simulated card', needsSimulation, () => {
 
   test('a server that requires RDMA tells a caller on TCP why, and still serves its pages', async (context) => {
     const { echo, server } = await startPair(context, 'sim', { client: { rdma: 'off' } });
-    await assert.rejects(echo({ message: '' }), { status: Status.rejected, mayHaveRun: false, message: /this server requires RDMA/ });
+    await assert.rejects(echo({ message: '' }), {
+      status: Status.rejected,
+      mayHaveRun: false,
+      message: /this server requires RDMA/,
+    });
     assert.equal((await fetch(`http://${server.address}/health`)).status, 200);
   });
 
