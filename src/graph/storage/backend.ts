@@ -56,5 +56,7 @@ export interface Backend {
   open(strategy: Strategy, deadline: Deadline): Snapshot;
   /** One at a time. Queries see the partition that `build` makes once this resolves, and never if it rejects. */
   load(build: (base: Partition, resolve: Resolve) => Promise<Partition>, deadline: Deadline): Promise<void>;
+  /** What is wrong between the nodes. */
+  check?(deadline: Deadline): Promise<string[]>;
   close(deadline: Deadline): Promise<void>;
 }

@@ -1,0 +1,207 @@
+import { truthOf } from '../expressions/index.js';
+import { UNBOUND } from '../model/ids.js';
+import { TableBuilder, unitTable, type Table } from '../model/table.js';
+import type { Formula, Operator, OperatorOf } from '../query/plan.js';
+import type { Budget } from './budget.js';
+import type { Context } from './context.js';
+import { isAlwaysBound, keepRows, numbered, RowStore } from './rows.js';
+import { TupleSet } from './tuple-set.js';
+import type { Emit, Scope } from './types.js';
+
+/** The rows of one side of a join, found by the columns that both sides always bind. */
+export class JoinIndex {
+  readonly #rows: Table;
+  readonly #budget: Budget;
+  readonly #alwaysBound: number[];
+  readonly #indexes = new Map<string, { keys: TupleSet; firsts: Int32Array; nexts: Int32Array }>();
+
+  constructor(rows: Table, budget: Budget) {
+    this.#rows = rows;
+    this.#budget = budget;
+    this.#alwaysBound = Array.from({ length: rows.width }, (_, column) => column).filter((column) =>
+      isAlwaysBound(rows, column),
+    );
+  }
+
+  static async of(context: Context, operator: Operator, scope: Scope): Promise<JoinIndex> {
+    const rows = new RowStore(context.width, context.budget);
+    await context.run(operator, unitTable(context.width), scope, (table) => rows.append(table));
+    return new JoinIndex(rows.take(), context.budget);
+  }
+
+  async join(input: Table, emit: Emit): Promise<void> {
+    const { ids, width, rowCount } = input;
+    const [theirs, output] = [this.#rows.ids, new TableBuilder(width)];
+    const { keys, firsts, nexts } = this.#indexFor(input, this.#alwaysBound);
+    for (let offset = 0; offset < rowCount * width; offset += width) {
+      for (let row = firsts[keys.find(ids, offset) + 1]! - 1; row >= 0; row = nexts[row]! - 1) {
+        this.#budget.spend(1);
+        const copy = output.copyRow(ids, offset);
+        let column = 0;
+        for (; column < width; column++) {
+          const id = theirs[row * width + column]!;
+          if (id !== UNBOUND && (output.ids[copy + column] ||= id) !== id) break;
+        }
+        if (column < width) output.rowCount--;
+        if (output.isFull) await Promise.all([emit(output.take()), this.#budget.pause]);
+      }
+    }
+    if (output.rowCount > 0) await emit(output.take());
+  }
+
+  /** Drops the rows that agree with one of ours on those columns, and share a binding with it. */
+  subtract(input: Table, columns: number[]): Table {
+    const { ids, width } = input;
+    const theirs = this.#rows.ids;
+    const { keys, firsts, nexts } = this.#indexFor(
+      input,
+      this.#alwaysBound.filter((column) => columns.includes(column)),
+    );
+    return keepRows(input, (offset) => {
+      for (let row = firsts[keys.find(ids, offset) + 1]! - 1; row >= 0; row = nexts[row]! - 1) {
+        this.#budget.spend(1 + columns.length);
+        const shared = columns.filter(
+          (column) => ids[offset + column] !== UNBOUND && theirs[row * width + column] !== UNBOUND,
+        );
+        if (shared.length > 0 && shared.every((column) => ids[offset + column] === theirs[row * width + column]))
+          return false;
+      }
+      return true;
+    });
+  }
+
+  /** Rows and keys are counted from 1 in the chains, so that 0 ends one. */
+  #indexFor(input: Table, candidates: number[]): { keys: TupleSet; firsts: Int32Array; nexts: Int32Array } {
+    const { ids, width, rowCount } = this.#rows;
+    const columns = candidates.filter((column) => isAlwaysBound(input, column));
+    const name = columns.join();
+    this.#budget.spend(input.rowCount);
+    if (this.#indexes.has(name)) return this.#indexes.get(name)!;
+    this.#budget.spend(2 * rowCount);
+    this.#budget.hold(8 * rowCount);
+    const index = {
+      keys: new TupleSet(columns, this.#budget),
+      firsts: new Int32Array(rowCount + 1),
+      nexts: new Int32Array(rowCount),
+    };
+    for (let row = rowCount - 1; row >= 0; row--) {
+      const key = index.keys.add(ids, row * width) + 1;
+      index.nexts[row] = index.firsts[key]!;
+      index.firsts[key] = row + 1;
+    }
+    this.#indexes.set(name, index);
+    return index;
+  }
+}
+
+export async function emitIfAny(table: Table, emit: Emit): Promise<void> {
+  if (table.rowCount > 0) await emit(table);
+}
+
+export async function filtered(context: Context, formula: Formula, table: Table, scope: Scope): Promise<Table> {
+  const valueAt = await context.prepare(formula, table, scope);
+  return keepRows(table, (offset) => truthOf(valueAt(offset)) === true);
+}
+
+export function joinAll(
+  context: Context,
+  inputs: readonly Operator[],
+  input: Table,
+  scope: Scope,
+  emit: Emit,
+): void | Promise<void> {
+  const goOn = (at: number, table: Table): void | Promise<void> =>
+    at === inputs.length ? emit(table) : context.run(inputs[at]!, table, scope, (next) => goOn(at + 1, next));
+  return goOn(0, input);
+}
+
+export function joinOptional(
+  context: Context,
+  operator: OperatorOf<'optional'>,
+  input: Table,
+  scope: Scope,
+  emit: Emit,
+): Promise<void> {
+  const { right, formula, rowColumn } = operator;
+  return context.run(operator.input, input, scope, async (left) => {
+    const isMatched = new Uint8Array(left.rowCount + 1);
+    await context.run(right, numbered(left, rowColumn), scope, async (found) => {
+      const kept = formula ? await filtered(context, formula, found, scope) : keepRows(found, () => true);
+      for (let at = rowColumn; at < kept.rowCount * kept.width; at += kept.width) {
+        isMatched[kept.ids[at]!] = 1;
+        kept.ids[at] = UNBOUND;
+      }
+      await emitIfAny(kept, emit);
+    });
+    await emitIfAny(
+      keepRows(left, (_, row) => !isMatched[row + 1]),
+      emit,
+    );
+  });
+}
+
+export function subtract(
+  context: Context,
+  operator: OperatorOf<'minus'>,
+  input: Table,
+  scope: Scope,
+  emit: Emit,
+): Promise<void> {
+  const { right, sharedColumns } = operator;
+  return context.run(operator.input, input, scope, async (left) => {
+    if (sharedColumns.length === 0) return emit(left);
+    const index = await context.keep('minus', operator, scope, () => JoinIndex.of(context, right, scope));
+    await emitIfAny(index.subtract(left, sharedColumns), emit);
+  });
+}
+
+export async function joinValues(
+  context: Context,
+  operator: OperatorOf<'values'>,
+  input: Table,
+  emit: Emit,
+): Promise<void> {
+  const build = (): Promise<JoinIndex> => {
+    const { width, budget } = context;
+    budget.hold(4 * width * operator.rows.length);
+    const ids = new Uint32Array(width * operator.rows.length);
+    operator.rows.forEach((row, at) => {
+      row.forEach(
+        (slot, place) =>
+          (ids[at * width + operator.columns[place]!] = slot === undefined ? UNBOUND : context.operandOf(slot)),
+      );
+    });
+    return Promise.resolve(new JoinIndex({ width, rowCount: operator.rows.length, ids }, budget));
+  };
+  await (await context.keep('values', operator, context.defaultScope, build)).join(input, emit);
+}
+
+/** Plain patterns find their graphs as they go. Anything else runs in one graph after another. */
+export async function inGraphs(
+  context: Context,
+  operator: OperatorOf<'graph'>,
+  input: Table,
+  emit: Emit,
+): Promise<void> {
+  const { input: inner } = operator;
+  const name = context.operandOf(operator.name);
+  if (name >= 0) return context.isNamedGraph(name) ? context.run(inner, input, { graph: name }, emit) : undefined;
+  if (inner.type === 'patterns' && inner.patterns.length > 0) {
+    return context.run(inner, input, { graph: name, graphs: context.namedGraphs }, emit);
+  }
+  const bind = (table: Table, graph: number): Table => {
+    const kept = keepRows(table, (offset) => (table.ids[offset + ~name] || graph) === graph);
+    for (let row = 0; row < kept.rowCount; row++) kept.ids[row * kept.width + ~name] = graph;
+    return kept;
+  };
+  const named = isAlwaysBound(input, ~name)
+    ? [...new Set(Array.from({ length: input.rowCount }, (_, row) => input.ids[row * input.width + ~name]!))].filter(
+        (id) => context.isNamedGraph(id),
+      )
+    : (context.namedGraphs ?? context.data.statistics.graphs);
+  for (const graph of named) {
+    context.budget.spend(100 + input.rowCount);
+    const rows = keepRows(input, (offset) => (input.ids[offset + ~name] || graph) === graph);
+    if (rows.rowCount > 0) await context.run(inner, rows, { graph }, (table) => emitIfAny(bind(table, graph), emit));
+  }
+}

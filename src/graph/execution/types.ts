@@ -1,0 +1,39 @@
+import type { Table } from '../model/table.js';
+import type { Plan } from '../query/plan.js';
+import type { Move } from '../query/planner.js';
+import type { Step } from '../storage/explore.js';
+import type { Explanation } from '../types.js';
+
+/** Takes rows. It ends the flow early by throwing. */
+export type Emit = (table: Table) => void | Promise<void>;
+
+/** The graph that patterns match in. */
+export type Scope = Pick<Step, 'graph' | 'graphs'>;
+
+/** A plan at one generation of the data. */
+export interface Prepared {
+  readonly plan: Plan;
+  /** The ids of the plan's constants. One that the data lacks is `FIRST_TRANSIENT` plus its index. */
+  readonly constants: Uint32Array;
+  /** By operator and bound variables. */
+  readonly orders: Map<string, Move[]>;
+  /** When it last ran, it was too much for the calling thread. */
+  isHeavy: boolean;
+}
+
+export interface Request {
+  memoryBytes: number;
+  explains: boolean;
+}
+
+/** What a query gives, as ids. It can be posted between threads. */
+export interface Outcome {
+  /** A column for each selected variable, or the three of a triple. For ASK it has a row if the answer is yes. */
+  tables: Table[];
+  /** From `FIRST_TRANSIENT` on. */
+  transientKeys: string[];
+  /** It has all the other nodes' terms that the tables have. */
+  foreignKeys: Map<number, string> | undefined;
+  work: number;
+  explanation: Explanation | undefined;
+}

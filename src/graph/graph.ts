@@ -1,0 +1,198 @@
+import { Readable } from 'node:stream';
+import type * as RDF from '@rdfjs/types';
+import { invalid, OptionNames } from '../core/arguments.js';
+import { closeWithin, Closing, drainCalls } from '../core/closing.js';
+import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../core/deadline.js';
+import { FarlaneError } from '../core/errors.js';
+import { IdTable } from '../core/id-table.js';
+import { Semaphore } from '../core/semaphore.js';
+import { lookUp } from './execution/term-table.js';
+import type { Outcome, Prepared } from './execution/types.js';
+import { FIRST_TRANSIENT } from './model/ids.js';
+import { factory } from './model/terms.js';
+import { readGraphSettings, readQueryOptions, type GraphSettings } from './options.js';
+import { matchPlan, QUAD_PARTS } from './query/match.js';
+import { PlanCache, type CachedPlan } from './query/plan-cache.js';
+import { resultOf } from './results.js';
+import type { Backend, Snapshot } from './storage/backend.js';
+import { LocalBackend } from './storage/local-backend.js';
+import { Scheduler } from './threads/scheduler.js';
+import type {
+  Explanation,
+  GraphOptions,
+  GraphStats,
+  LoadInput,
+  LoadOptions,
+  LoadResult,
+  QueryOptions,
+  QueryResult,
+} from './types.js';
+
+const NO_OPTIONS = {};
+const loadOptionNames = new OptionNames('format', 'baseIri', 'graph', 'onProgress', 'signal', 'timeoutMs');
+
+class Call extends Deadline {
+  id = 0;
+}
+
+async function prepare({ plan, prepared }: CachedPlan, { partition, statistics, remote }: Snapshot): Promise<Prepared> {
+  const constants = (await lookUp(partition, remote, plan.constants)).map((id, at) => id || FIRST_TRANSIENT + at);
+  prepared.set(statistics, { plan, constants, orders: new Map(), isHeavy: false });
+  return prepared.get(statistics)!;
+}
+
+/** RDF in memory, in this process or spread over a cluster, and SPARQL queries on it. It is loaded, and never updated. */
+export class Graph implements RDF.Source, AsyncDisposable {
+  readonly #backend: Backend;
+  readonly #settings: GraphSettings;
+  readonly #scheduler: Scheduler;
+  readonly #plans = new PlanCache();
+  readonly #calls = new IdTable<Call>();
+  readonly #loadTurn = new Semaphore(1);
+  readonly #closing = new Closing();
+
+  private constructor(backend: Backend, settings: GraphSettings) {
+    this.#backend = backend;
+    this.#settings = settings;
+    this.#scheduler = new Scheduler(settings.threads);
+    void this.#scheduler.keepOnly(backend.statistics);
+  }
+
+  /** With `cluster`, it resolves once all members have met. */
+  static async open(options: GraphOptions = {}): Promise<Graph> {
+    const settings = readGraphSettings(options);
+    return new Graph(new LocalBackend(), settings);
+  }
+
+  /** Adds quads: all of them or, if it rejects, none. In a cluster every member must load the same, in the same order. */
+  async load(input: LoadInput, options: LoadOptions = {}): Promise<LoadResult> {
+    loadOptionNames.check(options);
+    checkWaitOptions(options);
+    const backend = this.#backend;
+    return this.#call('loading', options, Infinity, async (deadline) => {
+      await this.#loadTurn.acquire(deadline);
+      try {
+        const { loadPartition } = await import('./loading/load.js');
+        const countBefore = backend.statistics.quadCount;
+        let readCount = 0;
+        await backend.load(async (base, resolve) => {
+          const loaded = await loadPartition(base, input, options, resolve, deadline);
+          readCount = loaded.readCount;
+          return loaded.partition;
+        }, deadline);
+        void this.#scheduler.keepOnly(backend.statistics);
+        return { readCount, addedCount: backend.statistics.quadCount - countBefore };
+      } finally {
+        this.#loadTurn.release();
+      }
+    });
+  }
+
+  /** Any SPARQL 1.1 query without SERVICE. The result is whole when this resolves, and can be read again and again. */
+  async query(text: string, options: QueryOptions = NO_OPTIONS): Promise<QueryResult> {
+    return (await this.#run(this.#planner(text, options), options, false)).result;
+  }
+
+  /** Runs the query, and gives its plan with the estimated and the real rows. */
+  async explain(text: string, options: QueryOptions = NO_OPTIONS): Promise<Explanation> {
+    return (await this.#run(this.#planner(text, options), options, true)).outcome.explanation!;
+  }
+
+  /** RDF/JS Source. Null, undefined or a variable matches anything. */
+  match(
+    subject?: RDF.Term | null,
+    predicate?: RDF.Term | null,
+    object?: RDF.Term | null,
+    graph?: RDF.Term | null,
+  ): RDF.Stream {
+    const terms = [subject, predicate, object, graph].map((term) =>
+      term && term.termType !== 'Variable' ? term : undefined,
+    );
+    return Readable.from(this.#match(terms));
+  }
+
+  stats(): GraphStats {
+    const { partition, statistics } = this.#backend;
+    const { node, nodeCount, loadCount, dictionary, sides } = partition;
+    const arrays = [dictionary, ...sides].flatMap((group) => Object.values(group) as ArrayBufferView[]);
+    const byteLength = arrays.reduce((total, { buffer }) => total + buffer.byteLength, 0);
+    return {
+      quadCount: statistics.quadCount,
+      loadCount,
+      nodeCount,
+      node,
+      termCount: dictionary.starts.length - 1,
+      byteLength,
+    };
+  }
+
+  /** Lets queries and loads finish until the deadline. Results that have been given stay readable. */
+  close(options: WaitOptions = {}): Promise<void> {
+    return closeWithin(options, (closeDeadline) =>
+      this.#closing.run(closeDeadline, async (deadline) => {
+        await drainCalls(this.#calls, deadline, 'the graph');
+        await Promise.all([this.#scheduler.keepOnly(undefined), this.#backend.close(deadline)]);
+      }),
+    );
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #call<Result>(
+    subject: string,
+    options: WaitOptions,
+    defaultMs: number,
+    work: (deadline: Deadline) => Promise<Result>,
+  ): Promise<Result> {
+    if (this.#closing.hasBegun) throw new FarlaneError('CLOSED', 'the graph is closed');
+    const call = new Call(subject, options, defaultMs);
+    this.#calls.add(call);
+    try {
+      return await work(call);
+    } finally {
+      call[Symbol.dispose]();
+      this.#calls.delete(call);
+    }
+  }
+
+  #planner(text: string, options: QueryOptions): () => CachedPlan | Promise<CachedPlan> {
+    if (typeof text !== 'string') throw invalid('the query', 'a string', text);
+    const dataset = readQueryOptions(options);
+    return () => this.#plans.get(text, options.baseIri, dataset);
+  }
+
+  #run(
+    plan: () => CachedPlan | Promise<CachedPlan>,
+    options: QueryOptions,
+    explains: boolean,
+  ): Promise<{ result: QueryResult; outcome: Outcome }> {
+    const { queryTimeoutMs, queryMemoryBytes } = this.#settings;
+    return this.#call('the query', options, queryTimeoutMs, async (deadline) => {
+      const cached = await plan();
+      deadline.throwIfExpired();
+      using snapshot = this.#backend.open(options.strategy ?? 'auto', deadline);
+      const prepared = cached.prepared.get(snapshot.statistics) ?? (await prepare(cached, snapshot));
+      const request = { memoryBytes: options.memoryBytes ?? queryMemoryBytes, explains };
+      const outcome = await this.#scheduler.run(prepared, snapshot, request, deadline);
+      return { result: resultOf(cached.plan.form, outcome, snapshot.partition), outcome };
+    });
+  }
+
+  async *#match(terms: (RDF.Term | undefined)[]): AsyncGenerator<RDF.BaseQuad> {
+    const canBeStored = (term: RDF.Term | undefined, at: number): boolean =>
+      !term || (term.termType === 'DefaultGraph' ? at === 3 : term.termType !== 'Quad');
+    if (!terms.every(canBeStored)) return;
+    const { result } = await this.#run(() => ({ plan: matchPlan(terms), prepared: new WeakMap() }), NO_OPTIONS, false);
+    for (const row of result.type === 'select' ? result.rows : []) {
+      const [subject, predicate, object, graph] = QUAD_PARTS.map((part, at) => terms[at] ?? row[part]);
+      yield factory.quad(
+        subject as RDF.Quad_Subject,
+        predicate as RDF.NamedNode,
+        object as RDF.Quad_Object,
+        graph as RDF.Quad_Graph,
+      );
+    }
+  }
+}

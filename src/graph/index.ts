@@ -1,0 +1,17 @@
+export type { WaitOptions } from '../core/deadline.js';
+export { FarlaneError, type ErrorCode } from '../core/errors.js';
+export { Graph } from './graph.js';
+export type { Strategy } from './storage/backend.js';
+export type {
+  ClusterOptions,
+  DataFormat,
+  Explanation,
+  GraphOptions,
+  GraphStats,
+  LoadInput,
+  LoadOptions,
+  LoadProgress,
+  LoadResult,
+  QueryOptions,
+  QueryResult,
+} from './types.js';

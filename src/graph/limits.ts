@@ -1,0 +1,11 @@
+/** The stated limits of a query. docs/limits.md says what happens past each. */
+export const queryLimits = {
+  characters: 2 ** 20,
+  /** Of brackets in its text, and of operators in its plan. */
+  nesting: 64,
+  operatorDepth: 512,
+  patterns: 1000,
+  variables: 1000,
+  memoryBytes: 2 ** 30,
+  waiting: 1024,
+} as const;

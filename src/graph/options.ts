@@ -1,0 +1,63 @@
+import { availableParallelism } from 'node:os';
+import { invalid, oneOf, OptionNames, wholeNumber } from '../core/arguments.js';
+import { checkWaitOptions, STALL_LIMIT_MS } from '../core/deadline.js';
+import { queryLimits } from './limits.js';
+import type { Dataset } from './query/compile.js';
+import { strategies } from './storage/backend.js';
+import type { GraphOptions, QueryOptions } from './types.js';
+
+const graphOptionNames = new OptionNames(
+  'cluster',
+  'queryTimeoutMs',
+  'queryMemoryBytes',
+  'threads',
+  'signal',
+  'timeoutMs',
+);
+const queryOptionNames = new OptionNames(
+  'baseIri',
+  'defaultGraphs',
+  'namedGraphs',
+  'memoryBytes',
+  'strategy',
+  'signal',
+  'timeoutMs',
+);
+
+export type GraphSettings = Required<Pick<GraphOptions, 'queryTimeoutMs' | 'queryMemoryBytes' | 'threads'>>;
+
+export function readGraphSettings(options: GraphOptions): GraphSettings {
+  graphOptionNames.check(options);
+  checkWaitOptions(options);
+  const {
+    queryTimeoutMs = STALL_LIMIT_MS,
+    queryMemoryBytes = queryLimits.memoryBytes,
+    threads = 2 * availableParallelism(),
+  } = options;
+  if (!(typeof queryTimeoutMs === 'number' && queryTimeoutMs >= 0))
+    throw invalid('queryTimeoutMs', 'a number, 0 or more', queryTimeoutMs);
+  return {
+    queryTimeoutMs,
+    queryMemoryBytes: wholeNumber('queryMemoryBytes', queryMemoryBytes, 1),
+    threads: wholeNumber('threads', threads, 0, 1024),
+  };
+}
+
+const isIri = (value: unknown): boolean => typeof value === 'string' && /^[a-z][a-z\d+.-]*:/i.test(value);
+
+function readIris(name: string, value: unknown = []): readonly string[] {
+  if (Array.isArray(value) && value.every(isIri)) return value as string[];
+  throw invalid(name, 'an array of absolute IRIs', value);
+}
+
+/** Checks them all, and returns the dataset that they give, if any. */
+export function readQueryOptions(options: QueryOptions): Dataset | undefined {
+  queryOptionNames.check(options);
+  checkWaitOptions(options);
+  const { baseIri, defaultGraphs, namedGraphs, memoryBytes, strategy } = options;
+  if (baseIri !== undefined && !isIri(baseIri)) throw invalid('baseIri', 'an absolute IRI', baseIri);
+  if (memoryBytes !== undefined) wholeNumber('memoryBytes', memoryBytes, 1);
+  if (strategy !== undefined) oneOf('strategy', strategy, strategies);
+  if (defaultGraphs === undefined && namedGraphs === undefined) return undefined;
+  return { defaultGraphs: readIris('defaultGraphs', defaultGraphs), namedGraphs: readIris('namedGraphs', namedGraphs) };
+}

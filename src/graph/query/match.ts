@@ -1,0 +1,30 @@
+import type * as RDF from '@rdfjs/types';
+import { Names } from './names.js';
+import type { Operation, Operator, Plan } from './plan.js';
+
+export const QUAD_PARTS = ['subject', 'predicate', 'object', 'graph'] as const;
+
+/** The plan of an RDF/JS `match`, with a variable for each part of a quad. One that is given stays unbound. */
+export function matchPlan(terms: readonly (RDF.Term | undefined)[]): Plan {
+  const names = new Names();
+  const columns = QUAD_PARTS.map((value) => names.columnOf({ value }));
+  const slotAt = (at: number): number => (terms[at] ? names.slotOf(terms[at]) : ~columns[at]!);
+  let lastId = 0;
+  const make = (operation: Operation): Operator => ({ ...operation, id: lastId++, detail: '', privateColumns: [] });
+  const pattern = (): Operator =>
+    make({ type: 'patterns', patterns: [{ subject: slotAt(0), predicate: slotAt(1), object: slotAt(2), text: '' }] });
+  const named = (): Operator => make({ type: 'graph', input: pattern(), name: slotAt(3) });
+  const graph = terms[3];
+  const inputs = !graph ? [pattern(), named()] : [graph.termType === 'DefaultGraph' ? pattern() : named()];
+  const form = { type: 'select' as const, variables: [...QUAD_PARTS], columns };
+  const { width, constants } = names;
+  return {
+    form,
+    root: make({ type: 'union', inputs }),
+    width,
+    constants,
+    dataset: undefined,
+    baseIri: undefined,
+    hasRegex: false,
+  };
+}

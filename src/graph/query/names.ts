@@ -1,0 +1,42 @@
+import type * as RDF from '@rdfjs/types';
+import { FarlaneError } from '../../core/errors.js';
+import { queryLimits } from '../limits.js';
+import { keyOf } from '../model/terms.js';
+import type { Slot } from './plan.js';
+
+export function checkCount(what: string, count: number, limit: number): void {
+  if (count > limit) throw new FarlaneError('LIMIT_EXCEEDED', `the query has more than ${limit} ${what}`);
+}
+
+export const textOf = (term: RDF.Term): string => (term.termType === 'Variable' ? `?${term.value}` : keyOf(term));
+
+/** Gives a query's variables their columns, and its terms their places among the constants. */
+export class Names {
+  width = 0;
+  readonly #columns = new Map<string, number>();
+  readonly #constants = new Map<string, number>();
+
+  get constants(): string[] {
+    return [...this.#constants.keys()];
+  }
+
+  /** One that no variable has. */
+  newColumn(): number {
+    checkCount('variables', this.width + 1, queryLimits.variables);
+    return this.width++;
+  }
+
+  columnOf({ value }: Pick<RDF.Variable, 'value'>): number {
+    if (!this.#columns.has(value)) this.#columns.set(value, this.newColumn());
+    return this.#columns.get(value)!;
+  }
+
+  constantOf(key: string): Slot {
+    if (!this.#constants.has(key)) this.#constants.set(key, this.#constants.size);
+    return this.#constants.get(key)!;
+  }
+
+  slotOf(term: RDF.Term): Slot {
+    return term.termType === 'Variable' ? ~this.columnOf(term) : this.constantOf(keyOf(term));
+  }
+}

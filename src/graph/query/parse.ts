@@ -1,0 +1,73 @@
+import { toAlgebra } from '@traqula/algebra-sparql-1-1';
+import { Parser } from '@traqula/parser-sparql-1-1';
+import { FarlaneError, messageOf, printable } from '../../core/errors.js';
+import { queryLimits } from '../limits.js';
+import { compile, type Dataset } from './compile.js';
+import type { Plan } from './plan.js';
+
+const MAX_REASON_LENGTH = 400;
+/** Strings, IRIs and comments, in which brackets do not count, or else one bracket. */
+const TOKENS =
+  /"""[^]*?(?<!\\)"""|'''[^]*?(?<!\\)'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|<[^<>"{}|^`\s]*>|#.*|\\.|[()[\]{}]/g;
+
+const parser = new Parser({ lexerConfig: { positionTracking: 'full' } });
+
+const tooDeep = (): FarlaneError =>
+  new FarlaneError('LIMIT_EXCEEDED', `the query is nested too deeply; the limit is ${queryLimits.nesting} brackets`);
+
+function checkNesting(text: string): void {
+  let depth = 0;
+  for (const [token] of text.matchAll(TOKENS)) {
+    if (token.length === 1 && (depth += '([{'.includes(token) ? 1 : -1) > queryLimits.nesting) throw tooDeep();
+  }
+}
+
+function syntaxError(text: string, error: unknown): FarlaneError {
+  if (error instanceof FarlaneError) return error;
+  if (error instanceof RangeError) return tooDeep();
+  const reason = messageOf(error)
+    .replace(
+      /at offset: (\d+), skipped.*/,
+      (_, offset: string) => `on line ${text.slice(0, Number(offset)).split('\n').length}`,
+    )
+    .replace(/\n\s*\d+\. .*|\n-*\^/g, '')
+    .replace(/: one of these possible Token sequences:/, ' something else,')
+    .replace(/\s*\n\s*/g, ': ');
+  const message = `the query is not valid SPARQL: ${printable(reason.slice(0, MAX_REASON_LENGTH))}`;
+  return new FarlaneError('SYNTAX_ERROR', message, { cause: error });
+}
+
+/** `SELECT *` lists its variables as they come in the text. */
+function sortByText(text: string, plan: Plan): void {
+  if (plan.form.type !== 'select') return;
+  const firstPlaces = new Map<string, number>();
+  for (const { 1: name, index } of text.matchAll(/[?$]([\p{L}\p{N}_]+)/gu))
+    if (!firstPlaces.has(name!)) firstPlaces.set(name!, index);
+  const { variables, columns } = plan.form;
+  const placeOf = (at: number): number => firstPlaces.get(variables[at]!) ?? text.length;
+  const order = [...variables.keys()].sort((one, other) => placeOf(one) - placeOf(other));
+  Object.assign(plan.form, { variables: order.map((at) => variables[at]), columns: order.map((at) => columns[at]) });
+}
+
+export function planOf(text: string, baseIri: string | undefined, dataset: Dataset | undefined): Plan {
+  checkNesting(text);
+  try {
+    const tree = parser.parse(text.replace(/^\uFEFF/, ''), { baseIRI: baseIri });
+    if (tree.type === 'update') {
+      if (tree.updates.every(({ operation }) => !operation)) throw new Error('it is empty');
+      throw new FarlaneError('UNSUPPORTED', 'this is an update, and a graph only takes queries', {
+        hint: 'Data is added by loading files or quads.',
+      });
+    }
+    const bases = tree.context.flatMap((item) => (item.subType === 'base' ? [item.value.value] : []));
+    const base = bases.reduce<string | undefined>(
+      (outer, inner) => (URL.canParse(inner) ? inner : new URL(inner, outer).href),
+      baseIri,
+    );
+    const plan = compile(toAlgebra(tree, { blankToVariable: true, baseIRI: baseIri }), base, dataset);
+    if (tree.subType === 'select' && tree.variables[0]?.type === 'wildcard') sortByText(text, plan);
+    return plan;
+  } catch (error) {
+    throw syntaxError(text, error);
+  }
+}

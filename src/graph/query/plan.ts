@@ -1,0 +1,92 @@
+import type { AggregateName, Expression } from '../model/expression.js';
+
+/** An index into the plan's constants, or `~column`. */
+export type Slot = number;
+
+export interface Pattern {
+  subject: Slot;
+  predicate: Slot;
+  object: Slot;
+  /** For explaining. */
+  text: string;
+}
+
+/** Inverses have been pushed down to the links. */
+export type Path =
+  | { type: 'link'; predicate: Slot; isInverse: boolean }
+  | { type: 'except'; predicates: Slot[]; isInverse: boolean }
+  | { type: 'sequence' | 'alternative'; parts: Path[] }
+  | { type: 'repeat'; path: Path; allowsNone: boolean; allowsMany: boolean };
+
+/** An EXISTS, whose truth is put into a column of its own before the expression that holds it is worked out. */
+export interface Test {
+  column: number;
+  pattern: Operator;
+}
+
+export interface Formula {
+  expression: Expression;
+  tests: Test[];
+  /** Those that the expression reads. */
+  columns: number[];
+}
+
+export interface Aggregation {
+  column: number;
+  name: AggregateName;
+  isDistinct: boolean;
+  separator: string;
+  /** Undefined for COUNT(*). */
+  formula: Formula | undefined;
+}
+
+export type Operation =
+  | { type: 'patterns'; patterns: Pattern[] }
+  | { type: 'path'; subject: Slot; object: Slot; path: Path }
+  | { type: 'values'; columns: number[]; rows: (Slot | undefined)[][] }
+  | { type: 'join' | 'union'; inputs: Operator[] }
+  | { type: 'optional'; input: Operator; right: Operator; formula: Formula | undefined; rowColumn: number }
+  | { type: 'minus'; input: Operator; right: Operator; sharedColumns: number[] }
+  | { type: 'filter'; input: Operator; formula: Formula }
+  | { type: 'extend'; input: Operator; bindings: { column: number; formula: Formula }[] }
+  | { type: 'graph'; input: Operator; name: Slot }
+  | { type: 'group'; input: Operator; columns: number[]; aggregations: Aggregation[]; visibleColumns: number[] }
+  | { type: 'order'; input: Operator; keys: { formula: Formula; isDescending: boolean }[]; keptCount: number }
+  | { type: 'project' | 'distinct'; input: Operator; columns: number[] }
+  | { type: 'slice'; input: Operator; start: number; length: number };
+
+export type Operator = Operation & {
+  id: number;
+  detail: string;
+  /**
+   * Rows from outside flow through an operator, as exploring wants, only while these columns are unbound in them. Otherwise
+   * it would see more than its scope, so it runs by itself and is joined.
+   */
+  privateColumns: number[] | 'all';
+};
+
+export type OperatorOf<Type extends Operation['type']> = Operator & { type: Type };
+
+/** In a template, a new blank node for each solution. */
+export interface Fresh {
+  blank: number;
+}
+
+export type Form =
+  | { type: 'select'; variables: string[]; columns: number[] }
+  | { type: 'ask' }
+  | { type: 'construct'; template: (Slot | Fresh)[][] }
+  | { type: 'describe'; slots: Slot[] };
+
+/** A query as plain data, which holds nothing of any graph. */
+export interface Plan {
+  form: Form;
+  root: Operator;
+  width: number;
+  /** Keys. */
+  constants: string[];
+  dataset: { defaultGraphs: Slot[]; namedGraphs: Slot[] } | undefined;
+  baseIri: string | undefined;
+  /** A regular expression can run for ever, and only a thread of its own can be stopped. */
+  hasRegex: boolean;
+}

@@ -1,0 +1,41 @@
+import { FarlaneError, type ErrorCode } from '../../core/errors.js';
+import type { Outcome, Prepared, Request } from '../execution/types.js';
+import type { Table } from '../model/table.js';
+import type { Step } from '../storage/explore.js';
+import type { Partition, Statistics } from '../storage/partition.js';
+
+/** An error as it crosses between threads, which would lose its class. */
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+  hint: string | undefined;
+}
+
+export function failureOf(error: unknown): Failure {
+  if (error instanceof FarlaneError) return { code: error.code, message: error.message, hint: error.hint };
+  const code = error instanceof RangeError ? 'LIMIT_EXCEEDED' : 'SYSTEM_ERROR';
+  return {
+    code,
+    message: `the query failed: ${error instanceof Error ? error.message : String(error)}`,
+    hint: undefined,
+  };
+}
+
+export const errorOf = ({ code, message, hint }: Failure): FarlaneError => new FarlaneError(code, message, { hint });
+
+/** Only the main thread has the engine, so it reaches the other nodes for the workers. */
+export type RemoteCall =
+  | { method: 'idsOf'; keys: readonly string[] }
+  | { method: 'keysOf'; ids: Uint32Array }
+  | { method: 'next'; cursor: number; start?: { steps: readonly Step[]; input: Table } }
+  | { method: 'leave'; cursor: number };
+
+export type ToWorker =
+  | { type: 'data'; partition: Partition; statistics: Statistics }
+  | { type: 'query'; prepared: Prepared; request: Request; hasRemote: boolean }
+  | { type: 'answer'; callId: number; value: unknown };
+
+export type FromWorker =
+  | { type: 'done'; outcome: Outcome }
+  | { type: 'failed'; failure: Failure }
+  | { type: 'call'; callId: number; call: RemoteCall };

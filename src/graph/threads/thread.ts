@@ -1,0 +1,91 @@
+import { Worker } from 'node:worker_threads';
+import { deferred, type Deferred } from '../../core/async.js';
+import type { Deadline } from '../../core/deadline.js';
+import { FarlaneError, ignore, inContext } from '../../core/errors.js';
+import { errnoName } from '../../core/system-error.js';
+import type { Outcome, Prepared, Request } from '../execution/types.js';
+import type { Explored, Remote, Snapshot } from '../storage/backend.js';
+import type { Statistics } from '../storage/partition.js';
+import { errorOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
+
+interface Job {
+  result: Deferred<Outcome>;
+  remote: Remote | undefined;
+  cursors: Map<number, AsyncIterator<Explored>>;
+}
+
+async function serve({ remote, cursors }: Job, call: RemoteCall): Promise<unknown> {
+  if (call.method === 'idsOf') return remote!.idsOf(call.keys);
+  if (call.method === 'keysOf') return remote!.keysOf(call.ids);
+  if (call.method === 'next' && call.start)
+    cursors.set(call.cursor, remote!.explore(call.start.steps, call.start.input)[Symbol.asyncIterator]());
+  const cursor = cursors.get(call.cursor);
+  const next = await (call.method === 'next' ? cursor?.next() : cursor?.return?.().catch(ignore));
+  if (next && !next.done) return next.value;
+  cursors.delete(call.cursor);
+  return undefined;
+}
+
+/** The main thread's handle on a worker. A query that does not finish by itself ends the worker with it. */
+export class Thread {
+  hasEnded = false;
+  /** Stands for the generation whose memory it holds. */
+  statistics: Statistics | undefined;
+  // The program's own flags, such as --input-type, may not suit a worker.
+  readonly #worker = new Worker(new URL('./worker-main.js', import.meta.url), { execArgv: [] });
+  #job: Job | undefined;
+
+  constructor() {
+    this.#worker.on('message', (message: FromWorker) => this.#receive(message));
+    this.#worker.on('error', (error) => {
+      const code = errnoName(error) === 'ERR_WORKER_OUT_OF_MEMORY' ? 'LIMIT_EXCEEDED' : undefined;
+      this.#job?.result.reject(inContext("the query's thread failed", error, code));
+    });
+    this.#worker.on('exit', () => {
+      this.hasEnded = true;
+      this.#job?.result.reject(new FarlaneError('SYSTEM_ERROR', "the query's thread has ended"));
+    });
+  }
+
+  async run(
+    prepared: Prepared,
+    { partition, statistics, remote }: Snapshot,
+    request: Request,
+    deadline: Deadline,
+  ): Promise<Outcome> {
+    const job: Job = (this.#job = { result: deferred(), remote, cursors: new Map() });
+    this.#worker.ref();
+    if (this.statistics !== statistics) this.#post({ type: 'data', partition, statistics });
+    this.statistics = statistics;
+    this.#post({ type: 'query', prepared, request, hasRemote: remote !== undefined });
+    try {
+      return await deadline.race(job.result.promise);
+    } finally {
+      if (this.#job) void this.end();
+      this.#job = undefined;
+      this.#worker.unref();
+      for (const cursor of job.cursors.values()) cursor.return?.().catch(ignore);
+    }
+  }
+
+  async end(): Promise<void> {
+    this.hasEnded = true;
+    await this.#worker.terminate();
+  }
+
+  #post(message: ToWorker): void {
+    this.#worker.postMessage(message);
+  }
+
+  #receive(message: FromWorker): void {
+    const job = this.#job;
+    if (!job) return;
+    if (message.type === 'call') {
+      const answer = (value: unknown): void => this.#post({ type: 'answer', callId: message.callId, value });
+      return void serve(job, message.call).then(answer).catch(job.result.reject);
+    }
+    this.#job = undefined;
+    if (message.type === 'done') job.result.resolve(message.outcome);
+    else job.result.reject(errorOf(message.failure));
+  }
+}
