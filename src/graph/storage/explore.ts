@@ -198,7 +198,7 @@ export function verticesWith({ sides }: Partition, side: Side, predicate: number
 }
 
 /** Binds `from` to each of our vertices that may match. A row that has it bound goes on only at the vertex's owner. */
-function* scan(
+export function* scan(
   partition: Partition,
   { side, from, predicate }: Step,
   { ids, width, rowCount }: Table,

@@ -1,0 +1,150 @@
+import { Closing } from '../../core/closing.js';
+import { within, type Deadline } from '../../core/deadline.js';
+import { FarlaneError } from '../../core/errors.js';
+import type { Peer } from '../../transfer/peer.js';
+import { Service, type Handlers } from '../../transfer/service.js';
+import type { Backend, Snapshot, Strategy } from '../storage/backend.js';
+import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
+import { Cursors } from './cursors.js';
+import { Generation } from './generation.js';
+import { Generations } from './generations.js';
+import { Loads } from './loads.js';
+import { Membership } from './membership.js';
+import { clusterRequests, type ClusterRequests } from './messages.js';
+import type { ClusterSettings } from './options.js';
+import { ClusterRemote } from './remote.js';
+import { answerResolve, answerResolveLong } from './resolving.js';
+
+const closed = (): FarlaneError => new FarlaneError('CLOSED', 'the graph is closed');
+
+/** One node of a cluster. */
+export class ClusterBackend implements Backend {
+  readonly #settings: ClusterSettings;
+  readonly #service: Service<ClusterRequests>;
+  readonly #membership: Membership;
+  readonly #cursors = new Map<Peer, Cursors>();
+  readonly #closing = new Closing();
+  readonly #closeLayer = (deadline: Deadline): Promise<void> => this.close(deadline);
+  /** The opening, or a load. */
+  #work: { deadline: Deadline; done: Promise<void> } | undefined;
+  /** Both are there before any engine is known as a member. */
+  #generations: Generations | undefined;
+  #loads: Loads | undefined;
+  /** How many loads the others had when we joined. */
+  #loadsToReplay = 0;
+
+  constructor(settings: ClusterSettings) {
+    this.#settings = settings;
+    const name = `graph ${JSON.stringify(settings.name)}`;
+    this.#service = new Service(settings.inside, name, clusterRequests, this.#handlers());
+    this.#membership = new Membership(settings, this.#service, {
+      usage: () => this.#generations?.usage ?? { loadCount: 0, pinned: [] },
+      onRestart: () => this.#loads?.forgetFailures(),
+      onChange: () => this.#generations?.freeUnused(),
+    });
+    settings.inside.layers.add(this.#closeLayer);
+  }
+
+  get partition(): Partition {
+    return this.#generations!.current.partition;
+  }
+
+  get statistics(): Statistics {
+    return this.#generations!.current.statistics;
+  }
+
+  async join(deadline: Deadline): Promise<void> {
+    const [settings, membership] = [this.#settings, this.#membership];
+    const prepare = async (): Promise<void> => {
+      const empty = emptyPartition(membership.node, settings.memberCount);
+      this.#generations = new Generations(
+        await Generation.expose(settings, empty, membership.others),
+        membership.others,
+      );
+      this.#loads = new Loads(settings, membership, this.#generations);
+    };
+    await this.#run(deadline, (own) => membership.meet(prepare, own));
+    this.#loadsToReplay = Math.max(0, ...membership.others.map(({ usage }) => usage!.loadCount));
+  }
+
+  open(strategy: Strategy, deadline: Deadline): Snapshot {
+    if (this.#closing.hasBegun) throw closed();
+    const generation = this.#generations!.current;
+    const { partition, statistics } = generation;
+    if (partition.loadCount < this.#loadsToReplay) {
+      const message = `${this.#membership.title} has done ${partition.loadCount} of the graph's ${this.#loadsToReplay} loads`;
+      throw new FarlaneError('PEER_UNREACHABLE', message, { hint: 'A node that restarts must repeat all the loads.' });
+    }
+    const remote = partition.nodeCount > 1 ? new ClusterRemote(generation, strategy, deadline) : undefined;
+    let isPinned = true;
+    generation.pinCount++;
+    const release = (): void => {
+      remote?.close();
+      if (isPinned) this.#generations!.unpin(generation);
+      isPinned = false;
+    };
+    return { partition, statistics, remote, [Symbol.dispose]: release };
+  }
+
+  load(build: Parameters<Backend['load']>[0], deadline: Deadline): Promise<void> {
+    return this.#run(deadline, (own) => this.#loads!.run(build, own));
+  }
+
+  close(deadline: Deadline): Promise<void> {
+    return this.#closing.run(deadline, async () => {
+      this.#work?.deadline.expire(closed());
+      if (this.#work) await deadline.allow(this.#work.done);
+      this.#service.close();
+      for (const cursors of this.#cursors.values()) cursors.dropAll();
+      await Promise.all([this.#membership.leave(deadline), this.#generations?.close()]);
+      this.#settings.inside.layers.delete(this.#closeLayer);
+    });
+  }
+
+  async #run(parent: Deadline, work: (deadline: Deadline) => Promise<void>): Promise<void> {
+    if (this.#closing.hasBegun) throw closed();
+    await within(parent, 'the graph', Infinity, (deadline) => {
+      this.#work = { deadline, done: work(deadline) };
+      return this.#work.done.finally(() => (this.#work = undefined));
+    });
+  }
+
+  #cursorsOf(peer: Peer): Cursors {
+    const known = this.#cursors.get(peer);
+    if (known) return known;
+    this.#membership.memberAt(peer);
+    const cursors = new Cursors();
+    this.#cursors.set(peer, cursors);
+    void peer.closed.then(() => this.#cursors.delete(peer) && cursors.dropAll());
+    return cursors;
+  }
+
+  #loadsFor(peer: Peer): Loads {
+    this.#membership.memberAt(peer);
+    return this.#loads!;
+  }
+
+  #handlers(): Handlers<ClusterRequests> {
+    return {
+      hello: (hello, from) => this.#membership.answer(hello, from),
+      use: (usage, from) => {
+        this.#membership.memberAt(from).usage = usage;
+        this.#generations!.freeUnused();
+        return {};
+      },
+      watch: (request, from) => this.#loadsFor(from).watch(request),
+      withdraw: (request, from) => ({
+        isCommitted: this.#loadsFor(from).withdraw(request, this.#membership.memberAt(from)),
+      }),
+      resolve: (request, from) => ({ ids: answerResolve(request, this.#loadsFor(from).termsOf(request.version)) }),
+      resolveLong: (request, from) => ({
+        id: answerResolveLong(request, this.#loadsFor(from).termsOf(request.version)),
+      }),
+      explore: (request, from) =>
+        this.#cursorsOf(from).begin(this.#generations!.find(request.version).partition, request),
+      more: ({ cursor }, from) => this.#cursorsOf(from).more(cursor),
+      keep: ({ cursor }, from) => (this.#cursorsOf(from).keep(cursor), {}),
+      drop: ({ cursor }, from) => (this.#cursorsOf(from).drop(cursor), {}),
+    };
+  }
+}

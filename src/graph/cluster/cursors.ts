@@ -1,0 +1,138 @@
+import { protocolError } from '../../core/control/frames.js';
+import type { Body } from '../../core/control/requests.js';
+import { STALL_LIMIT_MS } from '../../core/deadline.js';
+import { FarlaneError } from '../../core/errors.js';
+import { isStored, ownerOf } from '../model/ids.js';
+import type { Table } from '../model/table.js';
+import { follow, recordsOf, scan, type Step } from '../storage/explore.js';
+import type { Partition } from '../storage/partition.js';
+import { clusterLimits, decodeWords, encodeWords, type ClusterRequests, type Piece } from './messages.js';
+import { pace } from './pace.js';
+import { noSpender, sliceRows, valueAt } from './rows.js';
+import { rowsPerPiece } from './shipping.js';
+
+/** After this long a request is answered with what there is, so that it does not keep its place in the session's window. */
+const REPLY_LIMIT_MS = 10;
+
+/** Like `explore`, but it also pauses, with nothing, after work that has given no rows. */
+function* exploreInSlices(
+  partition: Partition,
+  steps: readonly Step[],
+  input: Table,
+  counts: number[],
+  index: number,
+): Generator<Table | undefined, void> {
+  const step = steps[index]!;
+  const records = recordsOf(partition, step.side);
+  for (const start of step.scans ? scan(partition, step, input, noSpender) : [input]) {
+    for (const table of follow(records, step, start, noSpender)) {
+      counts[index]! += table.rowCount;
+      if (index + 1 === steps.length) yield table;
+      else yield* exploreInSlices(partition, steps, table, counts, index + 1);
+    }
+    if (start.rowCount > 256) yield;
+  }
+}
+
+function checkRun(steps: readonly Step[], input: Table, { node, nodeCount }: Partition): void {
+  const [first] = steps;
+  const isSound = ({ from, predicate, to, graph, scans }: Step, index: number): boolean =>
+    from === first!.from &&
+    (!scans || (index === 0 && from < 0)) &&
+    Math.min(from, predicate, to, graph) >= -input.width;
+  if (!first || !steps.every(isSound)) throw protocolError('steps that cannot be run');
+  for (let row = 0; row < input.rowCount && !first.scans; row++) {
+    const vertex = valueAt(input, row, first.from);
+    if (!isStored(vertex) || ownerOf(vertex, nodeCount) !== node) throw protocolError("a row of another node's vertex");
+  }
+}
+
+class Cursor {
+  isBusy = false;
+  isDone = false;
+  silence: NodeJS.Timeout | undefined;
+  readonly #width: number;
+  readonly #counts: number[];
+  readonly #tables: Generator<Table | undefined, void>;
+  #rest: Table | undefined;
+
+  constructor(partition: Partition, { steps, width, rowCount, rows }: Body<ClusterRequests, 'explore'>) {
+    if (rowCount > rowsPerPiece(width)) throw protocolError(`${rowCount} rows of ${width} ids at once`);
+    const input = { width, rowCount, ids: decodeWords(rows, rowCount * width) };
+    checkRun(steps, input, partition);
+    this.#width = width;
+    this.#counts = steps.map(() => 0);
+    this.#tables = exploreInSlices(partition, steps, input, this.#counts, 0);
+  }
+
+  async next(): Promise<Piece> {
+    const [width, limit, endsAtMs] = [this.#width, rowsPerPiece(this.#width), performance.now() + REPLY_LIMIT_MS];
+    const tables: Table[] = [];
+    let rowCount = 0;
+    do {
+      const { done, value } = this.#rest ? { done: false, value: this.#rest } : this.#tables.next();
+      this.isDone ||= done === true;
+      if (value) {
+        const taken = sliceRows(value, 0, limit - rowCount);
+        this.#rest = taken.rowCount < value.rowCount ? sliceRows(value, taken.rowCount, Infinity) : undefined;
+        tables.push(taken);
+        rowCount += taken.rowCount;
+      }
+      if (!this.isDone) await pace();
+    } while (!this.isDone && rowCount < limit && performance.now() < endsAtMs);
+    const ids = tables.length === 1 ? tables[0]!.ids : new Uint32Array(rowCount * width);
+    if (tables.length > 1) tables.reduce((at, table) => (ids.set(table.ids, at), at + table.ids.length), 0);
+    const counts = [...this.#counts];
+    this.#counts.fill(0);
+    return { rowCount, rows: encodeWords(ids), counts };
+  }
+}
+
+/** The runs that one other node has shipped to us, and has not read to their end. */
+export class Cursors {
+  readonly #open = new Map<number, Cursor>();
+  #lastId = 0;
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  begin(partition: Partition, request: Body<ClusterRequests, 'explore'>): Promise<Piece> {
+    if (this.#open.size >= clusterLimits.cursorsPerMember) {
+      const message = `it has ${clusterLimits.cursorsPerMember} unfinished runs of this node's queries`;
+      throw new FarlaneError('LIMIT_EXCEEDED', message, { hint: 'Run fewer heavy queries at once.' });
+    }
+    this.#open.set(++this.#lastId, new Cursor(partition, request));
+    return this.more(this.#lastId);
+  }
+
+  async more(id: number): Promise<Piece> {
+    const cursor = this.#open.get(id);
+    if (!cursor)
+      throw new FarlaneError('PEER_UNREACHABLE', 'it has dropped the query, having lost touch with this node');
+    if (cursor.isBusy) throw protocolError('two requests at once for one cursor');
+    cursor.isBusy = true;
+    try {
+      const piece = await cursor.next();
+      if (cursor.isDone) return piece;
+      cursor.silence = cursor.silence?.refresh() ?? setTimeout(() => this.drop(id), STALL_LIMIT_MS).unref();
+      cursor.isBusy = false;
+      return { ...piece, cursor: id };
+    } finally {
+      if (cursor.isBusy) this.drop(id);
+    }
+  }
+
+  keep(id: number): void {
+    this.#open.get(id)?.silence?.refresh();
+  }
+
+  drop(id: number): void {
+    clearTimeout(this.#open.get(id)?.silence);
+    this.#open.delete(id);
+  }
+
+  dropAll(): void {
+    for (const id of this.#open.keys()) this.drop(id);
+  }
+}

@@ -1,0 +1,84 @@
+import { SharedWork } from '../../core/async.js';
+import type { Body, Reply } from '../../core/control/requests.js';
+import type { Deadline } from '../../core/deadline.js';
+import { hasCode, inContext } from '../../core/errors.js';
+import { Peer } from '../../transfer/peer.js';
+import type { Service } from '../../transfer/service.js';
+import type { ClusterRequests, Usage } from './messages.js';
+
+export const titleOf = (node: number, identity: string): string => `node ${node} (${identity})`;
+
+export interface MemberSetup {
+  node: number;
+  identity: string;
+  service: Service<ClusterRequests>;
+  peer: Peer;
+  run: string;
+  /** Dials and greets it again. */
+  reconnect: () => Promise<Peer>;
+}
+
+/** Another node, through all its runs. */
+export class Member {
+  readonly node: number;
+  readonly identity: string;
+  readonly title: string;
+  peer: Peer;
+  run: string;
+  /** Undefined until it has agreed on who the members are. */
+  usage: Usage | undefined;
+  readonly #service: Service<ClusterRequests>;
+  readonly #reconnect: () => Promise<Peer>;
+  readonly #reconnects = new SharedWork<void, Peer>();
+
+  constructor({ node, identity, service, peer, run, reconnect }: MemberSetup) {
+    this.node = node;
+    this.identity = identity;
+    this.title = titleOf(node, identity);
+    this.peer = peer;
+    this.run = run;
+    this.#service = service;
+    this.#reconnect = reconnect;
+  }
+
+  get isConnected(): boolean {
+    return !Peer.linkOf(this.peer)!.refusal;
+  }
+
+  /** Runs a call on its engine. Whatever goes wrong names the node, except that an abort keeps its reason. */
+  async call<Result>(deadline: Deadline, work: (peer: Peer) => Promise<Result>): Promise<Result> {
+    deadline.throwIfExpired();
+    try {
+      return await deadline.race(
+        this.isConnected ? work(this.peer) : this.#reconnects.run(undefined, this.#reconnect).then(work),
+      );
+    } catch (error) {
+      if (deadline.expired && error === deadline.reason) {
+        throw hasCode(error, 'TIMEOUT') ? inContext(`waiting for ${this.title}`, error) : error;
+      }
+      if (!hasCode(error, 'REGION_GONE', 'REGION_NOT_FOUND')) throw inContext(this.title, error);
+      throw inContext(`${this.title} has closed the graph, or has not loaded its part`, error, 'PEER_UNREACHABLE');
+    }
+  }
+
+  ask<Type extends keyof ClusterRequests>(
+    type: Type,
+    body: Body<ClusterRequests, Type>,
+    deadline: Deadline,
+  ): Promise<Reply<ClusterRequests, Type>> {
+    return this.call(deadline, (peer) => this.send(peer, type, body));
+  }
+
+  /** To one run of it, with no deadline. */
+  async send<Type extends keyof ClusterRequests>(
+    peer: Peer,
+    type: Type,
+    body: Body<ClusterRequests, Type>,
+  ): Promise<Reply<ClusterRequests, Type>> {
+    try {
+      return await this.#service.ask(peer, type, body);
+    } catch (error) {
+      throw hasCode(error, 'UNSUPPORTED') ? inContext('the graph is not open there', error, 'PEER_UNREACHABLE') : error;
+    }
+  }
+}

@@ -1,0 +1,116 @@
+import * as v from 'valibot';
+import { protocolError } from '../../core/control/frames.js';
+import { listUpTo, shownText, whole, wireError } from '../../core/control/schema.js';
+import { CHUNK_ROWS } from '../model/table.js';
+
+export const clusterLimits = {
+  members: 1024,
+  nameLength: 64,
+  /** Of the rows in one request or reply. */
+  pieceWords: 2 ** 16,
+  /** A run with more steps, or with more graphs in all, would not fit a request, so it is read. */
+  shippedSteps: 1024,
+  shippedGraphs: 2 ** 15,
+  cursorsPerMember: 4096,
+  resolvedKeys: 2048,
+  resolvedBytes: 2 ** 17,
+} as const;
+
+const word = whole(2 ** 32 - 1);
+const identity = shownText(512);
+const operand = v.pipe(v.number(), v.integer(), v.minValue(-clusterLimits.pieceWords), v.maxValue(2 ** 32 - 1));
+const nothing = v.object({});
+
+/** The state of the data after so many loads. */
+const version = v.object({ loadCount: word, generation: v.pipe(v.string(), v.maxLength(128)) });
+export type Version = v.InferOutput<typeof version>;
+
+/** New queries of a node take the data of its `loadCount`, and older ones still use those in `pinned`. */
+const usage = v.object({ loadCount: word, pinned: listUpTo(2 ** 16, word) });
+export type Usage = v.InferOutput<typeof usage>;
+
+const hello = v.object({
+  identity,
+  /** Random, and different each time that the graph is opened. */
+  run: shownText(64),
+  memberCount: word,
+  /** In the order of their numbers, once it has found them all. */
+  members: v.optional(listUpTo(clusterLimits.members, identity)),
+  usage,
+});
+export type Hello = v.InferOutput<typeof hello>;
+
+export const phases = ['idle', 'reading', 'staged', 'built', 'ready', 'committed'] as const;
+export type Phase = (typeof phases)[number];
+
+/** How far a node is with one load. */
+const progress = v.object({
+  /** Grows with each change. */
+  stamp: whole(),
+  phase: v.picklist(phases),
+  /** It is replaying an earlier load. */
+  isCatchingUp: v.boolean(),
+  /** How often it has begun this load. */
+  round: word,
+  generation: v.optional(version.entries.generation),
+  /** Why its last round failed. */
+  failure: v.optional(wireError),
+  /** Of its part, if later loads have replaced that. */
+  pastQuadCount: v.optional(whole()),
+});
+export type Progress = v.InferOutput<typeof progress>;
+
+const step = v.object({
+  side: v.picklist([0, 1]),
+  from: operand,
+  predicate: operand,
+  to: operand,
+  graph: operand,
+  graphs: v.optional(v.pipe(listUpTo(clusterLimits.shippedGraphs, word), v.readonly())),
+  scans: v.boolean(),
+});
+
+const piece = v.object({
+  rowCount: whole(clusterLimits.pieceWords),
+  rows: v.string(),
+  counts: listUpTo(clusterLimits.shippedSteps, whole()),
+  /** There is more. */
+  cursor: v.optional(whole()),
+});
+export type Piece = v.InferOutput<typeof piece>;
+
+const cursor = v.object({ cursor: whole() });
+
+export const clusterRequests = {
+  hello: [hello, hello],
+  use: [usage, nothing],
+  watch: [v.object({ loadCount: word, stamp: v.optional(whole()) }), progress],
+  withdraw: [v.object({ version, failure: wireError }), v.object({ isCommitted: v.boolean() })],
+  resolve: [v.object({ version, text: v.string(), ends: v.string() }), v.object({ ids: v.string() })],
+  resolveLong: [v.object({ version, hash: word, byteLength: word, digest: v.string() }), v.object({ id: word })],
+  explore: [
+    v.object({
+      version,
+      steps: v.pipe(listUpTo(clusterLimits.shippedSteps, step), v.readonly()),
+      width: whole(clusterLimits.pieceWords),
+      rowCount: whole(CHUNK_ROWS),
+      rows: v.string(),
+    }),
+    piece,
+  ],
+  more: [cursor, piece],
+  keep: [cursor, nothing],
+  drop: [cursor, nothing],
+} as const;
+export type ClusterRequests = typeof clusterRequests;
+
+export const encodeWords = (words: Uint32Array, count = words.length): string =>
+  Buffer.from(words.buffer, words.byteOffset, 4 * count).toString('base64');
+
+export function decodeWords(text: string, count = Buffer.byteLength(text, 'base64') >>> 2): Uint32Array {
+  const byteLength = Buffer.byteLength(text, 'base64');
+  if (byteLength !== 4 * count) throw protocolError(`${byteLength} bytes for ${count} ids`);
+  const words = new Uint32Array(count);
+  if (Buffer.from(words.buffer).write(text, 'base64') !== byteLength) throw protocolError('ids that are not base64');
+  return words;
+}

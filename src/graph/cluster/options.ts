@@ -1,0 +1,54 @@
+import { parseAddress } from '../../core/address.js';
+import { invalid, listOf, OptionNames, text, wholeNumber } from '../../core/arguments.js';
+import { FarlaneError } from '../../core/errors.js';
+import { Engine } from '../../transfer/engine.js';
+import type { EngineInside } from '../../transfer/inside.js';
+import { limits } from '../../transfer/limits.js';
+import type { ClusterOptions } from '../types.js';
+import { clusterLimits } from './messages.js';
+
+export interface ClusterSettings {
+  engine: Engine;
+  inside: EngineInside;
+  name: string;
+  memberCount: number;
+  /** Undefined if they meet in the metadata service. */
+  targets: string[] | undefined;
+}
+
+const optionNames = new OptionNames('engine', 'members', 'name');
+
+function readTargets(members: unknown, inside: EngineInside): string[] {
+  if (!Array.isArray(members)) throw invalid('members', 'an array of addresses or names, or a count', members);
+  const targets = listOf('members', members, (member) => text('each member', member, limits.nameLength));
+  wholeNumber('the number of members', targets.length, 1, clusterLimits.members);
+  for (const target of targets) {
+    if (!inside.cluster) parseAddress('each member, unless the engine has `metadata`,', target);
+    if (targets.indexOf(target) !== targets.lastIndexOf(target))
+      throw new FarlaneError('INVALID_ARGUMENT', `members has ${JSON.stringify(target)} twice`);
+  }
+  return targets;
+}
+
+export function readClusterOptions(options: ClusterOptions): ClusterSettings {
+  optionNames.check(options, 'cluster');
+  const { engine, members } = options;
+  const inside = Engine.insideOf(engine);
+  const name = text("the cluster's name", options.name ?? 'graph', clusterLimits.nameLength);
+  if (engine.transports.every((transport) => transport === 'shm')) {
+    throw new FarlaneError('UNSUPPORTED', 'a graph is read over rdma or tcp, and the engine has neither', {
+      hint: "Add 'tcp' to the engine's `transports`.",
+    });
+  }
+  if (typeof members !== 'number') {
+    const targets = readTargets(members, inside);
+    return { engine, inside, name, memberCount: targets.length, targets };
+  }
+  const memberCount = wholeNumber('members', members, 1, clusterLimits.members);
+  if (!inside.cluster || engine.name === undefined) {
+    throw new FarlaneError('INVALID_ARGUMENT', 'a count of members needs an engine with `metadata` and a `name`', {
+      hint: "Give each engine a name that it keeps when it restarts, or list the members' addresses.",
+    });
+  }
+  return { engine, inside, name, memberCount, targets: undefined };
+}

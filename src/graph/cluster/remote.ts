@@ -1,0 +1,89 @@
+import type { Deadline } from '../../core/deadline.js';
+import { ignore } from '../../core/errors.js';
+import { ownerOf } from '../model/ids.js';
+import type { Table } from '../model/table.js';
+import type { Explored, Remote, Strategy } from '../storage/backend.js';
+import type { Step } from '../storage/explore.js';
+import { prefersReading } from './choice.js';
+import type { Generation } from './generation.js';
+import { Reading } from './reading.js';
+import type { RemoteEdges } from './remote-edges.js';
+import { groupRows, valueAt } from './rows.js';
+import { canShip, ship } from './shipping.js';
+
+type Source = AsyncGenerator<Explored>;
+
+/** Takes from each in turn, while all of them work on their next. */
+async function* interleave(sources: Source[]): Source {
+  const begin = (source: Source): [Source, Promise<IteratorResult<Explored>>] => {
+    const next = source.next();
+    next.catch(ignore);
+    return [source, next];
+  };
+  const turns = sources.map(begin);
+  try {
+    for (let turn; (turn = turns.shift());) {
+      const result = await turn[1];
+      if (result.done) continue;
+      turns.push(begin(turn[0]));
+      yield result.value;
+    }
+  } finally {
+    for (const [source] of turns) source.return(undefined).catch(ignore);
+  }
+}
+
+/** The other nodes, for one query. */
+export class ClusterRemote implements Remote {
+  readonly #generation: Generation;
+  readonly #strategy: Strategy;
+  readonly #deadline: Deadline;
+  readonly #running = new Set<Source>();
+
+  constructor(generation: Generation, strategy: Strategy, deadline: Deadline) {
+    this.#generation = generation;
+    this.#strategy = strategy;
+    this.#deadline = deadline;
+  }
+
+  idsOf(keys: readonly string[]): Promise<Uint32Array> {
+    return this.#generation.terms.idsOf(keys, this.#deadline);
+  }
+
+  keysOf(ids: Uint32Array): Promise<string[]> {
+    return this.#generation.terms.keysOf(ids, this.#deadline);
+  }
+
+  async *explore(steps: readonly Step[], input: Table): Source {
+    const { edges, partition } = this.#generation;
+    const { from, scans } = steps[0]!;
+    const byOwner = scans
+      ? undefined
+      : groupRows(input, (row) => ownerOf(valueAt(input, row, from), partition.nodeCount));
+    const sources = edges.flatMap((theirs) => {
+      const rows = byOwner ? byOwner.get(theirs.part.member.node) : input;
+      return rows ? [this.#exploreAt(theirs, steps, rows)] : [];
+    });
+    const source = sources.length === 1 ? sources[0]! : interleave(sources);
+    this.#running.add(source);
+    try {
+      yield* source;
+    } finally {
+      this.#running.delete(source);
+    }
+  }
+
+  /** Ends what the query has left unfinished. */
+  close(): void {
+    for (const source of this.#running) source.return(undefined).catch(ignore);
+  }
+
+  #exploreAt(edges: RemoteEdges, steps: readonly Step[], rows: Table): Source {
+    const strategy = this.#strategy;
+    const { statistics, partition } = this.#generation;
+    const reads = strategy === 'auto' ? prefersReading(steps, rows, statistics, edges.part) : strategy === 'read';
+    if (!reads && canShip(steps, rows.width)) return ship(edges.part, steps, rows, this.#deadline);
+    const reading = new Reading(edges, steps, this.#deadline);
+    return steps[0]!.scans ? reading.fromIndex(rows, partition.nodeCount) : reading.fromRows(rows);
+  }
+}
