@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import type * as RDF from '@rdfjs/types';
 import { invalid, OptionNames } from '../core/arguments.js';
 import { closeWithin, Closing, drainCalls } from '../core/closing.js';
-import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../core/deadline.js';
+import { checkWaitOptions, Deadline, STALL_LIMIT_MS, waitOptionNames, type WaitOptions } from '../core/deadline.js';
 import { FarlaneError } from '../core/errors.js';
 import { IdTable } from '../core/id-table.js';
 import { Semaphore } from '../core/semaphore.js';
@@ -61,7 +61,10 @@ export class Graph implements RDF.Source, AsyncDisposable {
   /** With `cluster`, it resolves once all members have met. */
   static async open(options: GraphOptions = {}): Promise<Graph> {
     const settings = readGraphSettings(options);
-    return new Graph(new LocalBackend(), settings);
+    if (options.cluster === undefined) return new Graph(new LocalBackend(), settings);
+    using deadline = new Deadline('joining the cluster', options, STALL_LIMIT_MS);
+    const { openCluster } = await import('./cluster/index.js');
+    return new Graph(await openCluster(options.cluster, deadline), settings);
   }
 
   /** Adds quads: all of them or, if it rejects, none. In a cluster every member must load the same, in the same order. */
