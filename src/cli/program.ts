@@ -1,0 +1,30 @@
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+
+interface CommandEntry {
+  readonly summary: string;
+  readonly load: () => Promise<{ define(command: Command): void }>;
+}
+
+const commands: Record<string, CommandEntry> = {
+  serve: { summary: 'be a target for "farlane bench" and "farlane doctor"', load: () => import('./commands/serve.js') },
+  bench: { summary: 'measure throughput and latency, and check the bytes', load: () => import('./commands/bench.js') },
+  doctor: { summary: 'check the RDMA set-up, and the paths to a peer', load: () => import('./commands/doctor.js') },
+  explain: { summary: 'rank the causes of the RDMA errors in a log', load: () => import('./commands/explain.js') },
+  publish: { summary: 'serve a file or a folder as a checkpoint', load: () => import('./commands/publish.js') },
+  pull: { summary: 'copy a checkpoint into a folder, from all its holders', load: () => import('./commands/pull.js') },
+  list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },
+  rpc: { summary: 'serve, call and measure RPC that speaks brpc', load: () => import('./commands/rpc.js') },
+};
+
+/** Only the commands that are wanted are loaded, so that none pays for the others' imports. */
+export async function createProgram(isWanted: (name: string) => boolean): Promise<Command> {
+  const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
+  const { version, description } = JSON.parse(manifest) as { version: string; description: string };
+  const program = new Command('farlane').description(description).version(version).exitOverride();
+  for (const [name, { summary, load }] of Object.entries(commands)) {
+    const command = program.command(name).summary(summary).showHelpAfterError(`See "farlane ${name} --help".`);
+    if (isWanted(name)) (await load()).define(command);
+  }
+  return program;
+}
