@@ -114,6 +114,16 @@ export class Graph implements RDF.Source, AsyncDisposable {
     return Readable.from(this.#match(terms));
   }
 
+  /** Checks the indexes against the edges, and gives what is wrong, in words. */
+  async check(options: WaitOptions = {}): Promise<string[]> {
+    waitOptionNames.check(options);
+    checkWaitOptions(options);
+    return this.#call('checking the graph', options, Infinity, async (deadline) => {
+      const { checkPartition } = await import('./storage/check.js');
+      return [...checkPartition(this.#backend.partition), ...((await this.#backend.check?.(deadline)) ?? [])];
+    });
+  }
+
   stats(): GraphStats {
     const { partition, statistics } = this.#backend;
     const { node, nodeCount, loadCount, dictionary, sides } = partition;
