@@ -177,10 +177,12 @@ interface StoreFunctions {
   tryLockFile(descriptor: number): boolean;
 }
 
-/** Neither waits, and neither keeps the memory. Each returns how many bytes it moved, which is none after a failure. */
 interface SocketFunctions {
+  /** Neither of these two waits or keeps the memory. Each returns how many bytes it moved, which is none after a failure. */
   sendSome(socket: number, pieces: Uint8Array[]): number;
   receiveSome(socket: number, into: Uint8Array): number;
+  /** Detaches it, which frees its memory without waiting for the collector. Returns whether that worked. */
+  discardBuffer(buffer: ArrayBufferLike): boolean;
 }
 
 export interface Addon

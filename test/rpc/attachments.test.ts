@@ -2,6 +2,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as turn } from 'node:timers/promises';
 import { Status, type CallContext } from 'farlane/rpc';
+import fc from 'fast-check';
+import { FrameReader } from '#src/rpc/wire/frame-reader.js';
 import { assertBytes, KiB, MiB, pattern } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { echoCall, HELLO_BYTES, RawPeer, rawServer, replyTo, type Frame } from './raw-peer.js';
@@ -218,4 +220,34 @@ test('an attachment can be released after its call, and twice', async (t) => {
   await echo(HELLO, { attachment: pattern(MiB, 3) });
   assert.equal(first.attachment.length, 0);
   for (const seed of [2, 3]) assertBytes(contexts[seed - 1]!.attachment, pattern(MiB, seed));
+});
+
+test('a chunk that the reader says it has copied can be thrown away', () => {
+  const sizes = fc.array(fc.integer({ min: 1, max: 300 }), { minLength: 1, maxLength: 20 });
+  let spentCount = 0;
+  const property = fc.property(sizes, sizes, (attachmentSizes, cuts) => {
+    const sent = attachmentSizes.map(pattern);
+    const stream = Buffer.concat(
+      sent.map((bytes) => echoCall(1, Buffer.concat([HELLO_BYTES, bytes]), [5, bytes.length])),
+    );
+    const received: Buffer[][] = [];
+    const reader = new FrameReader(
+      { onFrame: (_, ...parts) => received.push(parts), onStreamFrame: () => assert.fail() },
+      MiB,
+    );
+    for (let start = 0, index = 0; start < stream.length; index++) {
+      const chunk = Buffer.from(stream.subarray(start, (start += cuts[index % cuts.length]!)));
+      reader.setPaused(index % 5 === 3);
+      if (!reader.push(chunk)) continue;
+      chunk.fill(0);
+      spentCount++;
+    }
+    reader.setPaused(false);
+    assert.deepEqual(
+      received,
+      sent.map((bytes) => [HELLO_BYTES, bytes]),
+    );
+  });
+  fc.assert(property, { seed: 1 });
+  assert.ok(spentCount > 0);
 });

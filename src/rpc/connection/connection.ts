@@ -56,11 +56,12 @@ export abstract class Connection implements PipeHost, FrameSink {
     this.streams.receive(meta, payload);
   }
 
-  receive(chunk: Buffer): void {
+  receive(chunk: Buffer): boolean {
     try {
-      if (!this.failure) this.reader.push(chunk);
+      return !this.failure && this.reader.push(chunk);
     } catch (error) {
       this.#endAfter(error);
+      return false;
     }
   }
 

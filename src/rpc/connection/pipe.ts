@@ -5,8 +5,8 @@ import type { Outbox } from './outbox.js';
 /** What a pipe needs of its connection. Only the outbox's methods throw; a pipe passes that to `end`. */
 export interface PipeHost {
   readonly outbox: Outbox;
-  /** The chunk is the host's for good. */
-  receive(chunk: Buffer): void;
+  /** The chunk is the host's for good. If this returns true, it has kept no view of it. */
+  receive(chunk: Buffer): boolean;
   /** Where the next bytes belong, if they are many. Fill its start at once, and call `received`. */
   room(): Buffer | undefined;
   received(byteLength: number): void;

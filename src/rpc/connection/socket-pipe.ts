@@ -9,6 +9,8 @@ const MAX_PIECES = 64;
 /** Only to learn when a full socket has room again. */
 const PLAIN_COPY_BYTES = 1024;
 const TLS_COPY_BYTES = 256 * 1024;
+/** Node allocates for each read, and large reads that wait for the collector bring on full collections. */
+const DISCARDED_BYTES = 16 * 1024;
 
 /**
  * A socket of Node's. Node is only ever given copies, since it cannot give a buffer back. Without TLS the bulk goes past
@@ -94,8 +96,11 @@ export class SocketPipe implements Pipe {
   readonly #receive = (chunk: Buffer): void => {
     const [socket, host] = [this.#socket, this.#host];
     spinner.noteAnswer();
-    host.receive(chunk);
+    const isSpent = host.receive(chunk);
     if (this.transport !== 'tcp') return;
+    if (isSpent && chunk.length >= DISCARDED_BYTES && chunk.length === chunk.buffer.byteLength) {
+      addon.discardBuffer(chunk.buffer);
+    }
     for (let room; !socket.destroyed && socket.readableLength === 0 && (room = host.room());) {
       const byteLength = addon.receiveSome(descriptorOf(socket), room);
       if (byteLength === 0) return;

@@ -33,6 +33,8 @@ export class FrameReader {
   #at = 0;
   #isPaused = false;
   #isReading = false;
+  /** Of the frames that were handed out as views of a chunk. */
+  #viewedCount = 0;
 
   // The frame that is being put together from several chunks.
   #stage: Stage = 'header';
@@ -52,11 +54,16 @@ export class FrameReader {
     return this.#stage === 'header' && this.#filledBytes === 0 && this.#at === this.#chunk.length;
   }
 
-  /** The chunk is ours for good, since frames are views of it. This throws if the stream is not baidu_std. */
-  push(chunk: Buffer): void {
+  /**
+   * The chunk is ours for good, since frames are views of it, unless this returns true: then all of it has been copied.
+   * This throws if the stream is not baidu_std.
+   */
+  push(chunk: Buffer): boolean {
+    const viewedCount = this.#viewedCount;
     if (this.#at < this.#chunk.length || this.#backlog.length > 0) this.#backlog.push(chunk);
     else [this.#chunk, this.#at] = [chunk, 0];
     this.#read();
+    return this.#viewedCount === viewedCount && this.#chunk === NO_BYTES && this.#backlog.length === 0;
   }
 
   /** Where the next bytes belong, if they are many. Fill its start at once, and call `advance`. */
@@ -121,6 +128,7 @@ export class FrameReader {
     if (end > chunk.length) return false;
     this.#checkHeader(magic, bodyBytes, metaBytes);
     this.#at = end;
+    this.#viewedCount++;
     if (magic === STREAM_MAGIC) {
       this.#sink.onStreamFrame(decodeStreamMeta(chunk, start + HEADER_BYTES, metaEnd), chunk.subarray(metaEnd, end));
       return true;
