@@ -59,8 +59,8 @@ test('the settings of the metadata service and of the published address', needsS
 });
 
 test('a bad setting or option is named', async (context) => {
-  await assert.rejects(Engine.start({ mooncake: { port: 1 } }), withCode('INVALID_ARGUMENT'));
-  await assert.rejects(Engine.start({ mooncake: 'yes' }), withCode('INVALID_ARGUMENT'));
+  await assert.rejects(Engine.start({ mooncake: { port: 1 } as never }), withCode('INVALID_ARGUMENT'));
+  await assert.rejects(Engine.start({ mooncake: 'yes' as never }), withCode('INVALID_ARGUMENT'));
   setEnvironment(context, { MC_HANDSHAKE_PORT: 'many' });
   await assert.rejects(Engine.start(options), { code: 'INVALID_ARGUMENT', message: /MC_HANDSHAKE_PORT/ });
   await (await Engine.start()).close();
@@ -79,7 +79,13 @@ test('regions of different names never share an address, however large and many'
 
 test("a peer's buffer keeps its name for as long as it is listed, and every one has a name", () => {
   const lists = fc.array(fc.shuffledSubarray([1, 2, 3, 4, 5, 6, 7, 8]), { maxLength: 12 });
-  const bufferAt = (index: number) => ({ address: BigInt(index), byteLength: 1 + (index % 3) });
+  const bufferAt = (index: number) => ({
+    address: BigInt(index),
+    byteLength: 1 + (index % 3),
+    location: '',
+    remoteKeys: [],
+    protocols: [],
+  });
   const property = fc.property(lists, (history) => {
     const names = new BufferNames();
     let earlier = new Map<number, string>();

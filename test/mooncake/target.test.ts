@@ -93,7 +93,7 @@ test('a burst of connections, one for each request, is served', async () => {
   const region = await engine.allocate(MiB, writable);
   region.view().set(pattern(MiB, 1));
   const port = await dataPortOf(engine);
-  const read = (_, index: number) =>
+  const read = (_: unknown, index: number) =>
     talk(port, header(Opcode.read1, region.mooncakeAddress! + BigInt(index * 512), 512));
   assertBytes(Buffer.concat(await Promise.all(Array.from({ length: 2048 }, read))), region.view());
 });
