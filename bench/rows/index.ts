@@ -2,6 +2,7 @@ import type { Row } from '../row.js';
 import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
+import { graphRows } from './graph.js';
 import { idle } from './idle.js';
 import { shmLatency, tcpLatency } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
@@ -37,4 +38,5 @@ export const rows: readonly Row[] = [
   storeChange,
   ...storeScale,
   catalogue,
+  ...graphRows,
 ];
