@@ -1,6 +1,6 @@
 import { createHash, type Hash } from 'node:crypto';
 import { FarlaneError } from '../../core/errors.js';
-import { DEFAULT_GRAPH, FIRST_TRANSIENT, idOf } from '../model/ids.js';
+import { DEFAULT_GRAPH, FIRST_TRANSIENT, idOf, isStored } from '../model/ids.js';
 import { TYPE_KEY } from '../model/terms.js';
 import type { Staged } from '../storage/backend.js';
 import { hashOf, nodeOfHash } from '../storage/dictionary.js';
@@ -109,8 +109,9 @@ export class Collector {
   }
 
   finish(foreignIds: Uint32Array): Collected {
-    if (foreignIds.length !== this.#foreign.size) {
-      const message = `other nodes gave ${foreignIds.length} ids for ${this.#foreign.size} terms`;
+    const knownCount = foreignIds.reduce((count, id) => count + Number(isStored(id)), 0);
+    if (knownCount !== foreignIds.length || knownCount !== this.#foreign.size) {
+      const message = `other nodes gave ${knownCount} ids for ${this.#foreign.size} terms`;
       throw new FarlaneError('PROTOCOL_ERROR', message);
     }
     const quads = this.#quads.used;

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { createReadStream } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { FarlaneError, hasCode, inContext, messageOf, printable } from '../../core/errors.js';
 import { systemError } from '../../core/system-error.js';
 import { encodingOf, readBytes } from '../../core/text-input.js';
@@ -110,10 +110,16 @@ export function unreadFormat(path: string, name: string): FarlaneError {
 }
 
 async function* readDisk({ path, byteLength }: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
-  const highWaterMark = byteLength > 2 ** 20 ? 2 ** 20 : 2 ** 16;
-  for await (const chunk of createReadStream(path, { highWaterMark }) as AsyncIterable<Buffer>) {
-    onBytes(path, chunk.length);
-    yield chunk;
+  // One buffer serves every read, since `readBytes` copies what it is given.
+  const buffer = Buffer.allocUnsafe(byteLength > 2 ** 20 ? 2 ** 20 : 2 ** 16);
+  const handle = await open(path);
+  try {
+    for (let length; (length = (await handle.read(buffer, 0, buffer.length, null)).bytesRead) > 0;) {
+      onBytes(path, length);
+      yield buffer.subarray(0, length);
+    }
+  } finally {
+    await handle.close();
   }
 }
 
@@ -144,7 +150,9 @@ export async function* readLineBlocks(file: DataFile, onBytes: OnBytes): AsyncGe
   for await (const bytes of readUtf8(file, onBytes)) {
     const end = 1 + (bytes.includes(LF) ? bytes.lastIndexOf(LF) : bytes.subarray(0, -1).lastIndexOf(CR));
     if (end > 0) {
-      yield Buffer.concat([...pending, bytes.subarray(0, end)]);
+      const joinedEnd = bytes.indexOf(LF) + 1 || end;
+      yield Buffer.concat([...pending, bytes.subarray(0, joinedEnd)]);
+      yield bytes.subarray(joinedEnd, end);
       [pending, pendingBytes] = [[], 0];
     }
     pending.push(bytes.subarray(end));
