@@ -3,6 +3,7 @@ import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
 import { graphRows } from './graph.js';
+import { graphCluster } from './graph-cluster.js';
 import { idle } from './idle.js';
 import { shmLatency, tcpLatency } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
@@ -39,4 +40,5 @@ export const rows: readonly Row[] = [
   ...storeScale,
   catalogue,
   ...graphRows,
+  graphCluster,
 ];

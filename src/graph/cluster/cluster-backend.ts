@@ -6,6 +6,7 @@ import { Service, type Handlers } from '../../transfer/service.js';
 import type { Backend, Snapshot, Strategy } from '../storage/backend.js';
 import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { Cursors } from './cursors.js';
+import { checkEdges, digestSlice } from './edge-check.js';
 import { Generation } from './generation.js';
 import { Generations } from './generations.js';
 import { Loads } from './loads.js';
@@ -90,6 +91,11 @@ export class ClusterBackend implements Backend {
     return this.#run(deadline, (own) => this.#loads!.run(build, own));
   }
 
+  async check(deadline: Deadline): Promise<string[]> {
+    using snapshot = this.open('auto', deadline);
+    return await checkEdges(snapshot.partition, this.#membership.others, deadline);
+  }
+
   close(deadline: Deadline): Promise<void> {
     return this.#closing.run(deadline, async () => {
       this.#work?.deadline.expire(closed());
@@ -142,6 +148,10 @@ export class ClusterBackend implements Backend {
       }),
       explore: (request, from) =>
         this.#cursorsOf(from).begin(this.#generations!.find(request.version).partition, request),
+      digest: ({ version, first }, from) => {
+ this.#membership.memberAt(from);
+ return digestSlice(this.#generations!.find(version).partition, first);
+},
       more: ({ cursor }, from) => this.#cursorsOf(from).more(cursor),
       keep: ({ cursor }, from) => (this.#cursorsOf(from).keep(cursor), {}),
       drop: ({ cursor }, from) => (this.#cursorsOf(from).drop(cursor), {}),

@@ -2,7 +2,7 @@ import { Occasion } from '../../core/async.js';
 import type { Body } from '../../core/control/requests.js';
 import { fromWireError, toWireError, type WireError } from '../../core/control/schema.js';
 import { allowBriefly, Deadline, STALL_LIMIT_MS, within } from '../../core/deadline.js';
-import { FarlaneError, hasCode } from '../../core/errors.js';
+import { FarlaneError, hasCode, inContext } from '../../core/errors.js';
 import type { Backend, Staged } from '../storage/backend.js';
 import type { DictionaryArrays } from '../storage/partition.js';
 import { Generation } from './generation.js';
@@ -23,9 +23,18 @@ type Build = Parameters<Backend['load']>[0];
 interface Attempt {
   readonly loadCount: number;
   readonly deadline: Deadline;
+  /** Those that have not reached the phase that we wait for. */
+  readonly awaited: Set<Member>;
   phase: Phase;
   generation?: string;
   dictionary?: DictionaryArrays;
+}
+
+/** `build` hears of a timeout before our own waits do, and does not know whom they were for. */
+function explained(error: unknown, { awaited }: Attempt): unknown {
+  const titles = [...awaited].map(({ title }) => title);
+  const isUnexplained = hasCode(error, 'TIMEOUT') && !error.message.includes('node ') && titles.length > 0;
+  return isUnexplained ? inContext(`waiting for ${titles.join(' and ')}`, error) : error;
 }
 
 /**
@@ -50,7 +59,7 @@ export class Loads {
   }
 
   async run(build: Build, deadline: Deadline): Promise<void> {
-    const attempt: Attempt = { loadCount: this.#generations.history.length, deadline, phase: 'reading' };
+    const attempt: Attempt = { loadCount: this.#generations.history.length, deadline, awaited: new Set(), phase: 'reading' };
     this.#attempt = attempt;
     this.#round++;
     this.#announce();
@@ -59,7 +68,8 @@ export class Loads {
       const { node, others } = this.#membership;
       await (node === 0 ? this.#awaitAll(attempt, 'ready') : this.#await(others[0]!, attempt, 'committed'));
       deadline.throwIfExpired();
-    } catch (error) {
+    } catch (cause) {
+      const error = explained(cause, attempt);
       const failure = toWireError(error);
       if (!(await this.#isCommittedAnyway(attempt, failure))) {
         deadline.expire(error);
@@ -148,7 +158,9 @@ export class Loads {
     await Promise.all(this.#membership.others.map((member) => this.#await(member, attempt, phase)));
   }
 
-  async #await(member: Member, { loadCount, generation, deadline }: Attempt, phase: Phase): Promise<Progress> {
+  async #await(member: Member, attempt: Attempt, phase: Phase): Promise<Progress> {
+    const { loadCount, generation, deadline, awaited } = attempt;
+    awaited.add(member);
     for (let stamp: number | undefined, busyAtMs = performance.now(); ;) {
       const progress = await within(deadline, 'its answer', STALL_LIMIT_MS, (limit) =>
         member.ask('watch', { loadCount, stamp }, limit),
@@ -156,7 +168,10 @@ export class Loads {
       deadline.throwIfExpired();
       if (progress.generation === generation) {
         this.#round = Math.max(this.#round, progress.round);
-        if (phases.indexOf(progress.phase) >= phases.indexOf(phase)) return progress;
+        if (phases.indexOf(progress.phase) >= phases.indexOf(phase)) {
+awaited.delete(member);
+return progress;
+}
       } else this.#checkNotOver(member, progress, loadCount);
       if (progress.phase !== 'idle' || progress.isCatchingUp) busyAtMs = performance.now();
       if (performance.now() - busyAtMs > STALL_LIMIT_MS) {

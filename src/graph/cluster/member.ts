@@ -48,16 +48,23 @@ export class Member {
   /** Runs a call on its engine. Whatever goes wrong names the node, except that an abort keeps its reason. */
   async call<Result>(deadline: Deadline, work: (peer: Peer) => Promise<Result>): Promise<Result> {
     deadline.throwIfExpired();
+    // The reason itself changes, since the caller may hear of a timeout from any other wait on the same deadline.
+    const blame = (): void => {
+      const context = `waiting for ${this.title}`;
+      const { reason } = deadline;
+      if (hasCode(reason, 'TIMEOUT') && !reason.message.includes(context)) deadline.reason = inContext(context, reason);
+    };
+    deadline.addListener(blame);
     try {
       return await deadline.race(
         this.isConnected ? work(this.peer) : this.#reconnects.run(undefined, this.#reconnect).then(work),
       );
     } catch (error) {
-      if (deadline.expired && error === deadline.reason) {
-        throw hasCode(error, 'TIMEOUT') ? inContext(`waiting for ${this.title}`, error) : error;
-      }
+      deadline.throwIfExpired();
       if (!hasCode(error, 'REGION_GONE', 'REGION_NOT_FOUND')) throw inContext(this.title, error);
       throw inContext(`${this.title} has closed the graph, or has not loaded its part`, error, 'PEER_UNREACHABLE');
+    } finally {
+      deadline.removeListener(blame);
     }
   }
 

@@ -98,6 +98,7 @@ export const clusterRequests = {
     }),
     piece,
   ],
+  digest: [v.object({ version, first: word }), v.object({ sums: v.tuple([word, word]), isLast: v.boolean() })],
   more: [cursor, piece],
   keep: [cursor, nothing],
   drop: [cursor, nothing],
