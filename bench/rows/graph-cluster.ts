@@ -13,6 +13,7 @@ import type { Row } from '../row.js';
 const COPY_COUNT = 10;
 const DEPARTMENT_COUNT = 15;
 const IN_FLIGHT = 16;
+const TURN_QUERIES = 3;
 const QUERIES = ['L1', 'L2', 'L3', 'L4', 'L5', 'L6', 'L7'];
 
 type Strategy = (typeof strategies)[number];
@@ -24,17 +25,18 @@ async function countTerms(graph: Graph, text: string, strategy: Strategy): Promi
   return count;
 }
 
-/** The strategies take turns query by query, since they are compared to within a fifth. */
+/** The strategies take short turns, since they are compared to within a fifth. A turn's first query does not count. */
 async function medianLatenciesMs(graph: Graph, text: string, seconds: number): Promise<number[]> {
   const samples = strategies.map((): number[] => []);
   const endsAtMs = performance.now() + 1000 * seconds;
-  for (let round = 0; round < 6 || performance.now() < endsAtMs; round++) {
-    // All six orders, so that none always follows the same other.
-    const order = strategies.map((_, turn) => (round + turn) % strategies.length);
-    for (const at of round % 2 === 0 ? order : order.toReversed()) {
-      const startedAtMs = performance.now();
-      await countTerms(graph, text, strategies[at]!);
-      samples[at]!.push(performance.now() - startedAtMs);
+  for (let round = 0; round < 4 || performance.now() < endsAtMs; round++) {
+    for (const strategy of round % 2 === 0 ? strategies : strategies.toReversed()) {
+      await countTerms(graph, text, strategy);
+      for (let count = 0; count < TURN_QUERIES; count++) {
+        const startedAtMs = performance.now();
+        await countTerms(graph, text, strategy);
+        samples[strategies.indexOf(strategy)]!.push(performance.now() - startedAtMs);
+      }
     }
   }
   return samples.map(median);
@@ -78,7 +80,9 @@ async function compare(report: Report, graph: Graph): Promise<void> {
   for (const text of mix) await countTerms(graph, text, 'auto');
   for (const strategy of strategies) {
     const method = `L4-L6 with random constants, ${IN_FLIGHT} at a time, all given to one node`;
-    report.measure({ label: `light mix, ${strategy}`, unit: 'queries/s', method }, () => rateOf(graph, mix, strategy, seconds));
+    report.measure({ label: `light mix, ${strategy}`, unit: 'queries/s', method }, () =>
+      rateOf(graph, mix, strategy, seconds),
+    );
   }
   await report.warmUp();
   await report.runRounds();
@@ -91,7 +95,11 @@ async function run(report: Report): Promise<void> {
   await using second = await spawnNode({ name: 'b' });
   await using third = await spawnNode({ name: 'c' });
   const members = [engine, second, third].map(({ address }) => address);
-  const opened = await Promise.all([Graph.open({ cluster: { engine, members } }), second.open(members), third.open(members)]);
+  const opened = await Promise.all([
+    Graph.open({ cluster: { engine, members } }),
+    second.open(members),
+    third.open(members),
+  ]);
   await using graph = opened[0];
   const folder = mkdtempSync(join(tmpdir(), 'farlane-bench-'));
   try {

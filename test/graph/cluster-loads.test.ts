@@ -52,7 +52,9 @@ test('a load that differs or fails on one node names it everywhere, and changes 
   for (const [odd, name] of ['a', 'b', 'c'].entries()) {
     const named = `node ${odd} \\(${name}\\)`;
     const different = { code: 'INVALID_ARGUMENT', message: new RegExp(`${named}.* have different input in load 2`) };
-    await Promise.all(graphs.map((graph, at) => assert.rejects(graph.load(batch(at === odd ? 'odd' : 'second')), different)));
+    await Promise.all(
+      graphs.map((graph, at) => assert.rejects(graph.load(batch(at === odd ? 'odd' : 'second')), different)),
+    );
     await Promise.all(
       graphs.map((graph, at) =>
         assert.rejects(graph.load(at === odd ? broken() : batch('second')), {
@@ -61,7 +63,10 @@ test('a load that differs or fails on one node names it everywhere, and changes 
       ),
     );
   }
-  await assert.rejects(graphs[0]!.load(batch('alone'), { timeoutMs: 200 }), { code: 'TIMEOUT', message: /node 1 \(b\)/ });
+  await assert.rejects(graphs[0]!.load(batch('alone'), { timeoutMs: 200 }), {
+    code: 'TIMEOUT',
+    message: /node 1 \(b\)/,
+  });
   for (const graph of graphs) assert.equal((await linesOf(graph, ALL)).length, 30);
   await waitUntil('nothing is left of them', () => engines.every((engine) => engine.stats().regions <= regionCount));
   await load(batch('second'));
@@ -93,7 +98,10 @@ test('a snapshot keeps its data on all nodes through later loads, and a check fi
   const load = (quads: ReturnType<typeof quadsOf>) =>
     Promise.all(
       backends.map((backend) =>
-        backend.load(async (base, resolve) => (await loadPartition(base, quads, {}, resolve, deadline)).partition, deadline),
+        backend.load(
+          async (base, resolve) => (await loadPartition(base, quads, {}, resolve, deadline)).partition,
+          deadline,
+        ),
       ),
     );
   await load(batch(1));

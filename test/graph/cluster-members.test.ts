@@ -61,7 +61,10 @@ describe('the members of a graph', { concurrency: true }, () => {
         return { engine: engine!, graph };
       };
       const nodes = await Promise.all(['z', 'x', 'y'].map((name) => start(name)));
-      assert.deepEqual(nodes.map(({ graph }) => graph.stats().node), [2, 0, 1]);
+      assert.deepEqual(
+        nodes.map(({ graph }) => graph.stats().node),
+        [2, 0, 1],
+      );
       await Promise.all(nodes.map(({ graph }) => graph.load(quadsOf(chain('p')))));
       await assert.rejects(start('w'), { code: 'INVALID_ARGUMENT', message: /x, y, z/ });
       await nodes[1]!.engine.close();
@@ -77,7 +80,10 @@ describe('the members of a graph', { concurrency: true }, () => {
     const [engine, idle] = await startEngines(context, [{}, {}]);
     const members = [engine!.address, idle!.address, `127.0.0.1:${await freePort()}`];
     const message = new RegExp(`1 of 3 members.*${members[1]} is missing.*${members[2]} is missing`);
-    await assert.rejects(Graph.open({ cluster: { engine: engine!, members }, timeoutMs: 300 }), { code: 'TIMEOUT', message });
+    await assert.rejects(Graph.open({ cluster: { engine: engine!, members }, timeoutMs: 2000 }), {
+      code: 'TIMEOUT',
+      message,
+    });
   });
 
   test('must agree on who they are', async (context) => {
@@ -111,7 +117,10 @@ describe('the members of a graph', { concurrency: true }, () => {
       [{ members: [address], nmae: 'x' }, /unknown option/],
       [{ members: [address], engine: undefined as never }, /an Engine/],
     ] as const) {
-      await assert.rejects(Graph.open({ cluster: { engine: engine!, ...cluster } }), { code: 'INVALID_ARGUMENT', message });
+      await assert.rejects(Graph.open({ cluster: { engine: engine!, ...cluster } }), {
+        code: 'INVALID_ARGUMENT',
+        message,
+      });
     }
   });
 

@@ -31,11 +31,15 @@ test('LUBM on three nodes', needs('shared-data'), async (context) => {
   }
 
   await context.test('a plan tells the way that was asked for, and the same rows either way', async () => {
-    const explain = async (strategy: 'read' | 'ship') => flatten(await graphs[0]!.explain(lubmQuery('L7'), { strategy }));
+    const explain = async (strategy: 'read' | 'ship') =>
+      flatten(await graphs[0]!.explain(lubmQuery('L7'), { strategy }));
     const [read, shipped] = [await explain('read'), await explain('ship')];
     assert.deepEqual(new Set(read.flatMap(({ ways }) => ways)), new Set(['read']));
     assert.deepEqual(new Set(shipped.flatMap(({ ways }) => ways)), new Set(['ship']));
-    assert.deepEqual(read.map(({ rows }) => rows), shipped.map(({ rows }) => rows));
+    assert.deepEqual(
+      read.map(({ rows }) => rows),
+      shipped.map(({ rows }) => rows),
+    );
   });
 
   await context.test('each node holds about a third of what one alone does', async () => {
@@ -43,7 +47,10 @@ test('LUBM on three nodes', needs('shared-data'), async (context) => {
     await alone.load(path);
     const { byteLength, termCount } = alone.stats();
     for (const graph of graphs) assert.ok(graph.stats().byteLength < 0.42 * byteLength);
-    assert.equal(graphs.reduce((sum, graph) => sum + graph.stats().termCount, 0), termCount);
+    assert.equal(
+      graphs.reduce((sum, graph) => sum + graph.stats().termCount, 0),
+      termCount,
+    );
   });
 });
 
@@ -95,6 +102,9 @@ test('lists and terms that are larger than any one read or request arrive whole'
       assert.equal((await linesOf(graph, 'SELECT * { GRAPH :g { :hub :p ?o } } LIMIT 3', { strategy })).length, 3);
     }
     const { rows } = await select(graph, 'SELECT ?o { ?s <urn:long> ?o }');
-    assert.deepEqual(Array.from(rows, ({ o }) => o!.value === 'é\u0001'.repeat(800_000)), [true, true, true, true]);
+    assert.deepEqual(
+      Array.from(rows, ({ o }) => o!.value === 'é\u0001'.repeat(800_000)),
+      [true, true, true, true],
+    );
   }
 });

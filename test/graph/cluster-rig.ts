@@ -28,8 +28,15 @@ export async function openGraph(context: TestContext, options: GraphOptions = {}
 }
 
 /** In this process. The engines are named `a`, `b` and so on, so the nodes are numbered in that order. */
-export async function startCluster(context: TestContext, options: GraphOptions = {}, each: EngineOptions[] = [{}, {}, {}]) {
-  const engines = await startEngines(context, each.map((own, at) => ({ name: 'abcdefgh'[at], ...own })));
+export async function startCluster(
+  context: TestContext,
+  options: GraphOptions = {},
+  each: EngineOptions[] = [{}, {}, {}],
+) {
+  const engines = await startEngines(
+    context,
+    each.map((own, at) => ({ name: 'abcdefgh'[at], ...own })),
+  );
   const members = engines.map(({ address }) => address);
   const open = (engine: Engine) => openGraph(context, { threads: 0, ...options, cluster: { engine, members } });
   const graphs = await Promise.all(engines.map(open));

@@ -149,9 +149,9 @@ export class ClusterBackend implements Backend {
       explore: (request, from) =>
         this.#cursorsOf(from).begin(this.#generations!.find(request.version).partition, request),
       digest: ({ version, first }, from) => {
- this.#membership.memberAt(from);
- return digestSlice(this.#generations!.find(version).partition, first);
-},
+        this.#membership.memberAt(from);
+        return digestSlice(this.#generations!.find(version).partition, first);
+      },
       more: ({ cursor }, from) => this.#cursorsOf(from).more(cursor),
       keep: ({ cursor }, from) => (this.#cursorsOf(from).keep(cursor), {}),
       drop: ({ cursor }, from) => (this.#cursorsOf(from).drop(cursor), {}),

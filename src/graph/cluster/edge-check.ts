@@ -23,14 +23,20 @@ export function digestSlice(partition: Partition, first: number): Digest {
 }
 
 /** Each edge is kept at both its ends, so over all nodes the outward and the inward ones must be the same. */
-export async function checkEdges(partition: Partition, others: readonly Member[], deadline: Deadline): Promise<string[]> {
+export async function checkEdges(
+  partition: Partition,
+  others: readonly Member[],
+  deadline: Deadline,
+): Promise<string[]> {
   const version = { loadCount: partition.loadCount, generation: partition.generation };
   let difference = 0;
   const add = async (member: Member | undefined): Promise<void> => {
     for (let first = 0; ; first += SLICE_VERTICES) {
       await pace();
       deadline.throwIfExpired();
-      const { sums, isLast } = member ? await member.ask('digest', { version, first }, deadline) : digestSlice(partition, first);
+      const { sums, isLast } = member
+        ? await member.ask('digest', { version, first }, deadline)
+        : digestSlice(partition, first);
       difference = (difference + sums[0] - sums[1]) | 0;
       if (isLast) return;
     }

@@ -59,7 +59,12 @@ export class Loads {
   }
 
   async run(build: Build, deadline: Deadline): Promise<void> {
-    const attempt: Attempt = { loadCount: this.#generations.history.length, deadline, awaited: new Set(), phase: 'reading' };
+    const attempt: Attempt = {
+      loadCount: this.#generations.history.length,
+      deadline,
+      awaited: new Set(),
+      phase: 'reading',
+    };
     this.#attempt = attempt;
     this.#round++;
     this.#announce();
@@ -169,9 +174,9 @@ export class Loads {
       if (progress.generation === generation) {
         this.#round = Math.max(this.#round, progress.round);
         if (phases.indexOf(progress.phase) >= phases.indexOf(phase)) {
-awaited.delete(member);
-return progress;
-}
+          awaited.delete(member);
+          return progress;
+        }
       } else this.#checkNotOver(member, progress, loadCount);
       if (progress.phase !== 'idle' || progress.isCatchingUp) busyAtMs = performance.now();
       if (performance.now() - busyAtMs > STALL_LIMIT_MS) {

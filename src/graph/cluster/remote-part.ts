@@ -65,10 +65,6 @@ export class RemotePart {
     this.#graphName = graphName;
   }
 
-  get isOverRdma(): boolean {
-    return this.#regions?.get('statistics')!.transport === 'rdma';
-  }
-
   /** The same for every run of the node. */
   async byteLengthOf(array: ArrayName, deadline: Deadline): Promise<number> {
     return (this.#regions ?? (await this.member.call(deadline, (peer) => this.#open(peer)))).get(array)!.byteLength;

@@ -80,8 +80,8 @@ export class ClusterRemote implements Remote {
 
   #exploreAt(edges: RemoteEdges, steps: readonly Step[], rows: Table): Source {
     const strategy = this.#strategy;
-    const { statistics, partition } = this.#generation;
-    const reads = strategy === 'auto' ? prefersReading(steps, rows, statistics, edges.part) : strategy === 'read';
+    const { partition } = this.#generation;
+    const reads = strategy === 'auto' ? prefersReading(steps[0]!, rows, this.#generation) : strategy === 'read';
     if (!reads && canShip(steps, rows.width)) return ship(edges.part, steps, rows, this.#deadline);
     const reading = new Reading(edges, steps, this.#deadline);
     return steps[0]!.scans ? reading.fromIndex(rows, partition.nodeCount) : reading.fromRows(rows);
