@@ -29,7 +29,11 @@ class RecentMap<Key, Value> {
   set(key: Key, value: Value): void {
     const byteLength = ENTRY_BYTES + this.textOf(key, value).length;
     if (byteLength > CACHE_BYTES / 16) return;
-    if (this.#byteLength > CACHE_BYTES / 2) [this.#older, this.#newer, this.#byteLength] = [this.#newer, new Map(), 0];
+    if (this.#byteLength > CACHE_BYTES / 2) {
+      this.#older = this.#newer;
+      this.#newer = new Map();
+      this.#byteLength = 0;
+    }
     this.#newer.set(key, value);
     this.#byteLength += byteLength;
   }
