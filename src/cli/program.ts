@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
+import { printNote } from './output.js';
 
 interface CommandEntry {
   readonly summary: string;
@@ -22,6 +23,14 @@ export async function createProgram(isWanted: (name: string) => boolean): Promis
   const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
   const { version, description } = JSON.parse(manifest) as { version: string; description: string };
   const program = new Command('farlane').description(description).version(version).exitOverride();
+  // Commander quotes the words that it refuses, and a shell's pattern can make any file's name one of them.
+  program.configureOutput({
+    outputError: (text) =>
+      text
+        .trimEnd()
+        .split(/\n(?=\(Did you mean)/)
+        .forEach(printNote),
+  });
   for (const [name, { summary, load }] of Object.entries(commands)) {
     const command = program.command(name).summary(summary).showHelpAfterError(`See "farlane ${name} --help".`);
     if (isWanted(name)) (await load()).define(command);

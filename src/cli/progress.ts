@@ -1,3 +1,5 @@
+import { printable } from '../core/errors.js';
+
 const BAR_WIDTH = 20;
 const ERASE_LINE = '\r\x1b[K';
 
@@ -21,7 +23,7 @@ export class Progress implements Disposable {
 
   show(text: string, fractionDone?: number): void {
     if (!this.#terminal) return;
-    const line = fractionDone === undefined ? text : `${bar(fractionDone)} ${text}`;
+    const line = printable(fractionDone === undefined ? text : `${bar(fractionDone)} ${text}`);
     // A line that wraps could not be erased. The cursor goes back so that an interrupt or a warning starts at the margin.
     this.#terminal.write(`${ERASE_LINE}${line.slice(0, (this.#terminal.columns || 80) - 1)}\r`);
   }

@@ -7,16 +7,25 @@ export interface Address {
   port: number;
 }
 
-/** Reads `host:port`, `[::1]:port` or `:port`. Where a port need not be given, `defaultPort` stands in. */
+const ADDRESS = /^(?:\[([^\]]+)\]|(?!\d+$)([\p{L}\p{N}._-]*))(?::(\d{1,5}))?$/u;
+
+export const isBarePort = (value: unknown): boolean => typeof value === 'string' && /^\d+$/.test(value.trim());
+
+/**
+ * Reads `host:port`, `[::1]:port`, `:port` or `port`. A port alone is on loopback, so that it opens nothing by surprise.
+ * Where a host alone will do, `defaultPort` stands in, and a number alone is refused: the resolver would take it for a host.
+ */
 export function parseAddress(name: string, value: unknown, defaultPort?: number): Address {
-  const match = typeof value === 'string' && /^(?:\[([^\]]+)\]|([\p{L}\p{N}._-]*))(?::(\d{1,5}))?$/u.exec(value.trim());
+  const prefix = defaultPort === undefined && isBarePort(value) ? '127.0.0.1:' : '';
+  const match = typeof value === 'string' && ADDRESS.exec(prefix + value.trim());
   if (match && match[0] !== '') {
     const [, bracketed, plain, digits] = match;
     const port = digits === undefined ? defaultPort : Number(digits);
     const hostIsGood = bracketed === undefined ? plain!.length <= 253 : isIPv6(bracketed);
     if (hostIsGood && port !== undefined && port <= 65535) return { host: bracketed ?? plain!, port };
   }
-  throw invalid(name, `an address such as 'node1:7000', '[::1]:7000' or ':7000'`, value);
+  const last = defaultPort === undefined ? ':7000' : 'node1';
+  throw invalid(name, `an address such as 'node1:7000', '[::1]:7000' or '${last}'`, value);
 }
 
 export function formatAddress({ host, port }: Address): string {

@@ -56,7 +56,7 @@ export function inContext(context: string, error: unknown, code?: ErrorCode): Fa
 
 /** Text from a peer or a file, made safe to print. */
 export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (character) => {
+  return text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, (character) => {
     return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
   });
 }

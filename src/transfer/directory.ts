@@ -1,4 +1,4 @@
-import { formatAddress, parseAddress, type Address } from '../core/address.js';
+import { formatAddress, isBarePort, parseAddress, type Address } from '../core/address.js';
 import { text } from '../core/arguments.js';
 import { allowBriefly, type Deadline } from '../core/deadline.js';
 import { FarlaneError, inContext, messageOf, printable } from '../core/errors.js';
@@ -24,6 +24,8 @@ export interface DirectoryParts {
 }
 
 function asAddress(target: string): Address | undefined {
+  // `check` has spelled out a port alone, unless there is a metadata service. There it is a name, such as a rank.
+  if (isBarePort(target)) return undefined;
   try {
     return parseAddress('the address', target);
   } catch {
@@ -45,7 +47,8 @@ export class Directory {
     const { cluster, settings } = this.#parts;
     if (cluster) return text('the name or address', target, limits.nameLength);
     try {
-      return formatAddress(parseAddress('the address', target, settings.mooncake?.defaultPort));
+      const defaultPort = isBarePort(target) ? undefined : settings.mooncake?.defaultPort;
+      return formatAddress(parseAddress('the address', target, defaultPort));
     } catch (error) {
       throw new FarlaneError('INVALID_ARGUMENT', (error as Error).message, {
         hint: 'To connect by name, start the engine with `metadata`.',

@@ -5,6 +5,7 @@ import { printable } from '#src/core/errors.js';
 import { Progress } from '#src/cli/progress.js';
 import { formatCount, formatDuration, formatSize, formatThroughput, parseSize } from '#src/cli/units.js';
 import { projectRoot } from '../support/requirements.js';
+import { farlane } from './run-command.js';
 
 test('sizes are read as people type them', () => {
   const sizes = {
@@ -14,6 +15,7 @@ test('sizes are read as people type them', () => {
     '64K': 65_536,
     '64Ki': 65_536,
     '64 KiB': 65_536,
+    '64 kb': 64_000,
     '64kB': 64_000,
     '.5m': 2 ** 19,
     '1.5GB': 1.5e9,
@@ -34,8 +36,8 @@ test('figures are printed with three digits and a unit', () => {
 });
 
 test('control characters are spelled out, in a way that keeps JSON valid', () => {
-  const text = 'né\x1b[2J\r\n\x9b\x7f\u202e';
-  assert.equal(printable(text), 'né\\u001b[2J\\u000d\\u000a\\u009b\\u007f\\u202e');
+  const text = 'né\x1b[2J\r\n\x9b\x7f\u202e\u200f\u061c\u2028';
+  assert.equal(printable(text), 'né\\u001b[2J\\u000d\\u000a\\u009b\\u007f\\u202e\\u200f\\u061c\\u2028');
   assert.equal(JSON.parse(printable(JSON.stringify(text))), text);
 });
 
@@ -56,4 +58,14 @@ test("a peer's text cannot command the terminal or forge a line", () => {
     reportFailure(Object.assign(new Error('a\\x1b[2J\\nb'), { hint: 'c\\x9b' }));`;
   const { stderr } = spawnSync(process.execPath, ['--input-type=module', '-e', script], { cwd: projectRoot });
   assert.equal(stderr.toString(), 'error: a\\u001b[2J\\u000ab\nhint: c\\u009b\n');
+});
+
+test("a file's name stays text in a refused call and in a line of progress", async () => {
+  const { stderr } = await farlane(['explain', '--\x1b[2J\nb']);
+  assert.equal(stderr, `error: unknown option '--\\u001b[2J\\u000ab'\nSee "farlane explain --help".\n`);
+
+  process.env.TERM = 'xterm';
+  const writes: string[] = [];
+  new Progress({ isTTY: true, write: (text) => writes.push(text) }).show('a\x1b[2J');
+  assert.deepEqual(writes, ['\r\x1b[Ka\\u001b[2J\r']);
 });

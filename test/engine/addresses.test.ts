@@ -41,6 +41,15 @@ test('an IPv6 address is given in brackets', needsIpv6, async () => {
   assert.match(engine.address, /^\[::1\]:[1-9]\d*$/);
 });
 
+test('a port alone is on loopback, and is never taken for a host', async () => {
+  await using owner = await Engine.start({ listen: '0' });
+  assert.match(owner.address, /^127\.0\.0\.1:[1-9]\d*$/);
+  await using engine = await Engine.start();
+  assert.equal(await engine.connect(portOf(owner)), await engine.connect(owner.address));
+  await assert.rejects(Engine.start({ advertise: '7000' }), withCode('INVALID_ARGUMENT'));
+  await assert.rejects(Engine.start({ listen: '65536' }), withCode('INVALID_ARGUMENT'));
+});
+
 test('advertise sets the address that peers are told', async () => {
   await using engine = await Engine.start({ advertise: 'localhost:7000' });
   assert.equal(engine.address, 'localhost:7000');

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
-import { type Address, formatAddress, parseAddress } from '../../core/address.js';
+import { type Address, formatAddress, isBarePort, parseAddress } from '../../core/address.js';
 import { isLoopback } from '../../store/swarm/contacts.js';
 import { parseMetadataUrl } from '../../transfer/metadata/url.js';
 import type { SourceFlags } from './session.js';
@@ -37,7 +37,7 @@ async function localHostTowards({ host, port }: Address): Promise<string> {
  * it. Undefined while no source can be resolved or routed to.
  */
 export async function facingAddress({ from = [], metadata }: SourceFlags): Promise<string | undefined> {
-  const holders = holderAddresses(from);
+  const holders = holderAddresses(metadata === undefined ? from : from.filter((holder) => !isBarePort(holder)));
   const sources = holders.length > 0 || metadata === undefined ? holders : parseMetadataUrl(metadata).endpoints;
   let isRouted = sources.length === 0;
   for (const source of sources) {

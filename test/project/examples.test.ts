@@ -1,0 +1,30 @@
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { promisify } from 'node:util';
+import { projectRoot } from '../support/requirements.js';
+
+const outputs: Record<string, RegExp> = {
+  'kv-cache.js': /^(layer \d: 6 pages arrived over shm\n){8}all 8 layers are in place/,
+  'weights.js': /^step 1: 3 workers .* 32 MiB\nstep 2: .* 2 MiB\nstep 3: .* 2 MiB\n$/,
+  'rpc-attachments/main.js': /^small: 1 MiB came back intact.*\nlarge: 32 MiB came back intact.*\n$/,
+};
+
+for (const [file, output] of Object.entries(outputs)) {
+  // Its children share its pipes, so this also waits until they have all ended.
+  test(`the example ${file} runs, checks itself and ends`, async () => {
+    const options = { cwd: projectRoot, timeout: 120_000 };
+    const { stdout } = await promisify(execFile)(process.execPath, [join('examples', file)], options);
+    assert.match(stdout, output);
+  });
+}
+
+test('every example is run here, and its command is in their README', () => {
+  const folder = join(projectRoot, 'examples');
+  const files = Object.keys(outputs);
+  assert.deepEqual(readdirSync(folder).sort(), ['README.md', ...files.map((file) => file.split('/')[0])].sort());
+  const readme = readFileSync(join(folder, 'README.md'), 'utf8');
+  for (const file of files) assert.ok(readme.includes(`node examples/${file}`), file);
+});
