@@ -1,27 +1,23 @@
 import type { Deadline } from '../core/deadline.js';
+import { ProgressReporter } from '../core/progress.js';
 import type { Progress, Receipt } from './types.js';
 
-const REPORT_PERIOD_MS = 100;
-
-/** Counts what one call does, and tells its caller. An error from the caller's function ends the call. */
+/** Counts what one call does, and tells its caller. */
 export class Meter {
   holderCount = 0;
   reusedBytes = 0;
   badShardCount = 0;
-  readonly #onProgress: ((progress: Progress) => void) | undefined;
-  readonly #deadline: Deadline;
+  readonly #reporter: ProgressReporter<Progress>;
   readonly #movedByHolder = new Map<string, number>();
   #progress: Omit<Progress, 'holderCount'> = { phase: 'checking', doneBytes: 0, totalBytes: 0, movedBytes: 0 };
-  #reportedAtMs = 0;
 
   constructor(onProgress: ((progress: Progress) => void) | undefined, deadline: Deadline) {
-    this.#onProgress = onProgress;
-    this.#deadline = deadline;
+    this.#reporter = new ProgressReporter(onProgress, deadline);
   }
 
   begin(phase: Progress['phase'], totalBytes: number, doneBytes = 0): void {
     Object.assign(this.#progress, { phase, totalBytes, doneBytes });
-    this.#report();
+    this.#report(true);
   }
 
   /** `holder` is where the bytes came from, unless they were here. */
@@ -33,8 +29,7 @@ export class Meter {
       progress.movedBytes += bytes;
       this.#movedByHolder.set(holder, (this.#movedByHolder.get(holder) ?? 0) + bytes);
     }
-    const isDue = performance.now() - this.#reportedAtMs >= REPORT_PERIOD_MS;
-    if (isDue || progress.doneBytes === progress.totalBytes) this.#report();
+    this.#report(progress.doneBytes === progress.totalBytes);
   }
 
   totals(): Pick<Receipt, 'movedBytes' | 'reusedBytes' | 'badShardCount' | 'holders'> {
@@ -43,12 +38,7 @@ export class Meter {
     return { movedBytes: this.#progress.movedBytes, reusedBytes, badShardCount, holders };
   }
 
-  #report(): void {
-    this.#reportedAtMs = performance.now();
-    try {
-      this.#onProgress?.({ ...this.#progress, holderCount: this.holderCount });
-    } catch (error) {
-      this.#deadline.expire(error);
-    }
+  #report(isMilestone: boolean): void {
+    this.#reporter.report({ ...this.#progress, holderCount: this.holderCount }, isMilestone);
   }
 }

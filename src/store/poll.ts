@@ -1,3 +1,4 @@
+import { Backoff } from '../core/backoff.js';
 import type { Deadline } from '../core/deadline.js';
 import { hasCode } from '../core/errors.js';
 import { isNewer } from './manifest/manifest.js';
@@ -12,11 +13,11 @@ export async function pollFor(
   newerThan: Checkpoint | undefined,
   deadline: Deadline,
 ): Promise<Checkpoint> {
-  for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs)) {
+  for (const backoff = new Backoff(FIRST_POLL_MS, LONGEST_POLL_MS); ;) {
     const latest = await look(deadline).catch((error: unknown) => {
       if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
     });
     if (latest && (!newerThan || isNewer(latest, newerThan))) return latest;
-    await deadline.sleep(pauseMs);
+    await deadline.sleep(backoff.nextMs());
   }
 }

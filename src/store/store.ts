@@ -1,15 +1,16 @@
 import { resolve } from 'node:path';
 import { invalid } from '../core/arguments.js';
-import { finishAll, WorkSet } from '../core/async.js';
-import { closeWithin, Closing, drainCalls } from '../core/closing.js';
-import { Deadline, within, type WaitOptions } from '../core/deadline.js';
-import { FarlaneError, ignore } from '../core/errors.js';
+import { finishAll } from '../core/async.js';
+import { closeWithin, Closing } from '../core/closing.js';
+import type { Deadline, WaitOptions } from '../core/deadline.js';
+import { FarlaneError } from '../core/errors.js';
+import { OpenCalls } from '../core/open-calls.js';
 import { Engine } from '../transfer/engine.js';
 import type { EngineInside } from '../transfer/inside.js';
 import { Service } from '../transfer/service.js';
 import { Catalogue } from './catalogue.js';
 import { FolderTarget } from './copies/folder-target.js';
-import { hashOriginal, openBuffers, openFiles, type Original } from './copies/originals.js';
+import { openBuffers, openFiles } from './copies/originals.js';
 import { readBuffers, readInto } from './copies/parts.js';
 import { Slots } from './copies/slots.js';
 import { WorkFolder } from './copies/work-folder.js';
@@ -17,13 +18,13 @@ import { fetchBuffers } from './fetch-buffers.js';
 import { fetchTensors } from './fetch-tensors.js';
 import { Finder, type Sighting } from './finder.js';
 import { quote } from './manifest/layout.js';
-import { Manifest } from './manifest/manifest.js';
 import { Meter } from './meter.js';
 import type { Bridge } from './mooncake/bridge.js';
+import { offer } from './offer.js';
 import * as read from './options.js';
 import { pollFor } from './poll.js';
 import { Retrieval, type Errand } from './retrieval.js';
-import { Holding, type Role } from './swarm/holding.js';
+import type { Role } from './swarm/holding.js';
 import { Lender } from './swarm/lender.js';
 import { storeRequests, type StoreService } from './swarm/messages.js';
 import { Shelf } from './swarm/shelf.js';
@@ -41,8 +42,6 @@ import type {
   WaitForOptions,
 } from './types.js';
 
-const CLOCK_CHECK_LIMIT_MS = 2000;
-
 /** Publishes checkpoints and fetches them, from peer to peer. An engine has one at most, which closes with it. */
 export class Store implements AsyncDisposable {
   readonly #engine: Engine;
@@ -54,7 +53,7 @@ export class Store implements AsyncDisposable {
   // Apart, or two nodes whose slots all waited for the other's would never go on.
   readonly #lendingSlots: Slots;
   readonly #workSlots: Slots;
-  readonly #calls = new WorkSet<Deadline>();
+  readonly #calls = new OpenCalls('the store');
   readonly #waits = new Set<Deadline>();
   readonly #closing = new Closing();
 
@@ -85,11 +84,18 @@ export class Store implements AsyncDisposable {
     const shardBytes = read.readShardBytes(options);
     const source =
       typeof content === 'string' ? read.readPath('the content', content) : readBuffers('the content', content);
-    return this.#call(`publishing ${quote(name)}`, options, async (deadline) => {
+    return this.#calls.run(`publishing ${quote(name)}`, options, async (deadline) => {
       const original = await (typeof source === 'string'
         ? openFiles(source, shardBytes, deadline)
         : openBuffers(this.#engine, source, shardBytes, deadline));
-      return this.#offer(name, original, new Meter(options.onProgress, deadline), deadline);
+      const meter = new Meter(options.onProgress, deadline);
+      return offer(name, original, {
+        shelf: this.#shelf,
+        slots: this.#workSlots,
+        catalogue: this.#catalogue,
+        meter,
+        deadline,
+      });
     });
   }
 
@@ -146,7 +152,7 @@ export class Store implements AsyncDisposable {
     if (prefix !== '') read.checkName(prefix);
     read.checkOptions('list', options);
     const finder = this.#finderFor(options);
-    return this.#call('listing checkpoints', options, async (deadline) => {
+    return this.#calls.run('listing checkpoints', options, async (deadline) => {
       const ours = await finder.list(prefix, deadline);
       return this.#bridge?.extend(ours, prefix, deadline) ?? ours;
     });
@@ -161,7 +167,7 @@ export class Store implements AsyncDisposable {
     const finder = this.#finderFor(options);
     const look = async (deadline: Deadline): Promise<Checkpoint | undefined> =>
       (await finder.latest(name, deadline))?.checkpoint ?? this.#bridge?.describe(name, deadline);
-    return this.#call(`waiting for ${quote(name)}`, options, (deadline) => {
+    return this.#calls.run(`waiting for ${quote(name)}`, options, (deadline) => {
       this.#waits.add(deadline);
       return pollFor(look, newerThan, deadline).finally(() => this.#waits.delete(deadline));
     });
@@ -186,21 +192,6 @@ export class Store implements AsyncDisposable {
     return this.close();
   }
 
-  async #call<Result>(
-    subject: string,
-    options: WaitOptions,
-    work: (deadline: Deadline) => Promise<Result>,
-  ): Promise<Result> {
-    if (this.#closing.hasBegun) throw new FarlaneError('CLOSED', 'the store is closed');
-    using deadline = new Deadline(subject, options);
-    this.#calls.add(deadline);
-    try {
-      return await work(deadline);
-    } finally {
-      this.#calls.delete(deadline);
-    }
-  }
-
   #finderFor(options: FindOptions): Finder {
     const from = read.readFrom(this.#engine, options);
     return new Finder({ engine: this.#engine, service: this.#service }, this.#catalogue, from);
@@ -212,7 +203,7 @@ export class Store implements AsyncDisposable {
     work: (errand: Errand, sighting: Sighting | undefined) => Promise<Result | undefined> | undefined,
   ): Promise<Result> {
     const finder = this.#finderFor(options);
-    return this.#call(`fetching ${quote(name)}`, options, async (deadline) => {
+    return this.#calls.run(`fetching ${quote(name)}`, options, async (deadline) => {
       const sighting = await finder.latest(name, deadline);
       const meter = new Meter(options.onProgress, deadline);
       const ours = { engine: this.#engine, service: this.#service, shelf: this.#shelf, slots: this.#workSlots };
@@ -220,30 +211,6 @@ export class Store implements AsyncDisposable {
       if (!result) throw finder.notFound(name);
       return result;
     });
-  }
-
-  async #offer(name: string, original: Original, meter: Meter, deadline: Deadline): Promise<Checkpoint> {
-    const { layout, copy } = original;
-    let holding: Holding | undefined;
-    try {
-      const records = await hashOriginal(original, this.#workSlots, meter, deadline);
-      await copy.share(deadline);
-      const listed = await within(deadline, 'reading the catalogue', CLOCK_CHECK_LIMIT_MS, async (brief) =>
-        this.#catalogue?.find(name, brief),
-      ).catch(ignore);
-      deadline.throwIfExpired();
-      // Clocks differ between hosts, and a new version must come after all that are known.
-      const known = [...(listed ?? []), ...this.#shelf.named(name).map(({ manifest }) => manifest)];
-      const publishedAtMs = Math.max(Date.now(), ...known.map(({ checkpoint }) => checkpoint.publishedAtMs + 1));
-      holding = new Holding(Manifest.create(name, publishedAtMs, layout, records), copy, 'original');
-      this.#shelf.add(holding);
-      await this.#shelf.announce(name, deadline);
-      this.#shelf.retireOthers(holding);
-      return { ...holding.manifest.checkpoint };
-    } catch (error) {
-      await (holding ? this.#shelf.drop([holding], deadline) : copy.close(deadline)).catch(ignore);
-      throw error;
-    }
   }
 
   async #announce(name: string, deadline: Deadline): Promise<void> {
@@ -267,7 +234,7 @@ export class Store implements AsyncDisposable {
   readonly #close = (closeDeadline: Deadline): Promise<void> =>
     this.#closing.run(closeDeadline, async (deadline) => {
       for (const wait of this.#waits) wait.expire(new FarlaneError('CLOSED', 'the store is closed'));
-      await drainCalls(this.#calls, deadline, 'the store');
+      await this.#calls.close(deadline);
       await deadline.allow(Promise.all(this.#shelf.all().map(({ visits }) => visits.emptied())));
       this.#service.close();
       await this.#shelf.drop(this.#shelf.all(), deadline).finally(async () => {

@@ -198,7 +198,7 @@ test('rpc bench measures an rpc echo over TLS', needs('openssl'), async () => {
 
 test('rpc bench starts a second process', async () => {
   const { status, stdout } = await farlane(
-    'rpc bench --size 128KiB --in-flight 3 --seconds 0.05 --transport tcp --json',
+    'rpc bench --size 128KiB --concurrency 3 --seconds 0.05 --transport tcp --json',
   );
   assert.equal(status, 0);
   const result = JSON.parse(stdout) as LoadResult;

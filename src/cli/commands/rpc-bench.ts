@@ -22,7 +22,7 @@ const HEAD_BYTES = 256;
 
 interface BenchFlags extends ClientFlags {
   readonly size: number;
-  readonly inFlight: number;
+  readonly concurrency: number;
   readonly seconds: number;
   readonly method: EchoMethod;
   readonly json?: boolean;
@@ -42,7 +42,7 @@ export function defineBench(command: Command): void {
       'a "farlane rpc echo" or a brpc example server (default: start a second process on this host)',
     )
     .addOption(new Option('--size <size>', 'bytes in an attachment').argParser(sizeOrNothing).default(KIB, '1KiB'))
-    .option('--in-flight <count>', 'calls at once', countValue(MAX_IN_FLIGHT), 64)
+    .option('--concurrency <count>', 'calls at once', countValue(MAX_IN_FLIGHT), 64)
     .option('--seconds <seconds>', 'how long to measure', secondsValue, 3)
     .addOption(
       new Option('--method <name>', "test for brpc's benchmark server, echo for its echo server")
@@ -53,14 +53,14 @@ export function defineBench(command: Command): void {
 }
 
 function checkFlags(address: string | undefined, flags: BenchFlags): void {
-  const { size, inFlight } = flags;
+  const { size, concurrency: inFlight } = flags;
   if (size + HEAD_BYTES > frameLimitOf(flags)) {
     const message = `an attachment of ${formatSize(size)} does not fit in a frame of ${formatSize(frameLimitOf(flags))}`;
     throw wrongCall(message, 'Lower --size, or raise --max-frame on both sides.');
   }
   if (size * inFlight > MAX_BYTES_IN_FLIGHT) {
     const message = `${inFlight} x ${formatSize(size)} is more than the ${formatSize(MAX_BYTES_IN_FLIGHT)} that can be in flight`;
-    throw wrongCall(message, 'Lower --in-flight or --size.');
+    throw wrongCall(message, 'Lower --concurrency or --size.');
   }
   if (address === undefined && (flags.tls || flags.tlsCa !== undefined)) {
     throw wrongCall(
@@ -84,7 +84,7 @@ async function measureOnThisHost(flags: BenchFlags): Promise<LoadResult> {
 }
 
 async function measure(address: string, flags: BenchFlags, credentials?: string): Promise<LoadResult> {
-  const { size: sizeBytes, inFlight, seconds, method } = flags;
+  const { size: sizeBytes, concurrency: inFlight, seconds, method } = flags;
   using progress = new Progress();
   progress.show('connecting');
   await using client = await connect(address, flags, { credentials });

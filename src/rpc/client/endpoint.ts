@@ -1,4 +1,5 @@
 import { formatAddress } from '../../core/address.js';
+import { Backoff, spreadOut } from '../../core/backoff.js';
 import { Deadline } from '../../core/deadline.js';
 import { report, type DiagnosticKind } from '../../core/diagnostics.js';
 import { FarlaneError, ignore, inContext } from '../../core/errors.js';
@@ -44,7 +45,7 @@ export class Endpoint implements ConnectionOwner {
   readonly #connections = new Set<ClientConnection>();
   #dialing: { deadline: Deadline; done: Promise<ClientConnection> } | undefined;
   #checkTimer: NodeJS.Timeout | undefined;
-  #checkPauseMs = 0;
+  readonly #checkBackoff: Backoff;
   #isRetired = false;
 
   constructor(entry: ServerEntry, settings: ClientSettings) {
@@ -52,6 +53,7 @@ export class Endpoint implements ConnectionOwner {
     this.#settings = settings;
     this.address = formatAddress(entry.address);
     this.weight = entry.weight;
+    this.#checkBackoff = new Backoff(FIRST_CHECK_MS, settings.healthCheckMs);
     this.breaker = settings.breaker && new Breaker(settings.breaker);
   }
 
@@ -146,17 +148,14 @@ export class Endpoint implements ConnectionOwner {
   }
 
   #markDown(error: FarlaneError): void {
-    const { healthCheckMs } = this.#settings;
-    if (!this.trouble) this.#checkPauseMs = 0;
+    if (!this.trouble) this.#checkBackoff.reset();
     this.trouble = error;
     if (this.#isRetired || this.#checkTimer) return;
-    this.#checkPauseMs = Math.min(healthCheckMs, Math.max(FIRST_CHECK_MS, 2 * this.#checkPauseMs));
     const check = (): void => {
       this.#checkTimer = undefined;
       if (this.trouble) this.connect().catch(ignore);
     };
-    // Spread out, since all its clients notice a server's end at once.
-    this.#checkTimer = setTimeout(check, this.#checkPauseMs * (0.5 + Math.random() / 2)).unref();
+    this.#checkTimer = setTimeout(check, spreadOut(this.#checkBackoff.nextMs())).unref();
   }
 
   async #closeWhenIdle(connection: ClientConnection): Promise<void> {

@@ -2,10 +2,8 @@ import { Occasion, WorkSet } from '../../core/async.js';
 import { Peer } from '../../transfer/peer.js';
 import type { Copy } from '../copies/copy.js';
 import type { Manifest } from '../manifest/manifest.js';
-import type { Contact } from './messages.js';
+import { MAX_CONTACTS, type Contact } from './messages.js';
 import type { Visit } from './visit.js';
-
-const MAX_ACQUAINTANCES = 256;
 
 export type Role = 'original' | 'replica';
 
@@ -66,8 +64,7 @@ export class Holding {
   remember(peer: Peer, contact: Contact): void {
     this.#acquaintances.delete(peer);
     this.#acquaintances.set(peer, contact);
-    if (this.#acquaintances.size > MAX_ACQUAINTANCES)
-      this.#acquaintances.delete(this.#acquaintances.keys().next().value!);
+    if (this.#acquaintances.size > MAX_CONTACTS) this.#acquaintances.delete(this.#acquaintances.keys().next().value!);
     this.filler?.meet(contact);
   }
 

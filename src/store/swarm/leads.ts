@@ -1,8 +1,10 @@
+import { Backoff } from '../../core/backoff.js';
 import { sample } from './contacts.js';
 import type { Lead } from './guest.js';
 
 const MAX_LEADS = 1024;
-const FIRST_RETRY_MS = 250;
+const FIRST_RETRY_MS = 500;
+const LONGEST_RETRY_MS = 32_000;
 
 interface Entry {
   lead: Lead;
@@ -10,6 +12,8 @@ interface Entry {
   /** When its last use ended. */
   endedAtMs: number;
   useCount: number;
+  backoff: Backoff;
+  dueAtMs: number;
 }
 
 /** The holders that a download has heard of, and which of them to try next. */
@@ -24,16 +28,15 @@ export class Leads {
   /** Returns whether it is new. */
   add(lead: Lead): boolean {
     if (this.#entries.has(lead.engineId) || this.#entries.size >= MAX_LEADS) return false;
-    this.#entries.set(lead.engineId, { lead, isInUse: false, endedAtMs: -Infinity, useCount: 0 });
+    const backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
+    this.#entries.set(lead.engineId, { lead, isInUse: false, endedAtMs: -Infinity, useCount: 0, backoff, dueAtMs: 0 });
     return true;
   }
 
-  /** One that is new if there is one. The pause before another try doubles each time. */
+  /** One that is new if there is one. */
   take(): Lead | undefined {
     const nowMs = performance.now();
-    const due = [...this.#entries.values()].filter(
-      ({ isInUse, endedAtMs, useCount }) => !isInUse && nowMs - endedAtMs > FIRST_RETRY_MS * 2 ** Math.min(useCount, 7),
-    );
+    const due = [...this.#entries.values()].filter(({ isInUse, dueAtMs }) => !isInUse && nowMs >= dueAtMs);
     const fewest = Math.min(...due.map(({ useCount }) => useCount));
     const [entry] = sample(
       due.filter(({ useCount }) => useCount === fewest),
@@ -47,7 +50,10 @@ export class Leads {
   }
 
   release({ engineId }: Lead, mayRetry: boolean): void {
-    Object.assign(this.#entries.get(engineId)!, { isInUse: false, endedAtMs: mayRetry ? performance.now() : Infinity });
+    const entry = this.#entries.get(engineId)!;
+    entry.isInUse = false;
+    entry.endedAtMs = mayRetry ? performance.now() : Infinity;
+    entry.dueAtMs = entry.endedAtMs + entry.backoff.nextMs();
     this.inUseCount--;
   }
 

@@ -9,6 +9,8 @@ import { checkpointName, timeMs, VERSION_DIGITS } from '../manifest/manifest.js'
 export const CHECKPOINTS_PER_PAGE = 500;
 export const MANIFEST_PIECE_BYTES = 2 ** 20;
 export const SHARDS_PER_NEWS = 65_536;
+/** A visit's first news has all that the holder remembers, so that no holder goes unasked. Later news has a sample. */
+export const MAX_CONTACTS = 256;
 export const CONTACTS_PER_NEWS = 8;
 export const MAX_CANDIDATES = 2 * BATCH_SHARDS + 64;
 export const MAX_REASON_LENGTH = 500;
@@ -52,7 +54,7 @@ export const storeRequests = {
       shards: listUpTo(SHARDS_PER_NEWS, shard),
       isWhole: v.boolean(),
       isFetching: v.boolean(),
-      contacts: listUpTo(CONTACTS_PER_NEWS, contactSchema),
+      contacts: listUpTo(MAX_CONTACTS, contactSchema),
     }),
   ],
   borrow: [

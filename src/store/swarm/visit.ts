@@ -12,6 +12,7 @@ import type { Holding } from './holding.js';
 import {
   CONTACTS_PER_NEWS,
   LONGEST_WAIT_MS,
+  MAX_CONTACTS,
   MAX_REASON_LENGTH,
   SHARDS_PER_NEWS,
   type Contact,
@@ -66,7 +67,7 @@ export class Visit {
       shards: isWhole ? [] : arrivals.slice(knownCount, knownCount + SHARDS_PER_NEWS),
       isWhole,
       isFetching: filler?.isFetching ?? false,
-      contacts: wantsContacts ? this.#contacts() : [],
+      contacts: wantsContacts ? this.#contacts(waits ? CONTACTS_PER_NEWS : MAX_CONTACTS) : [],
     };
   }
 
@@ -180,9 +181,9 @@ export class Visit {
   }
 
   /** Our loopback is not that of a visitor from another host. */
-  #contacts(): Contact[] {
+  #contacts(count: number): Contact[] {
     const isOfUse = ({ engineId, address }: Contact): boolean =>
       engineId !== this.peer.id && (!isLoopback(address) || isLoopback(this.peer.address));
-    return sample(this.holding.contacts().filter(isOfUse), CONTACTS_PER_NEWS);
+    return sample(this.holding.contacts().filter(isOfUse), count);
   }
 }

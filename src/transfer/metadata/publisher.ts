@@ -1,4 +1,5 @@
 import { deferred, Occasion, type Deferred } from '../../core/async.js';
+import { spreadOut } from '../../core/backoff.js';
 import { allowBriefly, Deadline, STALL_LIMIT_MS } from '../../core/deadline.js';
 import { FarlaneError, ignore, messageOf } from '../../core/errors.js';
 import { Semaphore } from '../../core/semaphore.js';
@@ -115,8 +116,7 @@ export class Publisher {
       setbackCount = (await this.#step()) ? 0 : setbackCount + 1;
       if (setbackCount < 2) continue;
       this.#releaseWaiters();
-      // Spread out, since a whole cluster notices an outage at once.
-      await this.#life.sleep(Math.min(this.#renewalPeriodMs, MAX_RETRY_PAUSE_MS) * (0.5 + Math.random() / 2));
+      await this.#life.sleep(spreadOut(Math.min(this.#renewalPeriodMs, MAX_RETRY_PAUSE_MS)));
     }
   }
 

@@ -1,4 +1,5 @@
 import { addon, type Handle, type NativeFailure } from '../../core/addon.js';
+import { Backoff } from '../../core/backoff.js';
 import { FarlaneError, ignore, inContext } from '../../core/errors.js';
 import { isRefusal } from '../../verbs/errors.js';
 import { LANE_STALL_MS } from '../limits.js';
@@ -45,7 +46,7 @@ export class LaneSet<Kind extends Lane = Lane> {
   #lastId = 0;
   #repairing: Promise<void> | undefined;
   #repairAtMs = Infinity;
-  #repairPauseMs = FIRST_REPAIR_PAUSE_MS;
+  readonly #repairBackoff = new Backoff(FIRST_REPAIR_PAUSE_MS, MAX_REPAIR_PAUSE_MS);
   #closed = false;
 
   constructor(transport: Transport, context: LaneContext, maker: LaneMaker<Kind>) {
@@ -123,7 +124,7 @@ export class LaneSet<Kind extends Lane = Lane> {
 
   repairSoon(): void {
     this.#repairAtMs = 0;
-    this.#repairPauseMs = FIRST_REPAIR_PAUSE_MS;
+    this.#repairBackoff.reset();
   }
 
   /** Rejects if there is no lane afterwards. */
@@ -200,9 +201,8 @@ export class LaneSet<Kind extends Lane = Lane> {
   #repairLater(): void {
     // A peer on another host stays there.
     if (this.#transport === 'shm') return;
-    this.#repairAtMs = Math.min(this.#repairAtMs, performance.now() + this.#repairPauseMs);
-    const maxPauseMs = this.#paths.size > 0 ? MAX_REPAIR_PAUSE_MS : MAX_HOPELESS_PAUSE_MS;
-    this.#repairPauseMs = Math.min(2 * this.#repairPauseMs, maxPauseMs);
+    const pauseMs = this.#repairBackoff.nextMs(this.#paths.size > 0 ? MAX_REPAIR_PAUSE_MS : MAX_HOPELESS_PAUSE_MS);
+    this.#repairAtMs = Math.min(this.#repairAtMs, performance.now() + pauseMs);
   }
 }
 
