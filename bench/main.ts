@@ -1,4 +1,5 @@
 // What `npm run bench` runs: Farlane and its references, in turn, and how they compare with the targets.
+import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, release } from 'node:os';
 import { Command } from 'commander';
 import { EXIT_FAILURE, EXIT_WRONG_CALL } from '#src/cli/failure.js';
@@ -17,6 +18,7 @@ const program = new Command('npm run bench --')
   .option('--rounds <count>', 'how often each figure is measured', countValue(1000), 3)
   .option('--seconds <seconds>', 'how long each measurement of Farlane lasts', secondsValue, 0.5)
   .option('--json', 'print the results as JSON')
+  .option('--output <file>', 'also write that JSON to a file, after each row')
   .addHelpText('after', `\nRows:\n${rows.map((row) => `  ${row.name.padEnd(20)}${row.title}`).join('\n')}`)
   .addHelpText('after', "\nEnvironment:\n  MOONCAKE_BENCH  the path of Mooncake's transfer_engine_bench")
   .addHelpText('after', "  BRPC_BIN        a folder with brpc's perf_server and perf_client")
@@ -28,14 +30,31 @@ const unmatched = filters.find((filter) => !rows.some((row) => row.name.includes
 if (unmatched) program.error(`error: no row has "${unmatched}" in its name; --help lists them`);
 const chosen = rows.filter((row) => filters.length === 0 || filters.some((filter) => row.name.includes(filter)));
 
-const { json, rounds, seconds } = program.opts<{ json?: boolean; rounds: number; seconds: number }>();
+const { json, output, rounds, seconds } = program.opts<{
+  json?: boolean;
+  output?: string;
+  rounds: number;
+  seconds: number;
+}>();
 const settings: Settings = { rounds, seconds, mooncakePath: process.env.MOONCAKE_BENCH || undefined };
 const host = `${availableParallelism()} x ${cpus()[0]?.model}, Linux ${release()}, Node ${process.versions.node}`;
+const results: RowResult[] = [];
+const run = { host, rounds, seconds, rows: results };
+
+function save(): void {
+  try {
+    if (output) writeFileSync(output, `${JSON.stringify(run)}\n`);
+  } catch (error) {
+    program.error(`error: cannot write the results: ${(error as Error).message}`);
+  }
+}
+
+// A wrong path shows now, and not after minutes of measuring.
+save();
 if (!json) printResult(`${host}. Medians of ${rounds} alternating rounds, with their range.`);
 
 await using memory = new LargeMemory();
 const progress = new Progress();
-const results: RowResult[] = [];
 for (const row of chosen) {
   progress.show(row.title, results.length / chosen.length);
   const result = await runRow(row, settings, memory);
@@ -43,6 +62,7 @@ for (const row of chosen) {
   progress.clear();
   results.push(result);
   if (!json) printRow(result);
+  save();
 }
-if (json) printJson({ host, rounds, seconds, rows: results });
+if (json) printJson(run);
 else printVerdicts(results);

@@ -1,0 +1,81 @@
+// Ratios as SVG bars on a logarithmic scale. Each starts at 1x, so that a loss points the other way.
+const WIDTH = 760;
+const MARGIN = 20;
+const PLOT = { left: 320, right: 690, top: 66 };
+const ROW_HEIGHT = 19;
+const GROUP_GAP = 8;
+
+// It has a background of its own, because a page's theme need not be the one that the browser reports.
+const STYLE = `
+text { font: 13px system-ui, sans-serif; fill: #1f2328 }
+.heading { font-weight: 600 } .note { font-size: 11px; fill: #59636e }
+.card { fill: #fff } .grid { stroke: #d1d9e0 } .even { stroke: #1f2328 } .faster { fill: #0969da } .slower { fill: #bc4c00 }
+@media (prefers-color-scheme: dark) {
+  text { fill: #f0f6fc } .note { fill: #9198a1 }
+  .card { fill: #0d1117 } .grid { stroke: #3d444d } .even { stroke: #f0f6fc } .faster { fill: #4493f8 } .slower { fill: #f0883e }
+}
+`;
+
+const escape = (text) => text.replace(/[&<>"]/g, (character) => `&#${character.charCodeAt(0)};`);
+
+function element(name, attributes, text) {
+  const pairs = Object.entries(attributes).map(
+    ([key, value]) => ` ${key}="${typeof value === 'number' ? Number(value.toFixed(1)) : escape(value)}"`,
+  );
+  return `<${name}${pairs.join('')}${text === undefined ? '/>' : `>${escape(text)}</${name}>`}`;
+}
+
+/** Two digits, since no ratio is steadier than that. A loss is never rounded up to a draw. */
+function formatRatio(ratio) {
+  const digits = ratio < 1 ? Math.min(ratio, 0.99) : ratio;
+  return `${digits < 10 ? digits.toPrecision(2) : Number(digits.toPrecision(2)).toLocaleString('en-US')}x`;
+}
+
+function scaleFor(ratios) {
+  const [low, high] = [Math.min(0.5, ...ratios), Math.max(2, ...ratios)];
+  const xOf = (ratio) => PLOT.left + ((PLOT.right - PLOT.left) * Math.log(ratio / low)) / Math.log(high / low);
+  const steps = high / low > 1000 ? [1] : [1, 2, 5];
+  const ticks = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
+    ticks.push(...steps.map((step) => Number(`${step}e${power}`)));
+  }
+  return { xOf, ticks: ticks.filter((tick) => tick >= low && tick <= high) };
+}
+
+function drawBar(label, ratio, y, xOf) {
+  const [left, right] = [xOf(Math.min(ratio, 1)), xOf(Math.max(ratio, 1))];
+  const shape = { x: left, y: y - 11, width: Math.max(right - left, 1), height: 13 };
+  return [
+    element('text', { x: MARGIN + 14, y }, label),
+    element('rect', { class: ratio < 1 ? 'slower' : 'faster', ...shape }),
+    element('text', { x: right + 6, y }, formatRatio(ratio)),
+  ];
+}
+
+/** `groups` maps each heading to its ratios by their labels. */
+export function drawBars({ title, footnote, groups }) {
+  const { xOf, ticks } = scaleFor(Object.values(groups).flatMap(Object.values));
+  const rows = [];
+  let y = PLOT.top;
+  for (const [heading, ratios] of Object.entries(groups)) {
+    rows.push(element('text', { class: 'heading', x: MARGIN, y: (y += ROW_HEIGHT) }, heading));
+    for (const [label, ratio] of Object.entries(ratios)) rows.push(...drawBar(label, ratio, (y += ROW_HEIGHT), xOf));
+    y += GROUP_GAP;
+  }
+  const grid = ticks.flatMap((tick) => [
+    element('line', { class: tick === 1 ? 'even' : 'grid', x1: xOf(tick), x2: xOf(tick), y1: PLOT.top, y2: y }),
+    element('text', { class: 'note', x: xOf(tick), y: PLOT.top - 6, 'text-anchor': 'middle' }, `${tick}x`),
+  ]);
+  const height = y + 38;
+  return [
+    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
+    element('title', {}, title),
+    `<style>${STYLE}</style>`,
+    element('rect', { class: 'card', width: WIDTH, height, rx: 6 }),
+    element('text', { class: 'heading', x: MARGIN, y: 30 }, `${title} (logarithmic scale)`),
+    ...grid,
+    ...rows,
+    element('text', { class: 'note', x: MARGIN, y: y + 22 }, footnote),
+    '</svg>\n',
+  ].join('\n');
+}
