@@ -1,0 +1,58 @@
+// What the manual's fragments take for granted. A page that needs another name gets it here.
+
+/** A block with no import of its own may use the values that its page's entry points export. */
+export const entryPoints: Record<string, string[]> = {
+  'docs/rpc.md': ['farlane/rpc'],
+  'docs/rpc-rdma.md': ['farlane/rpc'],
+  'docs/store.md': ['farlane', 'farlane/store'],
+  'docs/verbs.md': ['farlane/verbs'],
+  'docs/graph.md': ['farlane/graph'],
+  'docs/graph-cluster.md': ['farlane', 'farlane/graph'],
+};
+export const DEFAULT_ENTRY_POINTS = ['farlane'];
+
+const region = "import('farlane').Region";
+const remoteRegion = "import('farlane').RemoteRegion";
+const graph = "import('farlane/graph').Graph";
+const datagramAddress = "import('farlane/verbs').DatagramSocket['address']";
+const prepared = "Awaited<ReturnType<import('farlane/verbs').Adapter['prepare']>>";
+
+/** The type of each variable that a page's blocks use without declaring it. */
+export const variables: Record<string, Record<string, string>> = {
+  'docs/api.md': {
+    engine: "import('farlane').Engine",
+    ...{ local: region, live: region, spare: region, remote: remoteRegion, other: remoteRegion },
+    ...{ localPages: 'Uint32Array', remotePages: 'Uint32Array' },
+  },
+  'docs/graph.md': { graph },
+  'docs/graph-cluster.md': { graph, secret: 'string' },
+  'docs/promises.md': { sender: "import('farlane').Peer", freePages: 'number[]', request: '{ pages: number[] }' },
+  'docs/rpc.md': {
+    Greeter: "typeof import('./greeter_pb.js').Greeter",
+    client: "import('farlane/rpc').Client",
+    buffer: 'Buffer',
+  },
+  'docs/rpc-rdma.md': { services: "ReturnType<typeof import('farlane/rpc').implement>[]" },
+  'docs/simulated-card.md': {
+    SimulatedFabric: "typeof import('../test/support/simulated-fabric.js').SimulatedFabric",
+    assert: '{ equal<Value>(actual: Value, expected: Value): void }',
+  },
+  'docs/store.md': { store: "import('farlane/store').Store", secret: 'string' },
+  'docs/verbs.md': {
+    adapter: "import('farlane/verbs').Adapter",
+    exchange: `(ours: ${prepared}['parameters']) => Promise<${prepared}['parameters']>`,
+    ...{ first: datagramAddress, second: datagramAddress },
+  },
+};
+
+/** Modules that a page has its reader generate. */
+export const generatedModules: Record<string, string> = {
+  'docs/greeter_pb.ts': `
+    import type { Message } from '@bufbuild/protobuf';
+    import type { GenMessage, GenService } from '@bufbuild/protobuf/codegenv2';
+    type Hello = Message<'demo.Hello'> & { name: string };
+    type Greeting = Message<'demo.Greeting'> & { text: string };
+    export declare const Greeter: GenService<{
+      greet: { methodKind: 'unary'; input: GenMessage<Hello>; output: GenMessage<Greeting> };
+    }>;`,
+};
