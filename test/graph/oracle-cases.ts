@@ -30,18 +30,26 @@ const subject = weighted([6, variable], [1, vertex]);
 const object = weighted([12, variable], [2, vertex], [1, literal]);
 const triplePattern = text`${subject} ${weighted([6, predicate], [1, variable])} ${object} .`;
 
-function path(depth: number): Text {
+/** oxigraph drops the repeats of an alternative, which SPARQL keeps. Inside `*`, `+` and `?` both drop them. */
+function path(depth: number, isSet = false): Text {
   if (depth === 0) return predicate;
-  const inner = path(depth - 1);
+  const inner = path(depth - 1, isSet);
   return fc.oneof(
     predicate,
     text`^(${inner})`,
     text`(${inner} / ${inner})`,
-    text`(${inner} | ${inner})`,
-    text`(${inner})${one('*', '+', '?')}`,
-    text`!(${several(text`${one('', '^')}${predicate}`, 1, 2, '|')})`,
+    text`(${path(depth - 1, true)})${one('*', '+', '?')}`,
+    text`!(${several(predicate, 1, 2, '|')})`,
+    text`!^${predicate}`,
+    ...(isSet ? [text`(${inner} | ${inner})`, text`!(${predicate}|^${predicate})`] : []),
   );
 }
+
+/** So elsewhere it is asked for the union that defines the alternative. */
+const alternative = text`${variable} « ${path(1)} ¦ ${path(1)} » ${variable} .`;
+export const forUs = (query: string) => query.replaceAll('«', '(').replaceAll('¦', '|').replaceAll('»', ')');
+export const forOxigraph = (query: string) =>
+  query.replace(/(\?\w) « (.*?) ¦ (.*?) » (\?\w) \./g, '{ $1 $2 $4 } UNION { $1 $3 $4 }');
 
 const operand = weighted([4, variable], [1, vertex], [1, literal]);
 const comparison = fc.oneof(
@@ -90,6 +98,7 @@ function group(place: Place): Text {
   const choices: [number, Text][] = [
     [4, triplePattern],
     [2, text`${variable} ${path(2)} ${variable} .`],
+    [1, alternative],
     [2, text`FILTER (${condition})`],
   ];
   if (!place.isInExists) choices.push([1, values], [1, text`BIND (${computation} AS ${one('?m', '?z')})`]);
@@ -119,3 +128,43 @@ export const queries = weighted(
   [1, text`ASK { ${where} }`],
   [1, text`CONSTRUCT { ${triplePattern} ${triplePattern} } { ${where} }`],
 );
+
+/** Corners of the grammar and of scopes that the random queries do not reach. */
+export const chosenQueries = String.raw`
+  SELECT DISTINCT * { ?s :p [] }
+  SELECT DISTINCT * { ?s :p/:q ?o }
+  SELECT (COUNT(DISTINCT *) AS ?n) { { SELECT * { ?s :p/:q [] } } }
+  SELECT * { ?s :p _:x . _:x :q ?x . ?e_x :p ?var0 . ?g_0 :q/:p [] }
+  SELECT * { ?__proto__ :p ?constructor VALUES ?toString { UNDEF } }
+  SELECT * { VALUES (?__proto__ ?constructor) { (1 UNDEF) } }
+  SELECT * { ?s :p ?o MINUS { ?s :q ?hidden } FILTER NOT EXISTS { ?o :q ?unseen } }
+  SELECT * { GRAPH ?g {} }
+  SELECT * { GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s ?p ?o } } }
+  SELECT * { ?s :p ?o } VALUES ?s { :a :b }
+  SELECT * { ?s :p ?o FILTER (BOUND(?v)) } VALUES ?v { 1 }
+  SELECT ?s (COUNT(*) AS ?n) { ?s :p ?o } GROUP BY ?s VALUES ?s { :a :b }
+  SELECT (COUNT(*) AS ?n) { ?s :p ?o } GROUP BY (isIRI(?o)) STR(?s)
+  SELECT ?k (COUNT(*) + 1 AS ?n) { ?s :p ?o } GROUP BY (STR(isIRI(?o)) AS ?k)
+  SELECT ?s { ?s ?p ?o } GROUP BY ?s HAVING (COUNT(*) > 1) (COUNT(DISTINCT ?p) > 1) ORDER BY DESC(COUNT(*)) ?s LIMIT 2
+  SELECT (count(*) AS ?n) (Sum(1) AS ?m) (STRLEN(GROUP_CONCAT("a"; separator="--")) AS ?l) { ?s :p ?o }
+  SELECT (SUM(IF(EXISTS { ?o :q ?any }, 1, 0)) AS ?n) { ?s :p ?o }
+  SELECT ?s (EXISTS { ?s :q ?any } AS ?has) { ?s :p ?o }
+  SELECT ?s ?o { ?s :p ?o } ORDER BY ASC(EXISTS { ?s :q :a }) ?s ?o LIMIT 3
+  SELECT * { ?s :p ?o FILTER EXISTS { SELECT ?s { ?s :q ?any } } }
+  SELECT * { ?s :p ?o OPTIONAL { ?s :absent ?u } FILTER EXISTS { ?s :q ?u { ?s :p ?o FILTER (!BOUND(?u)) } } }
+  SELECT * { ?s :p ?o OPTIONAL { { ?o :q ?z FILTER (?s != ?z) } } }
+  SELECT * { ?s :p ?o OPTIONAL { ?o :q ?z FILTER (?s != ?z) FILTER (?z != :a) } }
+  SELECT * { ?s :p ?o { BIND (?o AS ?copy) } }
+  SELECT * { ?s :p ?o } LIMIT 0
+  SELECT (10 - 2 - 3 AS ?a) (10 -2 -3 AS ?b) (2 -3 * 4 +1 AS ?c) (8 / 2 / 2 = 2 AS ?d) (- 2 * - 3 AS ?e) {}
+  SELECT (12 -6 / 3 * 2 = 8 AS ?a) (true || false && false AS ?b) (TRUE AS ?c) (1 NOT IN () AS ?d) {}
+  SELECT (:a\-b\.c AS ?a) (:a%20b AS ?b) ("\u00e9\t\\n\U0001F600" AS ?c) (<http://e/\u00e9> AS ?d) ("a"@EN-us AS ?e) {}
+  BASE <http://e/a/b/c?q> SELECT (<../x> AS ?a) (<./y/../z> AS ?b) (<//h/x> AS ?c) (</x> AS ?d) (<> AS ?e) (<?r> AS ?f) (<#f> AS ?g) {}
+  BASE <http://e/a/> BASE <b/> PREFIX r: <../r#> SELECT (<x> AS ?a) (IRI("x") AS ?b) (r:x AS ?c) {}
+  CONSTRUCT { ?s :r ?o } { ?s :p ?o } ORDER BY DESC(?s) ?o LIMIT 2 OFFSET 1
+  CONSTRUCT { ?o :r ?s . ?s ?o ?s . ?s :r ?unbound } { ?s :p ?o } VALUES ?s { :a :b }
+  CONSTRUCT WHERE { ?s :p ?o . ?o :q ?z }
+  ASK { ?s :p ?o } OFFSET 100
+  ASK { ?s :p ?o } HAVING (COUNT(*) > 100)`
+  .trim()
+  .split(/\n\s*/);

@@ -1,11 +1,11 @@
 import type * as RDF from '@rdfjs/types';
 import fc from 'fast-check';
-import { Parser } from 'n3';
+import { Parser, Store as QuadSet } from 'n3';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Store } from 'oxigraph';
 import { messageOf } from '#src/core/errors.js';
-import { graphs, PROLOGUE, queries } from './oracle-cases.js';
+import { chosenQueries, forOxigraph, forUs, graphs, PROLOGUE, queries } from './oracle-cases.js';
 import { answerOf, answerOfBoolean, answerOfQuads, type Row, rowOf, shapeOf } from './w3c-answers.js';
 import { openOneNode, startThreeNodes } from './w3c-subjects.js';
 import type { Subject } from './w3c-suite.js';
@@ -22,7 +22,8 @@ function askOxigraph(store: Store, query: string): Row[] | undefined {
     return undefined;
   }
   if (typeof result === 'boolean') return answerOfBoolean(result).rows;
-  if (query.includes('CONSTRUCT')) return answerOfQuads(result as RDF.Quad[]).rows;
+  // It repeats triples that have a blank node.
+  if (query.includes('CONSTRUCT')) return answerOfQuads(new QuadSet(result as RDF.Quad[])).rows;
   return (result as Map<string, RDF.Term>[]).map(rowOf);
 }
 
@@ -36,13 +37,15 @@ async function expectAgreement(open: () => Promise<Subject>, firstSeed: number, 
     await using subject = await open();
     await subject.load(new Parser().parse(data), {});
 
-    for (const query of fc.sample(queries, { seed, numRuns: QUERIES_PER_GRAPH, unbiased: true })) {
-      const expected = askOxigraph(store, PROLOGUE + query);
-      if (!expected) continue;
+    const random = fc.sample(queries, { seed, numRuns: QUERIES_PER_GRAPH, unbiased: true });
+ for (const query of seed === firstSeed ? [...chosenQueries, ...random] : random) {
+      const expected = askOxigraph(store, PROLOGUE + forOxigraph(query));
+      if (!expected && !chosenQueries.includes(query)) continue;
+ if (!expected) { console.log("REFUSED", query); continue; }
       if (expected.length > 0) answeredCount++;
       // The data has one blank node, so its label tells nothing.
       const show = (rows: Row[]) => rows.map((row) => `(${shapeOf(row)})`).sort();
-      const answers = await subject.ask(PROLOGUE + query, {}).then(
+      const answers = await subject.ask(PROLOGUE + forUs(query), {}).then(
         (results) => results.map((result) => show(answerOf(result).rows)),
         (error) => [[messageOf(error)]],
       );
@@ -52,12 +55,12 @@ async function expectAgreement(open: () => Promise<Subject>, firstSeed: number, 
       if (ours) differences.push(`seed ${seed}: ${query}\n  ours: ${brief(ours)}\n  theirs: ${brief(theirs)}`);
     }
   }
-  const shortest = differences.sort((one, other) => one.indexOf('\n') - other.indexOf('\n')).slice(0, 20);
+  const shortest = differences.sort((one, other) => one.indexOf('\n') - other.indexOf('\n')).slice(0, 40);
   assert.ok(differences.length === 0, `${differences.length} differ, among them:\n${shortest.join('\n')}`);
   assert.ok(answeredCount > (graphCount * QUERIES_PER_GRAPH) / 2, `only ${answeredCount} queries had an answer`);
 }
 
-test('random queries on one node agree with oxigraph', () => expectAgreement(openOneNode, 1, 16));
+test('random queries on one node agree with oxigraph', () => expectAgreement(openOneNode, 1, Number(process.env.GS ?? 16)));
 
 test('random queries on three nodes agree with oxigraph, with each strategy', async () => {
   await using nodes = await startThreeNodes();

@@ -9,7 +9,7 @@ import { type Answer, answerOfBoolean, answerOfQuads, rowOf } from './w3c-answer
 const MF = 'http://www.w3.org/2001/sw/DataAccess/tests/test-manifest#';
 const QT = 'http://www.w3.org/2001/sw/DataAccess/tests/test-query#';
 const RS = 'http://www.w3.org/2001/sw/DataAccess/tests/result-set#';
-const UT = 'http://www.w3.org/2009/sparql/test-update#';
+const UT = 'http://www.w3.org/2009/sparql/tests/test-update#';
 
 /** Files are `file:` URLs. */
 export interface Entry {
@@ -96,7 +96,11 @@ function parseJson(text: string): Answer {
   return { variables: head.vars, rows };
 }
 
-/** Enough for the suites' files, which have neither entities nor prefixed elements. */
+const ENTITIES: Record<string, string> = { amp: '&', lt: '<', gt: '>', quot: '"' };
+const unescapeXml = (text: string) =>
+  text.replace(/&#?(\w+);/g, (_, name: string) => ENTITIES[name] ?? String.fromCodePoint(Number(name)));
+
+/** Enough for the suites' files and ours, which have no prefixed elements. */
 function parseXml(text: string): Answer {
   const elements = (inside: string, names: string) =>
     [...inside.matchAll(new RegExp(`<(${names})\\b([^>]*?)(?:/>|>(.*?)</\\1>)`, 'gs'))].map(
@@ -111,7 +115,7 @@ function parseXml(text: string): Answer {
   if (boolean) return answerOfBoolean(boolean.content.trim() === 'true');
   const termOf = (binding: string) => {
     const { name, content, get } = elements(binding, 'uri|bnode|literal')[0]!;
-    return termOfJson({ type: name, value: content, 'xml:lang': get('xml:lang'), datatype: get('datatype') });
+    return termOfJson({ type: name, value: unescapeXml(content), 'xml:lang': get('xml:lang'), datatype: get('datatype') });
   };
   return {
     variables: elements(xml, 'variable').map(({ get }) => get('name')!),
