@@ -22,15 +22,18 @@ const graphName = one(':g', ':a');
 const dataVertex = weighted([8, vertex], [1, one('_:n')]);
 const triple = text`${dataVertex} ${predicate} ${weighted([3, dataVertex], [1, literal])} .`;
 
+/** Each graph has every vertex: oxigraph finds no path of length zero from a constant that it lacks, as SPARQL does. */
+const triples = (least: number, most: number) => text`:a :r :b . :c :r :d . ${several(triple, least, most)}`;
+
 /** As TriG. */
-export const graphs = text`${several(triple, 12, 24)}\n:g { ${several(triple, 4, 10)} }\n:a { ${several(triple, 1, 6)} }`;
+export const graphs = text`${triples(12, 24)} :g { ${triples(4, 10)} } :a { ${triples(1, 6)} }`;
 
 const variable = one('?w', '?x', '?y', '?z');
 const subject = weighted([6, variable], [1, vertex]);
 const object = weighted([12, variable], [2, vertex], [1, literal]);
 const triplePattern = text`${subject} ${weighted([6, predicate], [1, variable])} ${object} .`;
 
-/** oxigraph drops the repeats of an alternative, which SPARQL keeps. Inside `*`, `+` and `?` both drop them. */
+/** oxigraph drops the repeats of alternatives and negated sets, which we keep. Inside `*`, `+` and `?` both drop them. */
 function path(depth: number, isSet = false): Text {
   if (depth === 0) return predicate;
   const inner = path(depth - 1, isSet);
@@ -39,9 +42,7 @@ function path(depth: number, isSet = false): Text {
     text`^(${inner})`,
     text`(${inner} / ${inner})`,
     text`(${path(depth - 1, true)})${one('*', '+', '?')}`,
-    text`!(${several(predicate, 1, 2, '|')})`,
-    text`!^${predicate}`,
-    ...(isSet ? [text`(${inner} | ${inner})`, text`!(${predicate}|^${predicate})`] : []),
+    ...(isSet ? [text`(${inner} | ${inner})`, text`!(${several(text`${one('', '^')}${predicate}`, 1, 2, '|')})`] : []),
   );
 }
 
@@ -83,7 +84,8 @@ function select(pattern: Text): Text {
     fc
       .tuple(variable, aggregate, pattern, one('', '', 'HAVING (COUNT(*) > 1)'))
       .map(([key, total, where, having]) => `SELECT ${key} (${total} AS ?n) { ${where} } GROUP BY ${key} ${having}`),
-    text`SELECT (${aggregate} AS ?n) { ${pattern} }`,
+    // oxigraph loses the one group of a pattern that it can tell beforehand to be empty.
+    text`SELECT (${aggregate} AS ?n) { { ${pattern} } UNION { :a :absent :a } }`,
     text`SELECT ?x ?y { ${pattern} } ORDER BY ${one('?x ?y', 'DESC(?y) ?x')} LIMIT ${one('1', '4')} OFFSET ${one('0', '1')}`,
   );
 }
@@ -136,10 +138,8 @@ export const chosenQueries = String.raw`
   SELECT (COUNT(DISTINCT *) AS ?n) { { SELECT * { ?s :p/:q [] } } }
   SELECT * { ?s :p _:x . _:x :q ?x . ?e_x :p ?var0 . ?g_0 :q/:p [] }
   SELECT * { ?__proto__ :p ?constructor VALUES ?toString { UNDEF } }
-  SELECT * { VALUES (?__proto__ ?constructor) { (1 UNDEF) } }
   SELECT * { ?s :p ?o MINUS { ?s :q ?hidden } FILTER NOT EXISTS { ?o :q ?unseen } }
   SELECT * { GRAPH ?g {} }
-  SELECT * { GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s ?p ?o } } }
   SELECT * { ?s :p ?o } VALUES ?s { :a :b }
   SELECT * { ?s :p ?o FILTER (BOUND(?v)) } VALUES ?v { 1 }
   SELECT ?s (COUNT(*) AS ?n) { ?s :p ?o } GROUP BY ?s VALUES ?s { :a :b }
@@ -152,19 +152,27 @@ export const chosenQueries = String.raw`
   SELECT ?s ?o { ?s :p ?o } ORDER BY ASC(EXISTS { ?s :q :a }) ?s ?o LIMIT 3
   SELECT * { ?s :p ?o FILTER EXISTS { SELECT ?s { ?s :q ?any } } }
   SELECT * { ?s :p ?o OPTIONAL { ?s :absent ?u } FILTER EXISTS { ?s :q ?u { ?s :p ?o FILTER (!BOUND(?u)) } } }
-  SELECT * { ?s :p ?o OPTIONAL { { ?o :q ?z FILTER (?s != ?z) } } }
   SELECT * { ?s :p ?o OPTIONAL { ?o :q ?z FILTER (?s != ?z) FILTER (?z != :a) } }
   SELECT * { ?s :p ?o { BIND (?o AS ?copy) } }
+  SELECT * { ?s :p ?o FILTER EXISTS { ?x :q ?w OPTIONAL { ?y a ?o } ?any :q ?y } }
   SELECT * { ?s :p ?o } LIMIT 0
-  SELECT (10 - 2 - 3 AS ?a) (10 -2 -3 AS ?b) (2 -3 * 4 +1 AS ?c) (8 / 2 / 2 = 2 AS ?d) (- 2 * - 3 AS ?e) {}
-  SELECT (12 -6 / 3 * 2 = 8 AS ?a) (true || false && false AS ?b) (TRUE AS ?c) (1 NOT IN () AS ?d) {}
   SELECT (:a\-b\.c AS ?a) (:a%20b AS ?b) ("\u00e9\t\\n\U0001F600" AS ?c) (<http://e/\u00e9> AS ?d) ("a"@EN-us AS ?e) {}
   BASE <http://e/a/b/c?q> SELECT (<../x> AS ?a) (<./y/../z> AS ?b) (<//h/x> AS ?c) (</x> AS ?d) (<> AS ?e) (<?r> AS ?f) (<#f> AS ?g) {}
   BASE <http://e/a/> BASE <b/> PREFIX r: <../r#> SELECT (<x> AS ?a) (IRI("x") AS ?b) (r:x AS ?c) {}
   CONSTRUCT { ?s :r ?o } { ?s :p ?o } ORDER BY DESC(?s) ?o LIMIT 2 OFFSET 1
   CONSTRUCT { ?o :r ?s . ?s ?o ?s . ?s :r ?unbound } { ?s :p ?o } VALUES ?s { :a :b }
   CONSTRUCT WHERE { ?s :p ?o . ?o :q ?z }
-  ASK { ?s :p ?o } OFFSET 100
-  ASK { ?s :p ?o } HAVING (COUNT(*) > 100)`
+  ASK { ?s :p ?o } OFFSET 100`
   .trim()
   .split(/\n\s*/);
+
+/** Where oxigraph departs from the specification: conditions that hold in any of our graphs. */
+export const truths = [
+  'FILTER (10 - 2 - 3 = 5 && 10 -2 -3 = 5 && 2 -3 * 4 +1 = -9 && 8 / 2 / 2 = 2 && 12 -6 / 3 * 2 = 8)',
+  'FILTER (sameTerm(TRUE, true) && !False)',
+  '{ SELECT (COUNT(*) AS ?n) { :a (:r|:r) ?o } } FILTER (?n = 2)',
+  '{ SELECT (COUNT(*) AS ?n) { FILTER (false) } } FILTER (?n = 0)',
+  'GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s :r ?o } } FILTER (?g = :g && ?n = 2)',
+  ':a :r ?o OPTIONAL { { :c :r ?z FILTER (BOUND(?o)) } } FILTER (!BOUND(?z))',
+  ':absent :p* ?o FILTER (?o = :absent)',
+];

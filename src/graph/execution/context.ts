@@ -7,7 +7,7 @@ import type { Snapshot } from '../storage/backend.js';
 import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import type { Profile } from './profile.js';
-import { copyOf, numbered } from './rows.js';
+import { copyOf, numbered, splitByBound } from './rows.js';
 import { TermTable } from './term-table.js';
 import type { Emit, Prepared, Scope } from './types.js';
 
@@ -100,10 +100,12 @@ export class Context implements Environment {
     const { ids, width } = formula.tests.length > 0 ? copyOf(table) : table;
     for (const { column, pattern } of formula.tests) {
       for (let row = 0; row < table.rowCount; row++) ids[row * width + column] = UNBOUND;
-      await this.run(pattern, numbered(table, column), scope, (found) => {
-        for (let row = 0; row < found.rowCount; row++)
-          ids[(found.ids[row * width + column]! - 1) * width + column] = DEFAULT_GRAPH;
-      });
+      for (const [substituted, rows] of splitByBound(numbered(table, column), pattern.outerColumns)) {
+        await this.run(pattern, rows, { ...scope, substituted }, (found) => {
+          for (let row = 0; row < found.rowCount; row++)
+            ids[(found.ids[row * width + column]! - 1) * width + column] = DEFAULT_GRAPH;
+        });
+      }
     }
     return (offset) => {
       this.budget.spend(FORMULA_WORK);

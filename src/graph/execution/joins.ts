@@ -25,7 +25,9 @@ export class JoinIndex {
 
   static async of(context: Context, operator: Operator, scope: Scope): Promise<JoinIndex> {
     const rows = new RowStore(context.width, context.budget);
-    await context.run(operator, unitTable(context.width), scope, (table) => rows.append(table));
+    await context.run(operator, unitTable(context.width), { ...scope, substituted: undefined }, (table) =>
+      rows.append(table),
+    );
     return new JoinIndex(rows.take(), context.budget);
   }
 
@@ -115,6 +117,30 @@ export function joinAll(
   return goOn(0, input);
 }
 
+/** For an operator inside an EXISTS that needs the outer row's terms, but must not see the hidden columns. */
+export async function joinRowByRow(
+  context: Context,
+  operator: Operator,
+  hidden: number[],
+  { ids, width, rowCount }: Table,
+  scope: Scope,
+  emit: Emit,
+): Promise<void> {
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const row = ids.slice(offset, offset + width);
+    for (const column of hidden) row[column] = UNBOUND;
+    await context.run(operator, { width, rowCount: 1, ids: row }, scope, (found) => {
+      const agrees = (start: number, column: number): boolean =>
+        ids[offset + column] === UNBOUND ||
+        (found.ids[start + column] || ids[offset + column]) === ids[offset + column];
+      const kept = keepRows(found, (start) => hidden.every((column) => agrees(start, column)));
+      for (let start = 0; start < kept.rowCount * width; start += width)
+        for (const column of hidden) kept.ids[start + column] ||= ids[offset + column]!;
+      return emitIfAny(kept, emit);
+    });
+  }
+}
+
 export function joinOptional(
   context: Context,
   operator: OperatorOf<'optional'>,
@@ -181,11 +207,13 @@ export async function inGraphs(
   context: Context,
   operator: OperatorOf<'graph'>,
   input: Table,
+  { substituted }: Scope,
   emit: Emit,
 ): Promise<void> {
   const { input: inner } = operator;
   const name = context.operandOf(operator.name);
-  if (name >= 0) return context.isNamedGraph(name) ? context.run(inner, input, { graph: name }, emit) : undefined;
+  if (name >= 0)
+    return context.isNamedGraph(name) ? context.run(inner, input, { graph: name, substituted }, emit) : undefined;
   if (inner.type === 'patterns' && inner.patterns.length > 0) {
     return context.run(inner, input, { graph: name, graphs: context.namedGraphs }, emit);
   }
@@ -202,6 +230,7 @@ export async function inGraphs(
   for (const graph of named) {
     context.budget.spend(100 + input.rowCount);
     const rows = keepRows(input, (offset) => (input.ids[offset + ~name] || graph) === graph);
-    if (rows.rowCount > 0) await context.run(inner, rows, { graph }, (table) => emitIfAny(bind(table, graph), emit));
+    if (rows.rowCount > 0)
+      await context.run(inner, rows, { graph, substituted }, (table) => emitIfAny(bind(table, graph), emit));
   }
 }

@@ -29,6 +29,20 @@ export function keepRows({ ids, width, rowCount }: Table, isKept: (offset: numbe
   return output.take();
 }
 
+/** Parts of the table, each with those of the columns that its rows bind. */
+export function splitByBound(table: Table, columns: number[]): [bound: number[], rows: Table][] {
+  if (columns.every((column) => isAlwaysBound(table, column))) return [[columns, table]];
+  const { ids, width, rowCount } = table;
+  const parts = new Map<string, [number[], TableBuilder]>();
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const bound = columns.filter((column) => ids[offset + column] !== UNBOUND);
+    const part = parts.get(bound.join()) ?? [bound, new TableBuilder(width)];
+    parts.set(bound.join(), part);
+    part[1].copyRow(ids, offset);
+  }
+  return [...parts.values()].map(([bound, rows]) => [bound, rows.take()]);
+}
+
 /** A table of only those columns. */
 export function narrow({ ids, width, rowCount }: Table, columns: readonly number[]): Table {
   const narrowed = new Uint32Array(rowCount * columns.length);

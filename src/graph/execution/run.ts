@@ -3,7 +3,17 @@ import type { Operator } from '../query/plan.js';
 import type { Context } from './context.js';
 import { matchPatterns } from './exploring.js';
 import { group } from './grouping.js';
-import { emitIfAny, filtered, inGraphs, joinAll, JoinIndex, joinOptional, joinValues, subtract } from './joins.js';
+import {
+  emitIfAny,
+  filtered,
+  inGraphs,
+  joinAll,
+  JoinIndex,
+  joinOptional,
+  joinRowByRow,
+  joinValues,
+  subtract,
+} from './joins.js';
 import { distinct, extend, order, project, slice } from './modifiers.js';
 import { matchPath } from './paths.js';
 import { isEverBound, isUnit } from './rows.js';
@@ -39,7 +49,7 @@ function dispatch(context: Context, operator: Operator, input: Table, scope: Sco
     case 'extend':
       return extend(context, operator, input, scope, emit);
     case 'graph':
-      return inGraphs(context, operator, input, emit);
+      return inGraphs(context, operator, input, scope, emit);
     case 'group':
       return group(context, operator, input, scope, emit);
     case 'order':
@@ -58,7 +68,10 @@ export async function run(context: Context, operator: Operator, input: Table, sc
   const { privateColumns } = operator;
   const { profile, budget } = context;
   budget.spend(START_WORK);
-  if (privateColumns === 'all' ? !isUnit(input) : privateColumns.some((column) => isEverBound(input, column))) {
+  const isExposed = (column: number): boolean => !scope.substituted?.includes(column) && isEverBound(input, column);
+  if (privateColumns === 'all' ? !isUnit(input) : privateColumns.some(isExposed)) {
+    if (privateColumns !== 'all' && operator.outerColumns.some((column) => scope.substituted?.includes(column)))
+      return joinRowByRow(context, operator, privateColumns.filter(isExposed), input, scope, emit);
     const index = await context.keep('alone', operator, scope, () => JoinIndex.of(context, operator, scope));
     return index.join(input, emit);
   }

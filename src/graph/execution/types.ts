@@ -8,7 +8,10 @@ import type { Explanation } from '../types.js';
 export type Emit = (table: Table) => void | Promise<void>;
 
 /** The graph that patterns match in. */
-export type Scope = Pick<Step, 'graph' | 'graphs'>;
+export type Scope = Pick<Step, 'graph' | 'graphs'> & {
+  /** Inside an EXISTS, the columns that the outer row has bound, which count as constants. */
+  substituted?: number[];
+};
 
 /** A plan at one generation of the data. */
 export interface Prepared {

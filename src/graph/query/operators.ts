@@ -36,8 +36,11 @@ export class OperatorCompiler {
 
   compile(operation: Algebra.Operation): Scoped {
     checkCount('operators inside one another', ++this.#depth, queryLimits.operatorDepth);
+    const mark = this.#mentions.length;
     const scoped = this.#compile(operation);
     this.#mentions.push(...scoped.possible);
+    if (this.#substituted.length > 0)
+      scoped.operator.outerColumns = common(this.#substituted, this.#mentions.slice(mark));
     this.#depth--;
     return scoped;
   }
@@ -50,8 +53,7 @@ export class OperatorCompiler {
   }
 
   #make(operation: Operation, privateColumns: Operator['privateColumns'] = [], detail = ''): Operator {
-    const kept = privateColumns === 'all' ? privateColumns : without(privateColumns, this.#substituted);
-    return { ...operation, id: this.#lastId++, detail, privateColumns: kept };
+    return { ...operation, id: this.#lastId++, detail, privateColumns, outerColumns: [] };
   }
 
   #compile(operation: Algebra.Operation): Scoped {

@@ -3,6 +3,7 @@ import { Parser } from '@traqula/parser-sparql-1-1';
 import { FarlaneError, messageOf, printable } from '../../core/errors.js';
 import { queryLimits } from '../limits.js';
 import { compile, type Dataset } from './compile.js';
+import { settleIris } from './iris.js';
 import type { Plan } from './plan.js';
 
 const MAX_REASON_LENGTH = 400;
@@ -59,11 +60,7 @@ export function planOf(text: string, baseIri: string | undefined, dataset: Datas
         hint: 'Data is added by loading files or quads.',
       });
     }
-    const bases = tree.context.flatMap((item) => (item.subType === 'base' ? [item.value.value] : []));
-    const base = bases.reduce<string | undefined>(
-      (outer, inner) => (URL.canParse(inner) ? inner : new URL(inner, outer).href),
-      baseIri,
-    );
+    const base = settleIris(tree, baseIri);
     const plan = compile(toAlgebra(tree, { blankToVariable: true, baseIRI: baseIri }), base, dataset);
     if (tree.subType === 'select' && tree.variables[0]?.type === 'wildcard') sortByText(text, plan);
     return plan;

@@ -63,6 +63,8 @@ export type Operator = Operation & {
    * it would see more than its scope, so it runs by itself and is joined.
    */
   privateColumns: number[] | 'all';
+  /** Inside an EXISTS, the columns that it names and the outer row may bind. */
+  outerColumns: number[];
 };
 
 export type OperatorOf<Type extends Operation['type']> = Operator & { type: Type };
