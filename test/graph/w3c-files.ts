@@ -24,11 +24,14 @@ export interface Entry {
 
 export const readText = (url: string) => readFileSync(new URL(url), 'utf8');
 
-export const readRdfXml = (url: string) =>
+const readRdfXml = (url: string) =>
   parse(readText(url), { format: 'application/rdf+xml', base_iri: url }) as RDF.Quad[];
 
+export const readQuads = (url: string): RDF.Quad[] =>
+  url.endsWith('.rdf') ? readRdfXml(url) : new Parser({ baseIRI: url }).parse(readText(url));
+
 function readDocument(url: string) {
-  const store = new Store(url.endsWith('.rdf') ? readRdfXml(url) : new Parser({ baseIRI: url }).parse(readText(url)));
+  const store = new Store(readQuads(url));
   const all = (subject: RDF.Term | null, predicate: string): RDF.Term[] => store.getObjects(subject, predicate, null);
   const one = (subject: RDF.Term | null, predicate: string) => all(subject, predicate).at(0);
   const list = (head: RDF.Term | undefined): RDF.Term[] => {

@@ -6,10 +6,11 @@ import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { hasCode, messageOf } from '#src/core/errors.js';
 import { writeResult } from '#src/graph/formats/index.js';
+import { factory } from '#src/graph/model/terms.js';
 import type { LoadInput, LoadOptions, QueryOptions, QueryResult } from '#src/graph/types.js';
 import { sharedData } from '../support/requirements.js';
 import { answerOf, areSameRows, type Row, textOf, withPlainNumbers } from './w3c-answers.js';
-import { type Entry, formatOf, parsers, readAnswer, readManifest, readRdfXml, readText } from './w3c-files.js';
+import { type Entry, formatOf, parsers, readAnswer, readManifest, readQuads, readText } from './w3c-files.js';
 
 /** A graph under test, on one node or several. */
 export interface Subject extends AsyncDisposable {
@@ -31,11 +32,15 @@ export function unpackSuites(): { entries: Entry[] } & Disposable {
 export const isEvaluation = ({ type }: Entry) => type === 'QueryEvaluationTest' || type === 'CSVResultFormatTest';
 export const isUpdate = ({ type, query }: Entry) => type.includes('Update') || query.endsWith('.ru');
 
+function namesAfterFrom({ query }: Entry): string[] {
+  const clauses = readText(query).matchAll(/^[^#\n]*?\bFROM\s+(?:NAMED\s+)?<([^>]*)>/gim);
+  return [...clauses].map(([, iri]) => new URL(iri!, query).href);
+}
+
 /** The store fetches nothing, so what FROM names is loaded beforehand, as a named graph. */
 function datasetOf(entry: Entry): { url: string; graph?: string }[] {
   if (!isEvaluation(entry)) return [];
-  const clauses = [...readText(entry.query).matchAll(/^[^#\n]*?\bFROM\s+(?:NAMED\s+)?<([^>]*)>/gim)];
-  const named = new Set([...entry.graphData, ...clauses.map(([, iri]) => new URL(iri!, entry.query).href)]);
+  const named = new Set([...entry.graphData, ...namesAfterFrom(entry)]);
   return [...entry.data.map((url) => ({ url })), ...[...named].map((url) => ({ url, graph: url }))];
 }
 
@@ -54,9 +59,9 @@ function checkResult(entry: Entry, text: string, result: QueryResult): void {
   assert.deepEqual(ours.variables.toSorted(), expected.variables.toSorted());
 }
 
-async function check(entry: Entry, subject: Subject): Promise<void> {
+async function check(entry: Entry, subject: Subject, options: QueryOptions = {}): Promise<void> {
   const text = readText(entry.query);
-  const asking = subject.ask(text, { baseIri: entry.query });
+  const asking = subject.ask(text, { ...options, baseIri: entry.query });
   if (entry.type.startsWith('Negative')) {
     const codes = isUpdate(entry) ? (['SYNTAX_ERROR', 'UNSUPPORTED'] as const) : (['SYNTAX_ERROR'] as const);
     await assert.rejects(asking, (error) => hasCode(error, ...codes));
@@ -70,8 +75,11 @@ async function check(entry: Entry, subject: Subject): Promise<void> {
   }
 }
 
-/** Gives why each test failed that did, by its name. Tests with the same data share a graph. */
-export async function runEntries(entries: Entry[], open: () => Promise<Subject>): Promise<Map<string, string>> {
+/** Why each test failed that did, by its name. */
+export type Failures = Map<string, string>;
+
+/** Tests with the same data share a graph. */
+export async function runEntries(entries: Entry[], open: () => Promise<Subject>): Promise<Failures> {
   const groups = new Map<string, Entry[]>();
   for (const entry of entries) {
     const dataset = JSON.stringify(datasetOf(entry));
@@ -81,9 +89,27 @@ export async function runEntries(entries: Entry[], open: () => Promise<Subject>)
   for (const group of groups.values()) {
     await using subject = await open();
     for (const { url, ...options } of datasetOf(group[0]!)) {
-      await subject.load(url.endsWith('.rdf') ? readRdfXml(url) : fileURLToPath(url), options);
+      await subject.load(url.endsWith('.rdf') ? readQuads(url) : fileURLToPath(url), options);
     }
     for (const entry of group) await check(entry, subject).catch((error) => failures.set(entry.name, messageOf(error)));
+  }
+  return failures;
+}
+
+/** Spares a cluster some two hundred loads: each file is a named graph of one store, and each query names its dataset. */
+export async function runEntriesTogether(entries: Entry[], open: () => Promise<Subject>): Promise<Failures> {
+  const asDefault = (url: string) => `${url}#default`;
+  const files = new Map(entries.flatMap(datasetOf).map(({ url, graph }) => [graph ?? asDefault(url), url]));
+  const quads = [...files].flatMap(([graph, url]) =>
+    readQuads(url).map((quad) => factory.quad(quad.subject, quad.predicate, quad.object, factory.namedNode(graph))),
+  );
+  await using subject = await open();
+  await subject.load(quads, {});
+  const failures = new Map<string, string>();
+  for (const entry of entries) {
+    const dataset = { defaultGraphs: entry.data.map(asDefault), namedGraphs: entry.graphData };
+    const checking = check(entry, subject, namesAfterFrom(entry).length > 0 ? {} : dataset);
+    await checking.catch((error) => failures.set(entry.name, messageOf(error)));
   }
   return failures;
 }
