@@ -73,7 +73,7 @@ const twoVariables = one('?w ?x', '?x ?y', '?y ?z', '?z ?w');
 const values = text`VALUES (${twoVariables}) { ${several(text`(${cell} ${cell})`, 1, 3)} }`;
 
 const aggregate = fc.oneof(
-  one('COUNT(*)', 'COUNT(DISTINCT *)'),
+  one('COUNT(*)'),
   text`COUNT(${one('', 'DISTINCT ')}${variable})`,
   text`${one('SUM', 'MIN', 'MAX')}(${one('', 'DISTINCT ')}COALESCE(${variable} * 2, 1))`,
 );
@@ -174,5 +174,23 @@ export const truths = [
   '{ SELECT (COUNT(*) AS ?n) { FILTER (false) } } FILTER (?n = 0)',
   'GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s :r ?o } } FILTER (?g = :g && ?n = 2)',
   ':a :r ?o OPTIONAL { { :c :r ?z FILTER (BOUND(?o)) } } FILTER (!BOUND(?z))',
+  '{ SELECT (COUNT(DISTINCT *) AS ?n) { ?s :r [] . [] :r/^:r [] } } FILTER (?n = 2)',
   ':absent :p* ?o FILTER (?o = :absent)',
 ];
+
+/** A graph whose answers fill several tables, and are too heavy for the calling thread. */
+export const largeGraph = Array.from(
+  { length: 2500 },
+  (_, at) => `:v${at} :p :v${(at * 7) % 2500}, :v${(at * 11 + 1) % 2400} ; :n ${at % 97} ; :q :v${at >> 2} .`,
+).join('\n');
+
+export const largeQueries = `
+  SELECT * { ?s :p ?o OPTIONAL { ?o :n ?n FILTER (?n < 40) } MINUS { ?s :n 3 } }
+  SELECT ?n (COUNT(DISTINCT ?z) AS ?c) (SUM(?m) AS ?t) { ?s :n ?n ; :p ?o . ?o :p ?z . ?z :n ?m } GROUP BY ?n
+  SELECT ?s ?z { ?s :p/:p ?z } ORDER BY DESC(?z) ?s LIMIT 50 OFFSET 20
+  SELECT DISTINCT ?z { ?s :p/:p ?z FILTER NOT EXISTS { ?s :n ?n . ?z :n ?m FILTER (?n < ?m + 80) } }
+  SELECT ?o (COUNT(*) AS ?c) { ?s :q+ ?o } GROUP BY ?o
+  SELECT (COUNT(*) AS ?c) { :v1 (:p|^:q)* ?o { SELECT ?o { ?s :p ?o } } }
+  SELECT (COUNT(DISTINCT *) AS ?c) { { ?s :p ?o } UNION { ?s :q ?o } BIND (CONCAT(STR(?s), STR(?o)) AS ?k) }`
+  .trim()
+  .split(/\n\s*/);

@@ -31,7 +31,7 @@ export const readQuads = (url: string): RDF.Quad[] =>
   url.endsWith('.rdf') ? readRdfXml(url) : new Parser({ baseIRI: url }).parse(readText(url));
 
 function readDocument(url: string) {
-  const store = new Store(readQuads(url));
+  const store = new Store<RDF.Quad>(readQuads(url));
   const all = (subject: RDF.Term | null, predicate: string): RDF.Term[] => store.getObjects(subject, predicate, null);
   const one = (subject: RDF.Term | null, predicate: string) => all(subject, predicate).at(0);
   const list = (head: RDF.Term | undefined): RDF.Term[] => {
@@ -118,7 +118,12 @@ function parseXml(text: string): Answer {
   if (boolean) return answerOfBoolean(boolean.content.trim() === 'true');
   const termOf = (binding: string) => {
     const { name, content, get } = elements(binding, 'uri|bnode|literal')[0]!;
-    return termOfJson({ type: name, value: unescapeXml(content), 'xml:lang': get('xml:lang'), datatype: get('datatype') });
+    return termOfJson({
+      type: name,
+      value: unescapeXml(content),
+      'xml:lang': get('xml:lang'),
+      datatype: get('datatype'),
+    });
   };
   return {
     variables: elements(xml, 'variable').map(({ get }) => get('name')!),

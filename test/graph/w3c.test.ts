@@ -10,7 +10,12 @@ describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('shared
   before(() => void (suites = unpackSuites()));
   after(() => suites[Symbol.dispose]());
 
-  async function expectPasses(isWanted: (entry: Entry) => boolean, count: number, run = runEntries, open = openOneNode) {
+  async function expectPasses(
+    isWanted: (entry: Entry) => boolean,
+    count: number,
+    run = runEntries,
+    open = openOneNode,
+  ) {
     const entries = suites.entries.filter(isWanted);
     assert.equal(entries.length, count);
     const failures = await run(entries, open);

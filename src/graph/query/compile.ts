@@ -32,8 +32,13 @@ function formOf(operation: Outer, { names }: OperatorCompiler): Form {
 }
 
 /** `given` takes the place of the query's own dataset. */
-export function compile(algebra: Algebra.Operation, baseIri: string | undefined, given: Dataset | undefined): Plan {
-  const compiler = new OperatorCompiler();
+export function compile(
+  algebra: Algebra.Operation,
+  writtenVariables: ReadonlySet<string>,
+  baseIri: string | undefined,
+  given: Dataset | undefined,
+): Plan {
+  const compiler = new OperatorCompiler(writtenVariables);
   const { names } = compiler;
   const from = algebra.type === Types.FROM ? algebra : undefined;
   const body = from?.input ?? algebra;

@@ -10,7 +10,13 @@ export function matchPlan(terms: readonly (RDF.Term | undefined)[]): Plan {
   const columns = QUAD_PARTS.map((value) => names.columnOf({ value }));
   const slotAt = (at: number): number => (terms[at] ? names.slotOf(terms[at]) : ~columns[at]!);
   let lastId = 0;
-  const make = (operation: Operation): Operator => ({ ...operation, id: lastId++, detail: '', privateColumns: [] });
+  const make = (operation: Operation): Operator => ({
+    ...operation,
+    id: lastId++,
+    detail: '',
+    privateColumns: [],
+    outerColumns: [],
+  });
   const pattern = (): Operator =>
     make({ type: 'patterns', patterns: [{ subject: slotAt(0), predicate: slotAt(1), object: slotAt(2), text: '' }] });
   const named = (): Operator => make({ type: 'graph', input: pattern(), name: slotAt(3) });

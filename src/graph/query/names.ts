@@ -31,6 +31,10 @@ export class Names {
     return this.#columns.get(value)!;
   }
 
+  columnsAmong(variables: ReadonlySet<string>): number[] {
+    return [...this.#columns].filter(([name]) => variables.has(name)).map(([, column]) => column);
+  }
+
   constantOf(key: string): Slot {
     if (!this.#constants.has(key)) this.#constants.set(key, this.#constants.size);
     return this.#constants.get(key)!;
@@ -39,4 +43,11 @@ export class Names {
   slotOf(term: RDF.Term): Slot {
     return term.termType === 'Variable' ? ~this.columnOf(term) : this.constantOf(keyOf(term));
   }
+}
+
+/** The variables that a syntax tree names. The algebra adds others, for blank nodes and the middles of paths. */
+export function variablesIn(node: { subType?: string; value?: unknown }, found = new Set<string>()): Set<string> {
+  if (node.subType === 'variable') return found.add(node.value as string);
+  for (const child of Object.values(node)) if (child && typeof child === 'object') variablesIn(child, found);
+  return found;
 }

@@ -34,6 +34,8 @@ export class OperatorCompiler {
   /** Every column that has been named, in order, so that a part can tell which it has. */
   readonly #mentions: number[] = [];
 
+  constructor(readonly writtenVariables: ReadonlySet<string>) {}
+
   compile(operation: Algebra.Operation): Scoped {
     checkCount('operators inside one another', ++this.#depth, queryLimits.operatorDepth);
     const mark = this.#mentions.length;
@@ -253,7 +255,7 @@ export class OperatorCompiler {
       input: inner.operator,
       columns,
       aggregations,
-      visibleColumns: inner.possible,
+      visibleColumns: common(inner.possible, this.names.columnsAmong(this.writtenVariables)),
     } as const;
     const possible = union(
       columns,

@@ -4,6 +4,7 @@ import { FarlaneError, messageOf, printable } from '../../core/errors.js';
 import { queryLimits } from '../limits.js';
 import { compile, type Dataset } from './compile.js';
 import { settleIris } from './iris.js';
+import { variablesIn } from './names.js';
 import type { Plan } from './plan.js';
 
 const MAX_REASON_LENGTH = 400;
@@ -61,7 +62,12 @@ export function planOf(text: string, baseIri: string | undefined, dataset: Datas
       });
     }
     const base = settleIris(tree, baseIri);
-    const plan = compile(toAlgebra(tree, { blankToVariable: true, baseIRI: baseIri }), base, dataset);
+    const plan = compile(
+      toAlgebra(tree, { blankToVariable: true, baseIRI: baseIri }),
+      variablesIn(tree),
+      base,
+      dataset,
+    );
     if (tree.subType === 'select' && tree.variables[0]?.type === 'wildcard') sortByText(text, plan);
     return plan;
   } catch (error) {
