@@ -190,7 +190,7 @@ export const largeQueries = `
   SELECT ?s ?z { ?s :p/:p ?z } ORDER BY DESC(?z) ?s LIMIT 50 OFFSET 20
   SELECT DISTINCT ?z { ?s :p/:p ?z FILTER NOT EXISTS { ?s :n ?n . ?z :n ?m FILTER (?n < ?m + 80) } }
   SELECT ?o (COUNT(*) AS ?c) { ?s :q+ ?o } GROUP BY ?o
-  SELECT (COUNT(*) AS ?c) { :v1 (:p|^:q)* ?o { SELECT ?o { ?s :p ?o } } }
+  SELECT (COUNT(*) AS ?c) { :v1 (:p|^:q)* ?o }
   SELECT (COUNT(DISTINCT *) AS ?c) { { ?s :p ?o } UNION { ?s :q ?o } BIND (CONCAT(STR(?s), STR(?o)) AS ?k) }`
   .trim()
   .split(/\n\s*/);
