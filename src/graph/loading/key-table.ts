@@ -36,7 +36,7 @@ export class KeyTable {
   }
 
   share(): DictionaryArrays {
-    const text = new Uint8Array(new SharedArrayBuffer(this.starts.words[this.size]!));
+    const text = new Uint8Array(new SharedArrayBuffer(this.starts.words[this.size]));
     text.set(this.text.subarray(0, text.length));
     return { text, starts: sharedCopy(this.starts.used), slots: sharedCopy(this.#slots) };
   }
