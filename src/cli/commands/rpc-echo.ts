@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { printJson, printNote, printResult } from '../output.js';
 import { addConnectionOptions, connectionOptions, secretToken, type ConnectionFlags } from '../rpc/connecting.js';
 import { startEchoServer } from '../rpc/echo-server.js';
-import { readTextFile, wrongCall } from '../rpc/files.js';
+import { readPemFile, wrongCall } from '../rpc/files.js';
 import { adviseOnReach, stopRequested } from '../server.js';
 
 interface EchoFlags extends ConnectionFlags {
@@ -27,7 +27,7 @@ async function echo(flags: EchoFlags): Promise<void> {
   const tls =
     tlsCert === undefined
       ? undefined
-      : { cert: await readTextFile(tlsCert), key: await readTextFile(tlsKey ?? tlsCert) };
+      : { cert: await readPemFile(tlsCert), key: await readPemFile(tlsKey ?? tlsCert) };
   const stopped = stopRequested();
   const token = secretToken();
   await using server = await startEchoServer({ ...connectionOptions(flags), listen, tls, token });

@@ -5,7 +5,7 @@ import { Client, RpcError, Status, type ClientOptions } from '../../rpc/index.js
 import { rpcLimits } from '../../rpc/limits.js';
 import { CommandError } from '../failure.js';
 import { sizeValue } from '../options.js';
-import { readTextFile } from './files.js';
+import { readPemFile } from './files.js';
 
 export interface ConnectionFlags {
   readonly transport?: 'rdma' | 'tcp';
@@ -57,7 +57,7 @@ export async function connect(
 ): Promise<Client> {
   return await Client.connect(servers, {
     ...connectionOptions(flags),
-    tls: flags.tlsCa === undefined ? flags.tls : { ca: await readTextFile(flags.tlsCa) },
+    tls: flags.tlsCa === undefined ? flags.tls : { ca: await readPemFile(flags.tlsCa) },
     credentials: credentials ?? (process.env.FARLANE_RPC_CREDENTIALS || secretToken()),
     timeoutMs,
   });

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { constants, createReadStream } from 'node:fs';
 import { access, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
@@ -17,6 +18,7 @@ const faults: Record<string, string> = {
   EACCES: 'permission is denied',
 };
 
+const nameOf = (path: string): string => (path === '-' ? 'standard input' : path);
 const faultOf = (error: unknown): string => faults[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
 
 export const wrongCall = (message: string, hint?: string): CommandError =>
@@ -33,7 +35,7 @@ export async function readInput(path: string, limitBytes = MAX_FILE_BYTES): Prom
       chunks.push(chunk);
     }
   } catch (error) {
-    throw wrongCall(`cannot read ${path === '-' ? 'standard input' : path}: ${faultOf(error)}`);
+    throw wrongCall(`cannot read ${nameOf(path)}: ${faultOf(error)}`);
   }
   return Buffer.concat(chunks);
 }
@@ -43,11 +45,25 @@ export async function textOf(path: string, bytes: Buffer): Promise<string> {
   try {
     return (await text(readText(bytes))).replace(/\r\n?/g, '\n');
   } catch (error) {
-    throw wrongCall(`cannot read ${path}: ${messageOf(error)}`);
+    throw wrongCall(`cannot read ${nameOf(path)}: ${messageOf(error)}`);
   }
 }
 
-export const readTextFile = async (path: string): Promise<string> => textOf(path, await readInput(path));
+/** Only its ASCII counts, so the comments around it may be in any encoding. */
+export const readPemFile = async (path: string): Promise<string> => textOf(path, await readInput(path));
+
+/** It refuses bytes that it cannot decode: a query with a stand-in for one letter would run, and find nothing. */
+export async function readTextFile(path: string): Promise<string> {
+  const bytes = await readInput(path);
+  const content = await textOf(path, bytes);
+  const faultIndex = isUtf8(bytes) ? -1 : content.indexOf('\ufffd');
+  if (faultIndex < 0) return content;
+  const line = content.slice(0, faultIndex).split('\n').length;
+  throw wrongCall(
+    `${nameOf(path)}, line ${line}: the text is neither UTF-8 nor UTF-16`,
+    'Convert it, as with `iconv -f windows-1252 -t utf-8`.',
+  );
+}
 
 /** It changes nothing. */
 export async function checkWritable(path: string): Promise<void> {
