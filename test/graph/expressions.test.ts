@@ -1,5 +1,5 @@
 import { toAlgebra } from '@traqula/algebra-sparql-1-1';
-import type { Algebra } from '@traqula/algebra-transformations-1-1';
+import { Algebra } from '@traqula/algebra-transformations-1-1';
 import { Parser } from '@traqula/parser-sparql-1-1';
 import fc from 'fast-check';
 import assert from 'node:assert/strict';
@@ -25,9 +25,11 @@ const environment: Environment = {
 };
 
 function convert(node: Algebra.Expression): Expression {
-  if (node.subType === 'operator') return { kind: 'call', name: node.operator, args: node.args.map(convert) };
-  if (node.subType === 'named') return { kind: 'call', name: keyOf(node.name), args: node.args.map(convert) };
-  assert.ok(node.subType === 'term');
+  if (node.subType === Algebra.ExpressionTypes.OPERATOR)
+    return { kind: 'call', name: node.operator, args: node.args.map(convert) };
+  if (node.subType === Algebra.ExpressionTypes.NAMED)
+    return { kind: 'call', name: keyOf(node.name), args: node.args.map(convert) };
+  assert.ok(node.subType === Algebra.ExpressionTypes.TERM);
   return node.term.termType === 'Variable' ? { kind: 'variable', column: 0 } : { kind: 'term', key: keyOf(node.term) };
 }
 

@@ -92,8 +92,8 @@ function select(pattern: Text): Text {
 
 interface Place {
   depth: number;
-  /** What EXISTS means is defined only for patterns in which any variable may be replaced by a term. */
-  isInExists: boolean;
+  /** Without VALUES, BIND, MINUS and subqueries, for which the meaning of EXISTS is not defined. */
+  isPlain: boolean;
 }
 
 function group(place: Place): Text {
@@ -103,25 +103,28 @@ function group(place: Place): Text {
     [1, alternative],
     [2, text`FILTER (${condition})`],
   ];
-  if (!place.isInExists) choices.push([1, values], [1, text`BIND (${computation} AS ${one('?m', '?z')})`]);
+  if (!place.isPlain) choices.push([1, values], [1, text`BIND (${computation} AS ${one('?m', '?z')})`]);
   if (place.depth > 0) {
     const inner = group({ ...place, depth: place.depth - 1 });
-    const sought = group({ depth: place.depth - 1, isInExists: true });
+    const sought = group({ depth: place.depth - 1, isPlain: true });
     choices.push(
       [3, text`OPTIONAL { ${inner} }`],
       [2, text`{ ${inner} } UNION { ${inner} }`],
       [1, text`{ ${inner} }`],
-      [2, text`GRAPH ${fc.oneof(graphName, one('?g', '?w'))} { ${inner} }`],
+      [1, text`GRAPH ${graphName} { ${inner} }`],
+      // oxigraph lets a graph's variable be seen inside it, and loses it in a subquery.
+      [1, text`GRAPH ?g { ${triplePattern} ${group({ depth: place.depth - 1, isPlain: true })} }`],
+      [1, text`GRAPH ?w { ${several(triplePattern, 1, 2)} }`],
       [2, text`FILTER ${one('', 'NOT')} EXISTS { ${sought} }`],
     );
-    if (!place.isInExists) choices.push([2, text`MINUS { ${inner} }`], [2, text`{ ${select(inner)} }`]);
+    if (!place.isPlain) choices.push([2, text`MINUS { ${inner} }`], [2, text`{ ${select(inner)} }`]);
   }
   const anchoredPath = fc.oneof(text`${vertex} ${path(2)} ${variable} .`, text`${variable} ${path(2)} ${vertex} .`);
   const start = weighted([8, triplePattern], [1, anchoredPath], [1, one('')]);
   return text`${start} ${several(weighted(...choices), 0, 2)}`;
 }
 
-const where = group({ depth: 2, isInExists: false });
+const where = group({ depth: 2, isPlain: false });
 const dataset = one('', '', '', '', 'FROM :g FROM NAMED :a', 'FROM :a FROM NAMED :g FROM NAMED :a');
 
 export const queries = weighted(
@@ -175,6 +178,7 @@ export const truths = [
   'GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s :r ?o } } FILTER (?g = :g && ?n = 2)',
   ':a :r ?o OPTIONAL { { :c :r ?z FILTER (BOUND(?o)) } } FILTER (!BOUND(?z))',
   '{ SELECT (COUNT(DISTINCT *) AS ?n) { ?s :r [] . [] :r/^:r [] } } FILTER (?n = 2)',
+  'FILTER NOT EXISTS { GRAPH ?g { FILTER (BOUND(?g)) } }',
   ':absent :p* ?o FILTER (?o = :absent)',
 ];
 
