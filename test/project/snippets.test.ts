@@ -51,7 +51,7 @@ async function checkCommand(words: string[]) {
   const program = await createProgram((name) => name === words[0]);
   if (words.some((word) => /^\[[A-Z-]/.test(word))) return checkSynopsis(program, words);
   for (const command of withInner(program)) {
-    command.configureOutput({ writeOut: () => {}, writeErr: () => {} });
+    command.configureOutput({ writeOut: () => {}, writeErr: () => {}, outputError: () => {} });
     if (command.commands.length === 0) command.action(() => {});
   }
   await program.parseAsync(words, { from: 'user' }).catch((error: { exitCode?: number }) => {
