@@ -1,0 +1,47 @@
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { FarlaneError, messageOf, printable, type ErrorCode } from '../../core/errors.js';
+
+const MAX_REASON_LENGTH = 4000;
+
+const STATUSES: Partial<Record<ErrorCode, number>> = {
+  SYNTAX_ERROR: 400,
+  INVALID_ARGUMENT: 400,
+  UNSUPPORTED: 400,
+  LIMIT_EXCEEDED: 400,
+  TIMEOUT: 503,
+  PEER_UNREACHABLE: 503,
+  CLOSED: 503,
+};
+
+/** What the protocol itself has against a request. */
+export class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly headers: OutgoingHttpHeaders = {},
+  ) {
+    super(message);
+  }
+}
+
+export function refuse(response: ServerResponse, error: unknown): void {
+  if (response.writableFinished) return;
+  if (response.headersSent) {
+    // With a plain close, half an answer would look whole in HTTP/1.0, which many proxies speak.
+    if (response.socket?.destroyed === false) response.socket.resetAndDestroy();
+    else response.destroy();
+    return;
+  }
+  const known = error instanceof FarlaneError ? error : undefined;
+  const { status = (known && STATUSES[known.code]) ?? 500, headers = {} } = error instanceof Refusal ? error : {};
+  const message = messageOf(error).slice(0, MAX_REASON_LENGTH);
+  const lines = [known ? `${known.code}: ${message}` : message, ...(known?.hint ? [`hint: ${known.hint}`] : [])];
+  const body = lines.map((line) => `${printable(line)}\n`).join('');
+  response
+    .writeHead(status, {
+      ...headers,
+      'content-type': 'text/plain; charset=utf-8',
+      'content-length': Buffer.byteLength(body),
+    })
+    .end(body);
+}

@@ -1,0 +1,76 @@
+// Reads the query operation of the SPARQL 1.1 Protocol from a request.
+import { isUtf8 } from 'node:buffer';
+import type { IncomingMessage } from 'node:http';
+import type { QueryOptions } from '../types.js';
+import { Refusal } from './refusal.js';
+
+const MAX_BODY_BYTES = 2 ** 20;
+const FORM_TYPE = 'application/x-www-form-urlencoded';
+const QUERY_TYPE = 'application/sparql-query';
+
+export interface Operation extends Pick<QueryOptions, 'defaultGraphs' | 'namedGraphs'> {
+  readonly text: string;
+}
+
+type Parameter = [name: string, value: string];
+
+const updateRefusal = (): Refusal => new Refusal(400, 'this endpoint answers queries, and takes no updates');
+
+/** `URLSearchParams` would put U+FFFD for what it cannot decode, and so run another query than was sent. */
+function parseForm(text: string): Parameter[] {
+  const decode = (part: string): string => decodeURIComponent(part.replaceAll('+', ' '));
+  try {
+    return text.split('&').map((pair) => {
+      const end = pair.includes('=') ? pair.indexOf('=') : pair.length;
+      return [decode(pair.slice(0, end)), decode(pair.slice(end + 1))];
+    });
+  } catch {
+    throw new Refusal(400, 'the parameters are not percent-encoded UTF-8');
+  }
+}
+
+/** What comes past the limit is read and dropped, so that a client that is still sending gets to see the answer. */
+function readBody(request: IncomingMessage): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let byteLength = 0;
+    const refuseSize = (): void => reject(new Refusal(413, `the body is over the limit of ${MAX_BODY_BYTES} bytes`));
+    if (Number(request.headers['content-length']) > MAX_BODY_BYTES) return refuseSize();
+    request.on('error', reject).on('end', () => resolve(Buffer.concat(chunks)));
+    request.on('data', (chunk: Buffer) => {
+      if ((byteLength += chunk.length) <= MAX_BODY_BYTES) chunks.push(chunk);
+      else if (byteLength - chunk.length <= MAX_BODY_BYTES) refuseSize();
+    });
+  });
+}
+
+async function bodyParameters(request: IncomingMessage): Promise<Parameter[]> {
+  const { 'content-type': header = '', 'content-encoding': encoding = 'identity' } = request.headers;
+  const type = header.split(';')[0]!.trim().toLowerCase();
+  const charset = /;\s*charset="?([^";\s]*)/i.exec(header)?.[1] ?? 'utf-8';
+  if (type === 'application/sparql-update') throw updateRefusal();
+  if (type !== FORM_TYPE && type !== QUERY_TYPE) {
+    throw new Refusal(415, `the Content-Type must be ${QUERY_TYPE} or ${FORM_TYPE}, not "${type}"`);
+  }
+  if (!/^(utf-?8|us-ascii)$/i.test(charset)) throw new Refusal(415, `the charset must be UTF-8, not "${charset}"`);
+  if (encoding !== 'identity') throw new Refusal(415, `the body cannot have the Content-Encoding "${encoding}"`);
+  const bytes = await readBody(request);
+  if (!isUtf8(bytes)) throw new Refusal(400, 'the body is not UTF-8');
+  return type === FORM_TYPE ? parseForm(bytes.toString()) : [['query', bytes.toString()]];
+}
+
+export async function readOperation(request: IncomingMessage, search: string): Promise<Operation> {
+  const parameters = parseForm(search).concat(request.method === 'POST' ? await bodyParameters(request) : []);
+  const all = (wanted: string): string[] | undefined => {
+    const values = parameters.filter(([name]) => name === wanted).map(([, value]) => value);
+    // Forms send their empty fields too.
+    return values.some(Boolean) ? values.filter(Boolean) : undefined;
+  };
+  if (all('update')) throw updateRefusal();
+  const queries = all('query') ?? [];
+  if (queries.length !== 1) {
+    throw new Refusal(400, `a request needs one query, in the parameter "query" or as its body, not ${queries.length}`);
+  }
+  const text = queries[0]!.replace(/^\ufeff/, '');
+  return { text, defaultGraphs: all('default-graph-uri'), namedGraphs: all('named-graph-uri') };
+}

@@ -1,0 +1,155 @@
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { formatAddress, parseAddress } from '../../core/address.js';
+import { invalid, listOf, OptionNames, wholeNumber } from '../../core/arguments.js';
+import { WorkSet } from '../../core/async.js';
+import { closeWithin, Closing } from '../../core/closing.js';
+import type { WaitOptions } from '../../core/deadline.js';
+import { FarlaneError } from '../../core/errors.js';
+import { listenOn, reachableAddress, socketOptions } from '../../core/listener.js';
+import { formatsFor } from '../formats/index.js';
+import type { QueryOptions, QueryResult } from '../types.js';
+import { chooseFormat, sendResult } from './answer.js';
+import { parseAccept } from './negotiate.js';
+import { Refusal, refuse } from './refusal.js';
+import { readOperation } from './request.js';
+
+const PATH = '/sparql';
+const METHODS = 'GET, HEAD, POST, OPTIONS';
+const MAX_CONNECTIONS = 1024;
+const DEFAULT_MAX_QUERIES = 64;
+const ALL_FORMATS = [...formatsFor.select, ...formatsFor.graph];
+const HTTP_LIMITS = {
+  maxHeaderSize: 64 * 1024,
+  headersTimeout: 10_000,
+  requestTimeout: 60_000,
+  connectionsCheckingInterval: 5_000,
+};
+
+export interface SparqlServerOptions {
+  /** `host:port`, or `:port` for all interfaces. By default a free port on loopback. */
+  listen?: string;
+  /** Queries that run or are being sent at once. One more gets 503. By default 64. */
+  maxQueries?: number;
+  /** Web pages of these origins may read answers, and with `*` all may. By default none. */
+  allowOrigins?: readonly string[];
+}
+
+export interface SparqlServer extends AsyncDisposable {
+  readonly address: string;
+  readonly url: string;
+  /** Lets answers finish until the deadline, then cuts them off. The graph stays open. */
+  close(options?: WaitOptions): Promise<void>;
+}
+
+interface Queryable {
+  query(text: string, options?: QueryOptions): Promise<QueryResult>;
+}
+
+const optionNames = new OptionNames('listen', 'maxQueries', 'allowOrigins');
+
+export function readOrigin(value: unknown): string {
+  if (value === '*') return value;
+  const url = typeof value === 'string' && URL.canParse(value) ? new URL(value) : undefined;
+  if (url && url.href === `${url.origin}/`) return url.origin;
+  throw invalid('an allowed origin', `'*', or one such as 'https://example.org'`, value);
+}
+
+class Endpoint {
+  readonly server: Server;
+  /** The base of relative IRIs in queries. */
+  url = '';
+  readonly #closing = new Closing();
+  readonly #answering = new WorkSet<ServerResponse>();
+  /** By connection, since an answer that is queued behind another is not told when the client goes. */
+  readonly #departures = new WeakMap<Socket, AbortSignal>();
+
+  constructor(
+    private readonly graph: Queryable,
+    private readonly maxQueries: number,
+    private readonly origins: readonly string[],
+  ) {
+    this.server = createServer({ ...socketOptions, ...HTTP_LIMITS }, (request, response) => {
+      this.#serve(request, response).catch((error: unknown) => refuse(response, error));
+    });
+    this.server.maxConnections = MAX_CONNECTIONS;
+    this.server.on('connection', (socket) => {
+      const controller = new AbortController();
+      this.#departures.set(socket, controller.signal);
+      socket.once('close', () => controller.abort(new FarlaneError('CLOSED', 'the client has gone')));
+    });
+  }
+
+  #setCommonHeaders({ headers: { origin }, method }: IncomingMessage, response: ServerResponse): void {
+    response.setHeader('x-content-type-options', 'nosniff');
+    response.setHeader('vary', this.origins.length > 0 ? 'Accept, Origin' : 'Accept');
+    const allowed = this.origins.find((candidate) => candidate === '*' || candidate === origin);
+    if (allowed === undefined) return;
+    response.setHeader('access-control-allow-origin', allowed);
+    if (method === 'OPTIONS') response.setHeader('access-control-allow-headers', 'Accept, Content-Type');
+  }
+
+  async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    this.#setCommonHeaders(request, response);
+    const { method = '', url = '' } = request;
+    // Through a proxy, the target may come with its scheme and host.
+    const [, path, search = ''] = /^(?:https?:\/\/[^/?]*)?([^?]*)(?:\?(.*))?$/is.exec(url)!;
+    if (path !== PATH) throw new Refusal(404, `the endpoint is at ${PATH}`);
+    if (method === 'OPTIONS') return void response.writeHead(204, { allow: METHODS }).end();
+    if (method !== 'GET' && method !== 'POST' && method !== 'HEAD') {
+      throw new Refusal(405, `send a query with GET or POST, not ${method}`, { allow: METHODS });
+    }
+    const { text, ...dataset } = await readOperation(request, search);
+    const ranges = parseAccept(request.headers.accept);
+    chooseFormat(ranges, ALL_FORMATS);
+    if (this.#closing.hasBegun) throw new Refusal(503, 'the server is stopping', { connection: 'close' });
+    if (this.#answering.size >= this.maxQueries) {
+      throw new Refusal(503, `the server is at its limit of ${this.maxQueries} queries at once`, { 'retry-after': 1 });
+    }
+    const signal = this.#departures.get(request.socket)!;
+    this.#answering.add(response);
+    try {
+      await sendResult(
+        response,
+        await this.graph.query(text, { ...dataset, baseIri: this.url, signal }),
+        ranges,
+        signal,
+      );
+    } catch (error) {
+      refuse(response, error);
+    } finally {
+      this.#answering.delete(response);
+    }
+  }
+
+  close(options: WaitOptions = {}): Promise<void> {
+    return closeWithin(options, (own) =>
+      this.#closing.run(own, async (deadline) => {
+        const closed = new Promise((resolve) => this.server.close(resolve));
+        await deadline.allow(this.#answering.emptied());
+        for (const response of this.#answering) refuse(response, new Refusal(503, 'the server is stopping'));
+        this.server.closeAllConnections();
+        await Promise.all([closed, this.#answering.emptied()]);
+      }),
+    );
+  }
+}
+
+/** Serves a graph's queries at `/sparql`, by the SPARQL 1.1 Protocol. */
+export async function serveSparql(graph: Queryable, options: SparqlServerOptions = {}): Promise<SparqlServer> {
+  if (typeof (graph as Partial<Queryable> | undefined)?.query !== 'function') throw invalid('graph', 'a Graph', graph);
+  optionNames.check(options);
+  const { listen = '127.0.0.1:0', maxQueries = DEFAULT_MAX_QUERIES, allowOrigins = [] } = options;
+  const isEmpty = Array.isArray(allowOrigins) && allowOrigins.length === 0;
+  const origins = isEmpty ? [] : listOf('allowOrigins', allowOrigins, readOrigin);
+  const endpoint = new Endpoint(graph, wholeNumber('maxQueries', maxQueries, 1), origins);
+  await listenOn(endpoint.server, parseAddress('listen', listen));
+  const address = formatAddress(reachableAddress(endpoint.server));
+  endpoint.url = `http://${address}${PATH}`;
+  return {
+    address,
+    url: endpoint.url,
+    close: (waitOptions) => endpoint.close(waitOptions),
+    [Symbol.asyncDispose]: () => endpoint.close(),
+  };
+}
