@@ -35,6 +35,14 @@ export function describeFailure(error: unknown): Failure {
   };
 }
 
+/** For `catch`: throws the same failure, with a file in front of its message. */
+export function namingFile(file: string): (error: unknown) => never {
+  return (error) => {
+    const failure = describeFailure(error);
+    throw new CommandError({ ...failure, message: `${file}: ${failure.message}` });
+  };
+}
+
 /** Prints an error with its hint, and returns the exit status that it calls for. */
 export function reportFailure(error: unknown): number {
   const { message, code, hint } = describeFailure(error);

@@ -1,0 +1,64 @@
+import { pathToFileURL } from 'node:url';
+import { Option, type Command } from 'commander';
+import { formatsFor, QUERY_FORMS, writeResult, type ResultFormat } from '../../graph/formats/index.js';
+import type { QueryResult } from '../../graph/types.js';
+import { namingFile } from '../failure.js';
+import { printExplanation, printPieces, writeTable } from '../graph/printing.js';
+import {
+  addDataOptions,
+  addLimitOptions,
+  loadData,
+  openGraph,
+  type DataFlags,
+  type LimitFlags,
+} from '../graph/session.js';
+import { printJson } from '../output.js';
+import { readTextFile, wrongCall } from '../rpc/files.js';
+
+type Format = ResultFormat | 'table';
+
+interface QueryFlags extends DataFlags, LimitFlags {
+  readonly format?: Format;
+  readonly explain?: boolean;
+}
+
+export function defineQuery(command: Command): void {
+  const format = new Option('--format <name>', 'of the result (default: table, and turtle for a graph)');
+  command
+    .description('Load the data, run one SPARQL query, and print its result.')
+    .argument('<query-file>', 'a file with the query, or - for standard input');
+  addDataOptions(command)
+    .addOption(format.choices(['table', ...formatsFor.select, ...formatsFor.graph]))
+    .option('--explain', 'run it, and print the plan with estimated and real rows');
+  addLimitOptions(command)
+    .addOption(new Option('--json', 'the same as --format json').conflicts('format'))
+    .action(query);
+}
+
+function chooseFormat(wanted: Format | undefined, type: QueryResult['type'] | 'plan'): Format {
+  const formats: readonly Format[] =
+    type === 'plan' ? ['table', 'json'] : type === 'graph' ? formatsFor.graph : ['table', ...formatsFor[type]];
+  if (wanted === undefined || formats.includes(wanted)) return wanted ?? formats[0]!;
+  const what = type === 'plan' ? 'a plan' : `the result of ${QUERY_FORMS[type]}`;
+  throw wrongCall(`${what} cannot be printed as ${wanted}`, `Give --format one of ${formats.join(', ')}.`);
+}
+
+async function query(path: string, flags: QueryFlags): Promise<void> {
+  if (path === '-' && flags.data?.includes('-'))
+    throw wrongCall('standard input cannot be both the query and the data');
+  const text = await readTextFile(path);
+  const options = { baseIri: flags.base ?? pathToFileURL(path).href };
+  const fail = namingFile(path === '-' ? 'standard input' : path);
+  await using graph = await openGraph(flags);
+  // On the empty graph first, so that a slip in the query or the format does not cost a whole load.
+  const { type } = await graph.query(text, options).catch(fail);
+  const format = chooseFormat(flags.json ? 'json' : flags.format, flags.explain ? 'plan' : type);
+  await loadData(graph, flags);
+  if (flags.explain) {
+    const explanation = await graph.explain(text, options).catch(fail);
+    return format === 'json' ? printJson(explanation) : printExplanation(explanation);
+  }
+  const result = await graph.query(text, options).catch(fail);
+  if (format !== 'table') await printPieces(writeResult(result, format));
+  else if (result.type !== 'graph') await printPieces(writeTable(result));
+}

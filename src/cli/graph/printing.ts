@@ -1,0 +1,55 @@
+import { printable } from '../../core/errors.js';
+import { inChunks } from '../../graph/formats/index.js';
+import { shortTermText } from '../../graph/formats/term-text.js';
+import type { Explanation, QueryResult } from '../../graph/types.js';
+import { printTable } from '../output.js';
+
+/** So many rows set the widths, and no more are ever held. */
+const SAMPLE_ROWS = 1000;
+const MAX_COLUMN_WIDTH = 100;
+
+export function* writeTable(result: Exclude<QueryResult, { type: 'graph' }>): Generator<string> {
+  if (result.type === 'ask') return yield `${result.value}\n`;
+  const { variables, rows } = result;
+  const held = [variables.map((name) => `?${name}`)];
+  let widths: number[] | undefined;
+  function* flush(): Generator<string> {
+    widths ??= variables.map((_, column) =>
+      Math.min(Math.max(...held.map((cells) => cells[column]!.length)), MAX_COLUMN_WIDTH),
+    );
+    for (const cells of held.splice(0)) {
+      const line = cells.map((cell, column) => cell.padEnd(widths![column]!)).join('  ');
+      yield `${line.trimEnd()}\n`;
+    }
+  }
+  for (const row of rows) {
+    held.push(variables.map((name) => printable(row[name] ? shortTermText(row[name]) : '')));
+    if (held.length > SAMPLE_ROWS) yield* flush();
+  }
+  yield* flush();
+}
+
+const forTerminal = (text: string): string => text.replace(/[^\t\r\n]+|\r(?!\n)/g, printable);
+
+/** A pipe or a file gets the format exactly. It stops when the reader leaves, as `head` does. */
+export async function printPieces(pieces: Iterable<string>): Promise<void> {
+  for (const { text } of inChunks(pieces)) {
+    const shown = process.stdout.isTTY ? forTerminal(text) : text;
+    if (await new Promise((resolve) => process.stdout.write(shown, resolve))) return;
+  }
+}
+
+export function printExplanation(root: Explanation): void {
+  const lines = (
+    { operator, detail, estimatedRows, rows, ways, children }: Explanation,
+    indent: string,
+  ): string[][] => [
+    [
+      estimatedRows === undefined ? '' : String(Math.round(estimatedRows)),
+      String(rows),
+      `${indent}${operator} ${detail}${ways.length > 0 ? ` (${ways.join(', ')})` : ''}`,
+    ],
+    ...children.flatMap((child) => lines(child, `${indent}  `)),
+  ];
+  printTable([['estimated', 'rows', 'plan'], ...lines(root, '')]);
+}

@@ -1,0 +1,96 @@
+// What the graph commands have in common: the flags that name the data, and loading it.
+import { createWriteStream } from 'node:fs';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { pathToFileURL } from 'node:url';
+import { InvalidArgumentError, Option, type Command } from 'commander';
+import type { Graph } from '../../graph/graph.js';
+import {
+  dataFormats,
+  type DataFormat,
+  type GraphOptions,
+  type LoadOptions,
+  type LoadProgress,
+} from '../../graph/types.js';
+import { CommandError, describeFailure } from '../failure.js';
+import { secondsValue, sizeValue } from '../options.js';
+import { Progress } from '../progress.js';
+import { wrongCall } from '../rpc/files.js';
+import { formatCount, formatSize } from '../units.js';
+
+export interface DataFlags {
+  readonly data?: string[];
+  readonly dataFormat?: DataFormat;
+  readonly base?: string;
+  readonly json?: boolean;
+}
+
+export interface LimitFlags {
+  readonly timeout?: number;
+  readonly memory?: number;
+  readonly threads?: number;
+}
+
+export const addToList = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+export function addDataOptions(command: Command, { isRequired = true } = {}): Command {
+  const data = new Option('--data <path>', 'a file or a folder of RDF, or - for standard input; may be repeated');
+  return command
+    .addOption(data.argParser(addToList).makeOptionMandatory(isRequired))
+    .addOption(new Option('--data-format <name>', 'for all the data (default: by extension)').choices(dataFormats))
+    .option('--base <iri>', "for relative IRIs in the files (default: each file's own URL)");
+}
+
+function threadsValue(text: string): number {
+  if (!/^\d+$/.test(text)) throw new InvalidArgumentError('Give a whole number, 0 or more.');
+  return Number(text);
+}
+
+export function addLimitOptions(command: Command): Command {
+  return command
+    .option('--timeout <seconds>', 'for one query (default: 30)', secondsValue)
+    .option('--memory <size>', 'what one query may hold (default: 1GiB)', sizeValue)
+    .option('--threads <count>', 'for heavy queries (default: twice the cores)', threadsValue);
+}
+
+export async function openGraph({ timeout, memory, threads }: LimitFlags, options: GraphOptions = {}): Promise<Graph> {
+  // Not for printing help: the parsers take long to load.
+  const { Graph } = await import('../../graph/graph.js');
+  const queryTimeoutMs = timeout && Math.ceil(timeout * 1000);
+  return Graph.open({ ...options, queryTimeoutMs, queryMemoryBytes: memory, threads });
+}
+
+function draw(bar: Progress, { phase, doneBytes, totalBytes, quadCount }: LoadProgress): void {
+  const quads = `${formatCount(quadCount)} quads`;
+  if (phase === 'indexing' || totalBytes === 0) bar.show(`${phase} ${quads}`);
+  else bar.show(`reading ${formatSize(doneBytes)}/${formatSize(totalBytes)}, ${quads}`, doneBytes / totalBytes);
+}
+
+/** It goes through a file, so that it is read as files are, and in the same load as they. */
+async function loadWithStandardInput(graph: Graph, paths: readonly string[], options: LoadOptions): Promise<void> {
+  const folder = await mkdtemp(join(tmpdir(), 'farlane-'));
+  // TriG takes in Turtle and N-Triples.
+  const file = join(folder, 'input.trig');
+  try {
+    await pipeline(process.stdin, createWriteStream(file), { signal: options.signal });
+    const baseIri = options.baseIri ?? (paths.length === 1 ? pathToFileURL('-').href : undefined);
+    const files = paths.map((path) => (path === '-' ? file : path));
+    await graph.load(files, { ...options, baseIri });
+  } catch (error) {
+    const failure = describeFailure(error);
+    throw new CommandError({ ...failure, message: failure.message.replaceAll(file, 'standard input') });
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+export async function loadData(graph: Graph, flags: DataFlags, signal?: AbortSignal): Promise<void> {
+  const { data = [], dataFormat: format, base: baseIri } = flags;
+  using bar = new Progress();
+  const onProgress = bar.isShown ? (progress: LoadProgress): void => draw(bar, progress) : undefined;
+  const options = { format, baseIri, onProgress, signal };
+  if (data.filter((path) => path === '-').length > 1) throw wrongCall('standard input can be read only once');
+  await (data.includes('-') ? loadWithStandardInput(graph, data, options) : graph.load(data, options));
+}
