@@ -104,7 +104,9 @@ class Endpoint {
     chooseFormat(ranges, ALL_FORMATS);
     if (this.#closing.hasBegun) throw new Refusal(503, 'the server is stopping', { connection: 'close' });
     if (this.#answering.size >= this.maxQueries) {
-      throw new Refusal(503, `the server is at its limit of ${this.maxQueries} queries at once`, { 'retry-after': 1 });
+      throw new Refusal(503, `the server is at its limit of ${this.maxQueries} queries at once`, {
+        'retry-after': '1',
+      });
     }
     const signal = this.#departures.get(request.socket)!;
     this.#answering.add(response);
