@@ -1,6 +1,7 @@
 export type { WaitOptions } from '../core/deadline.js';
 export { FarlaneError, type ErrorCode } from '../core/errors.js';
 export { Graph } from './graph.js';
+export { serveSparql, type SparqlServer, type SparqlServerOptions } from './protocol/server.js';
 export type { Strategy } from './storage/backend.js';
 export type {
   ClusterOptions,
