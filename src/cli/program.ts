@@ -16,6 +16,7 @@ const commands: Record<string, CommandEntry> = {
   pull: { summary: 'copy a checkpoint into a folder, from all its holders', load: () => import('./commands/pull.js') },
   list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },
   rpc: { summary: 'serve, call and measure RPC that speaks brpc', load: () => import('./commands/rpc.js') },
+  graph: { summary: 'query and serve RDF files with SPARQL', load: () => import('./commands/graph.js') },
 };
 
 /** Only the commands that are wanted are loaded, so that none pays for the others' imports. */
