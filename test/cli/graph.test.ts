@@ -1,0 +1,46 @@
+import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { after, describe, test } from 'node:test';
+import { farlane, RunningCommand } from './run-command.js';
+
+const folder = mkdtempSync(join(tmpdir(), 'farlane-'));
+after(() => rmSync(folder, { recursive: true }));
+function file(name: string, content: string | Buffer) {
+  writeFileSync(join(folder, name), content);
+  return join(folder, name);
+}
+const TURTLE = '<x:a> a <x:C>; <x:p> "é\\u001b" .';
+const data = file('data.ttl', TURTLE);
+const query = file('q.rq', Buffer.from('\ufeffSELECT ?o\r\n{ ?s <x:p> ?o }', 'utf16le'));
+file('t.rq', 'PREFIX x: <x:>\nSELECT * { %x:C ?p ?o FILTER(?o != "%x:D") }');
+const mix = file('mix', '1 0\r\nt.rq 5');
+
+describe('farlane graph', { concurrency: 2 }, () => {
+  test('query reads UTF-16 and standard input, and escapes control characters', async () => {
+    const outcome = await farlane(`graph query --data - ${query}`, { input: TURTLE });
+    assert.deepEqual(outcome, { status: 0, stdout: '?o\n"é\\u001B"\n', stderr: '' });
+  });
+
+  test('a syntax error names the file and the line', async () => {
+    const { status, stderr } = await farlane(`graph query --data ${data} ${file('bad.rq', 'SELECT *\n{ ?s ?p }')}`);
+    assert.match(stderr, /bad\.rq: .*line 2/);
+    assert.equal(status, 1);
+  });
+
+  test('--explain prints the plan, and check the counts', async () => {
+    assert.match((await farlane(`graph query --data ${data} ${query} --explain`)).stdout, /^estimated.*x:p/s);
+    assert.match((await farlane(`graph check --data ${data}`)).stdout, /^ok: 2 quads/);
+  });
+
+  test('bench fills in templates, in its own process and against serve', async () => {
+    await using server = new RunningCommand(`graph serve --data ${data}`);
+    for (const target of [`--data ${data}`, `--url http://${await server.address()}/sparql`]) {
+      const { stdout, stderr } = await farlane(`graph bench ${mix} ${target} --seconds 0.1 --warm-up 0 --json`);
+      assert.equal(stderr, '');
+      assert.equal((JSON.parse(stdout) as { classes: { meanRows: number }[] }).classes[0]!.meanRows, 2);
+    }
+    assert.equal((await server.stop('SIGTERM')).status, 0);
+  });
+});

@@ -1,0 +1,80 @@
+import assert from 'node:assert/strict';
+import { text } from 'node:stream/consumers';
+import { after, test } from 'node:test';
+import type * as RDF from '@rdfjs/types';
+import { Graph, serveSparql } from 'farlane/graph';
+import { SparqlEndpointFetcher } from 'fetch-sparql-endpoint';
+import { DataFactory } from 'rdf-data-factory';
+import { waitUntil } from '../support/waiting.js';
+
+const make = new DataFactory();
+const AWKWARD = 'a "b", <c> & \\ \t\r\n é😀';
+const [s, p, g] = [make.namedNode('x:s'), make.namedNode('x:p'), make.namedNode('x:g')];
+const graph = await Graph.open({ threads: 0 });
+await graph.load([make.quad(s, p, make.literal(AWKWARD, 'en')), make.quad(s, p, make.literal('named'), g)]);
+const server = await serveSparql(graph);
+after(() => server.close().then(() => graph.close()));
+
+const SELECT = 'SELECT ?o { ?s ?p ?o }';
+const get = (query: string, accept = '*/*', more = '', url = server.url) =>
+  fetch(`${url}?query=${encodeURIComponent(query)}${more}`, { headers: { accept } });
+const post = (type: string, body: string) => fetch(server.url, { method: 'POST', headers: { 'content-type': type }, body });
+
+test('a client library gets its text back by GET and both kinds of POST, as JSON, XML and Turtle', async () => {
+  const asXml: typeof fetch = (url) => fetch(url, { headers: { accept: 'application/sparql-results+xml' } });
+  for (const options of [{ method: 'GET' }, {}, { directPost: true }, { method: 'GET', fetch: asXml }] as const) {
+    const client = new SparqlEndpointFetcher(options);
+    const values = [];
+    for await (const row of await client.fetchBindings(server.url, SELECT)) values.push((row as unknown as { o: RDF.Term }).o.value);
+    assert.deepEqual(values, [AWKWARD]);
+    assert.equal(await client.fetchAsk(server.url, 'ASK { ?s ?p 1 }'), false);
+  }
+  const triples = await new SparqlEndpointFetcher().fetchTriples(server.url, 'DESCRIBE <x:s>');
+  const quad = await new Promise<RDF.Quad>((resolve) => triples.once('data', resolve));
+  assert.equal(quad.object.value, AWKWARD);
+});
+
+test('the format follows q values and wildcards, and the dataset its parameters', async () => {
+  const body = async (accept: string, more = '') => (await get(SELECT, accept, more)).text();
+  assert.equal(await body('*/*;q=0.1, text/csv'), `o\r\n"${AWKWARD.replaceAll('"', '""')}"\r\n`);
+  assert.equal(await body('text/*, text/csv;q=0', '&default-graph-uri=x:g'), '?o\n"named"\n');
+});
+
+test('a bad request gets its status and a reason in plain text', async () => {
+  const cases = [
+    [400, /SYNTAX_ERROR/, get('SELECT {')],
+    [400, /no updates/, post('application/sparql-update', 'CLEAR ALL')],
+    [400, /UTF-8/, get(SELECT, '*/*', '&x=%ff')],
+    [405, /PUT/, fetch(server.url, { method: 'PUT' })],
+    [406, /Accept/, get('ASK {}', 'text/csv')],
+    [406, /U\+0008/, get('SELECT ("\\b" AS ?x) {}', 'application/xml')],
+    [413, /limit/, post('application/sparql-query', ' '.repeat(2 ** 20 + 1))],
+    [415, /Content-Type/, post('text/plain', SELECT)],
+  ] as const;
+  for (const [status, reason, pending] of cases) {
+    const response = await pending;
+    assert.match(await response.text(), reason);
+    assert.equal(response.status, status);
+    assert.equal(response.headers.get('access-control-allow-origin'), null);
+  }
+});
+
+test('an answer that fails midway does not look whole', async () => {
+  const query = `SELECT ?x { VALUES ?x { "${'a'.repeat(70_000)}" "\\b" } } ORDER BY DESC(?x)`;
+  const headers = { 'content-type': 'application/sparql-query', accept: 'application/xml' };
+  await assert.rejects(fetch(server.url, { method: 'POST', headers, body: query }).then(({ body }) => text(body!)));
+});
+
+test('a query past the limit gets 503, and one whose client leaves is aborted', async () => {
+  let seen: AbortSignal | undefined;
+  const query: Graph['query'] = (_, options) =>
+    new Promise((_, reject) => (seen = options!.signal!).addEventListener('abort', () => reject(new Error('aborted'))));
+  await using busy = await serveSparql({ query }, { maxQueries: 1 });
+  const leaving = new AbortController();
+  const first = assert.rejects(fetch(`${busy.url}?query=ASK{}`, { signal: leaving.signal }));
+  await waitUntil('the query runs', () => seen !== undefined);
+  assert.equal((await get(SELECT, '*/*', '', busy.url)).status, 503);
+  leaving.abort();
+  await first;
+  await waitUntil('it is aborted', () => seen!.aborted);
+});
