@@ -8,12 +8,12 @@ import { printTable } from '../output.js';
 const SAMPLE_ROWS = 1000;
 const MAX_COLUMN_WIDTH = 100;
 
-export function* writeTable(result: Exclude<QueryResult, { type: 'graph' }>): Generator<string> {
+export function* writeTable(result: Exclude<QueryResult, { type: 'graph' }>): Generator<string, void, void> {
   if (result.type === 'ask') return yield `${result.value}\n`;
   const { variables, rows } = result;
   const held = [variables.map((name) => `?${name}`)];
   let widths: number[] | undefined;
-  function* flush(): Generator<string> {
+  function* flush(): Generator<string, void, void> {
     widths ??= variables.map((_, column) =>
       Math.min(Math.max(...held.map((cells) => cells[column]!.length)), MAX_COLUMN_WIDTH),
     );

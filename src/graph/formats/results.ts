@@ -18,7 +18,7 @@ function jsonTerm(term: RDF.Term): string {
   return datatype === undefined ? `${start}}` : `${start},"datatype":${quote(datatype)}}`;
 }
 
-export function* writeJson(result: SelectOrAsk): Generator<string> {
+export function* writeJson(result: SelectOrAsk): Generator<string, void, void> {
   if (result.type === 'ask') return yield `{"head":{},"boolean":${result.value}}\n`;
   const { variables, rows } = result;
   const columns = variables.map((name) => ({ name, key: `${quote(name)}:` }));
@@ -57,7 +57,7 @@ function xmlTerm(term: RDF.Term): string {
   return `<literal${attribute}>${xmlText(term.value)}</literal>`;
 }
 
-export function* writeXml(result: SelectOrAsk): Generator<string> {
+export function* writeXml(result: SelectOrAsk): Generator<string, void, void> {
   if (result.type === 'ask') return yield `${XML_START}<head/>\n<boolean>${result.value}</boolean>\n</sparql>\n`;
   const columns = result.variables.map((name) => ({ name, attribute: `name="${xmlText(name)}"` }));
   yield `${XML_START}<head>${columns.map(({ attribute }) => `<variable ${attribute}/>`).join('')}</head>\n<results>\n`;
@@ -78,12 +78,12 @@ function csvField(term: RDF.Term | undefined): string {
   return /[",\r\n]|^$/.test(term.value) ? `"${term.value.replaceAll('"', '""')}"` : term.value;
 }
 
-export function* writeCsv({ variables, rows }: Select): Generator<string> {
+export function* writeCsv({ variables, rows }: Select): Generator<string, void, void> {
   yield `${variables.join(',')}\r\n`;
   for (const row of rows) yield `${variables.map((name) => csvField(row[name])).join(',')}\r\n`;
 }
 
-export function* writeTsv({ variables, rows }: Select): Generator<string> {
+export function* writeTsv({ variables, rows }: Select): Generator<string, void, void> {
   const field = (term: RDF.Term | undefined): string => (term ? shortTermText(term) : '');
   yield `${variables.map((name) => `?${name}`).join('\t')}\n`;
   for (const row of rows) yield `${variables.map((name) => field(row[name])).join('\t')}\n`;
