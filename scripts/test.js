@@ -1,17 +1,30 @@
 // Runs the built tests, each file in its own process. Arguments keep only the files whose path contains one of them.
+//   --quick                only the quick subset, which CI runs on each version of Node
 //   FARLANE_STRICT=1       a skipped test is a failure, unless it only lacks another project's program or data
 //   FARLANE_SKIP_GUEST=1   skips the tests that boot the Soft-RoCE guest
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
+import { parseArgs } from 'node:util';
 import { isAllowedSkip } from '../build/test/support/requirements.js';
 import { readResults, reporterFlags } from '../build/test/support/results.js';
 import { filesIn, root } from './lib/files.js';
 
 const FILE_LIMIT_MS = 180_000;
 const SLOW_FILE_SECONDS = 20;
-const GUEST_FILE_LIMIT_MS = 660_000;
+const LONG_FILE_LIMIT_MS = 660_000;
 
+// A few files of each layer, for what differs between versions of Node: buffers, workers, sockets, streams and exits.
+const QUICK = [
+  ...['contract/shm', 'contract/tcp', 'engine/exit', 'engine/worker', 'engine/large-regions', 'verbs/simulated-card'],
+  ...['store/buffers', 'store/folders', 'store/transports'],
+  ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/http', 'rpc/streams'],
+  ...['graph/expressions', 'graph/loading-files', 'graph/lubm'],
+  ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
+].map((name) => `build/test/${name}.test.js`);
+
+// These need the npm registry, so they run only when a word asks for them.
+const installsPackage = (file) => file.startsWith('build/test/install/');
 const bootsGuest = (file) => file.startsWith('build/test/soft-roce/');
 const indent = (text) => text.trimEnd().replace(/^/gm, '    ');
 const runningGroups = new Set();
@@ -32,7 +45,7 @@ async function runFile(file) {
     stdio: ['ignore', 'pipe', 'pipe'],
   });
   runningGroups.add(child.pid);
-  const limitMs = bootsGuest(file) ? GUEST_FILE_LIMIT_MS : FILE_LIMIT_MS;
+  const limitMs = bootsGuest(file) || installsPackage(file) ? LONG_FILE_LIMIT_MS : FILE_LIMIT_MS;
   let ending;
   const timer = setTimeout(() => {
     ending = `the time limit of ${limitMs / 1000} s`;
@@ -76,10 +89,11 @@ function printSummary(results) {
   process.exitCode = failedCount > 0 ? 1 : 0;
 }
 
-const filters = process.argv.slice(2).map((filter) => filter.replace(/\.ts$/, '.js'));
+const { values, positionals } = parseArgs({ options: { quick: { type: 'boolean' } }, allowPositionals: true });
+const filters = positionals.map((filter) => filter.replace(/\.ts$/, '.js'));
 // The guest takes longest, so it starts first and the rest runs beside it.
-const queue = filesIn('build/test', /\.test\.js$/)
-  .filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)))
+const queue = (values.quick ? QUICK : filesIn('build/test', /\.test\.js$/))
+  .filter((file) => (filters.length === 0 ? !installsPackage(file) : filters.some((filter) => file.includes(filter))))
   .sort((left, right) => bootsGuest(right) - bootsGuest(left));
 if (queue.length === 0) {
   console.error(`test: no test file matches ${filters.join(' or ')}`);

@@ -1,8 +1,5 @@
-import { existsSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { fileURLToPath } from 'node:url';
-import { FarlaneError, messageOf } from './errors.js';
 import type { RdmaFunctions } from './addon-rdma.js';
+import { addonOrFailure } from './load-addon.js';
 
 declare const kind: unique symbol;
 
@@ -204,22 +201,5 @@ export interface Addon
   handleCount(): number;
 }
 
-function load(): Addon {
-  if (process.platform !== 'linux') {
-    throw new FarlaneError('UNSUPPORTED', `Farlane runs on Linux only, and this is ${process.platform}`, {
-      hint: 'Use a Linux container or virtual machine, or WSL 2.',
-    });
-  }
-  const places = ['../../build/farlane.node', `../../prebuilds/linux-${process.arch}/farlane.node`];
-  const path =
-    process.env.FARLANE_ADDON ?? places.map((place) => fileURLToPath(new URL(place, import.meta.url))).find(existsSync);
-  const hint = 'Build it with `npm run build` in a clone of Farlane, which needs a C++20 compiler.';
-  if (!path) throw new FarlaneError('UNSUPPORTED', `Farlane has no addon for linux-${process.arch}`, { hint });
-  try {
-    return createRequire(import.meta.url)(path) as Addon;
-  } catch (error) {
-    throw new FarlaneError('UNSUPPORTED', `cannot load ${path}: ${messageOf(error)}`, { hint, cause: error });
-  }
-}
-
-export const addon = load();
+if (addonOrFailure instanceof Error) throw addonOrFailure;
+export const addon: Addon = addonOrFailure;

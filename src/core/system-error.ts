@@ -1,6 +1,7 @@
 import { constants, totalmem } from 'node:os';
-import { addon, type NativeFailure } from './addon.js';
+import type { NativeFailure } from './addon.js';
 import { FarlaneError, messageOf } from './errors.js';
+import { addonOrFailure } from './load-addon.js';
 
 /** All that the host, or the container, has. */
 export function memoryLimitBytes(): number {
@@ -15,7 +16,9 @@ export function errnoName(error: unknown): string | undefined {
 }
 
 function exhausted(error: unknown): { limit: string; hint: string } | undefined {
-  const limits = addon.resourceLimits();
+  // A graph in one process works without the addon, and then reports the system's own words.
+  if (addonOrFailure instanceof Error) return undefined;
+  const limits = addonOrFailure.resourceLimits();
   switch (errnoName(error)) {
     case 'EMFILE':
     case 'ENFILE':

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { entryPoints } from '../support/entry-points.js';
 import { runProgram } from '../support/programs.js';
 import { projectRoot } from '../support/requirements.js';
 
@@ -16,9 +17,7 @@ test('interface.txt lists the exported types and the flags as they are', async (
 });
 
 test('every entry point has the one error class', async () => {
-  const { exports } = JSON.parse(readFileSync(join(projectRoot, 'package.json'), 'utf8')) as { exports: object };
-  const names = Object.keys(exports).flatMap((path) => (path.endsWith('.json') ? [] : [join('farlane', path)]));
-  const modules = await Promise.all(names.map((name) => import(name) as Promise<{ FarlaneError?: unknown }>));
+  const modules = await Promise.all(entryPoints.map((name) => import(name) as Promise<{ FarlaneError?: unknown }>));
   assert.equal(typeof modules[0]!.FarlaneError, 'function');
   assert.equal(new Set(modules.map((module) => module.FarlaneError)).size, 1);
 });
