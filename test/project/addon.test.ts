@@ -58,7 +58,7 @@ test('with its addon, the same copy loads', () => {
 
 test('help and explain need no addon', () => {
   assert.match(farlane({}, '--help').stdout, /^Usage: farlane/);
-  assert.match(farlane({}, 'explain -', 'ibv_reg_mr failed: Cannot allocate memory\n').stdout, /ulimit -l/);
+  assert.match(farlane({}, 'explain -', 'ibv_reg_mr failed: Cannot allocate memory\n').stdout, /^1\. memlock-limit/);
 });
 
 test('a graph in one process needs no addon', () => {
