@@ -30,7 +30,10 @@ function loadFrom(path: string, hint: string): Addon | FarlaneError {
     if (loaded.hasRdma === undefined) throw new Error("it is not Farlane's");
     return loaded as Addon;
   } catch (error) {
-    return new FarlaneError('UNSUPPORTED', `cannot load the addon ${path}: ${messageOf(error)}`, { hint, cause: error });
+    return new FarlaneError('UNSUPPORTED', `cannot load the addon ${path}: ${messageOf(error)}`, {
+      hint,
+      cause: error,
+    });
   }
 }
 

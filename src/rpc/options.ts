@@ -21,7 +21,6 @@ export interface ConnectionOptions {
 
 export const connectionOptionNames = ['rdma', 'device', 'gidIndex', 'maxFrameBytes', 'streamWindowBytes', 'tls'];
 
-/** @internal */
 export interface ConnectionSettings {
   rdma: RdmaMode;
   device: string | undefined;

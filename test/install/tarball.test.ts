@@ -31,7 +31,9 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
   after(() => project.remove());
 
   test('holds every module, the addon, the manual and the licences, and nothing else', () => {
-    const modules = filesIn('src', '.ts').flatMap((name) => ['js', 'd.ts'].map((to) => `dist/${name.slice(0, -2)}${to}`));
+    const modules = filesIn('src', '.ts').flatMap((name) =>
+      ['js', 'd.ts'].map((to) => `dist/${name.slice(0, -2)}${to}`),
+    );
     const manual = ['.md', '.svg'].flatMap((ending) => filesIn('docs', ending)).map((name) => `docs/${name}`);
     const expected = [...modules, ...manual, PREBUILT, 'LICENSE', 'NOTICE', 'README.md', 'package.json'];
     assert.deepEqual(packed.files.map(({ path }) => path).sort(), expected.sort());
@@ -42,7 +44,10 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
   });
 
   test('its addon has RDMA, and loads without libibverbs or a C++ library', async () => {
-    assert.equal((await project.run(['node', '-p', 'require(process.argv[1]).hasRdma', installed(PREBUILT)])).stdout, 'true\n');
+    assert.equal(
+      (await project.run(['node', '-p', 'require(process.argv[1]).hasRdma', installed(PREBUILT)])).stdout,
+      'true\n',
+    );
     const libraries = (await runProgram(['ldd', installed(PREBUILT)])).stdout;
     assert.match(libraries, /libc\.so/);
     assert.doesNotMatch(libraries, /ibverbs|rdmacm|stdc\+\+|libgcc/);
@@ -51,7 +56,8 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
   test('every package that its code names is installed', () => {
     const sources = packed.files.filter(({ path }) => path.startsWith('dist/'));
     const code = sources.map(({ path }) => readFileSync(installed(path), 'utf8')).join('\n');
-    const imports = /(?:^(?:import|export|\}) .*from |\bimport\(|import\.meta\.url\)\()['"]((?:@[\w-]+\/)?[\w-]+)['"/]/gm;
+    const imports =
+      /(?:^(?:import|export|\}) .*from |\bimport\(|import\.meta\.url\)\()['"]((?:@[\w-]+\/)?[\w-]+)['"/]/gm;
     const names = new Set([...code.matchAll(imports)].map((match) => match[1]!));
     const { dependencies } = JSON.parse(readFileSync(installed('package.json'), 'utf8')) as { dependencies: object };
     assert.deepEqual([...names].sort(), Object.keys(dependencies).sort());

@@ -37,7 +37,12 @@ const farlane = (host: Host, words: string, input?: string) =>
 const faults: [name: string, host: Host, message: RegExp, hint: RegExp][] = [
   ['on another system', { addon: whole, flags: [ON_A_MAC] }, /Linux only, and this is darwin/, /Linux container/],
   ['without the addon', {}, /no addon for linux-/, /Install Farlane again.*git URL.*C\+\+20/],
-  ['with an addon that is cut short', { addon: whole.subarray(0, 20_000) }, /cut short, at 20000 of/, /Install Farlane/],
+  [
+    'with an addon that is cut short',
+    { addon: whole.subarray(0, 20_000) },
+    /cut short, at 20000 of/,
+    /Install Farlane/,
+  ],
   ['with an addon that is no library', { addon: Buffer.alloc(4096, 'x') }, /cannot load the addon/, /Install Farlane/],
   ['with a wrong FARLANE_ADDON', { addon: whole, variable: 'nowhere' }, /nowhere: ENOENT/, /Unset FARLANE_ADDON/],
 ];

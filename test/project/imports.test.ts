@@ -10,7 +10,15 @@ async function loadedBy(code: string) {
     session.connect();
     session.on('Debugger.scriptParsed', ({ params }) => console.log(params.url));
     session.post('Debugger.enable');`;
-  const { stdout } = await runProgram(['env', '-C', projectRoot, process.execPath, '--input-type=module', '-e', program]);
+  const { stdout } = await runProgram([
+    'env',
+    '-C',
+    projectRoot,
+    process.execPath,
+    '--input-type=module',
+    '-e',
+    program,
+  ]);
   const owners = stdout.split('\n').flatMap((url) => {
     const owner = /.*\/node_modules\/((?:@[^/]+\/)?[^/]+)/.exec(url) ?? /.*\/(dist\/[^/]+)/.exec(url);
     return owner?.[1] ?? [];

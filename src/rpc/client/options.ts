@@ -57,7 +57,6 @@ export interface ServiceOptions<Name extends string = string> {
   idempotent?: readonly Name[];
 }
 
-/** @internal */
 export interface ClientSettings extends ConnectionSettings, Pick<ClientOptions, 'credentials' | 'healthCheckPath'> {
   calls: CallSettings & { timeoutMs: number; maxRetries: number };
   tls: TlsOptions | undefined;
