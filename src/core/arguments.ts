@@ -1,9 +1,17 @@
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 import { FarlaneError } from './errors.js';
 
-export function invalid(name: string, expected: string, value: unknown): FarlaneError {
+export function invalid(name: string, expected: string, value: unknown, hint?: string): FarlaneError {
   const shown = inspect(value, { depth: -1, maxStringLength: 60, maxArrayLength: 4, breakLength: Infinity });
-  return new FarlaneError('INVALID_ARGUMENT', `${name} must be ${expected}, not ${shown}`);
+  return new FarlaneError('INVALID_ARGUMENT', `${name} must be ${expected}, not ${shown}`, { hint });
+}
+
+/** For where a Uint8Array is wanted. Tensors come as other kinds of memory, which need only a view. */
+export function notBytes(name: string, expected: string, value: unknown): FarlaneError {
+  const view = ArrayBuffer.isView(value)
+    ? 'new Uint8Array(array.buffer, array.byteOffset, array.byteLength)'
+    : types.isAnyArrayBuffer(value) && 'new Uint8Array(buffer)';
+  return invalid(name, expected, value, view ? `Pass ${view}, which copies nothing.` : undefined);
 }
 
 /** The names that an options object may have. A misspelt option would otherwise be a silent default. */

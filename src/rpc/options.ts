@@ -1,4 +1,4 @@
-import { invalid, oneOf, optional, text, wholeNumber } from '../core/arguments.js';
+import { invalid, notBytes, oneOf, optional, text, wholeNumber } from '../core/arguments.js';
 import { FarlaneError } from '../core/errors.js';
 import { rpcLimits } from './limits.js';
 import type { Fields } from './types.js';
@@ -60,7 +60,7 @@ export function bytesOf(name: string, value: unknown): Uint8Array {
   const view = typeof value === 'object' && value !== null && 'view' in value ? value.view : undefined;
   const bytes: unknown = typeof view === 'function' ? view.call(value) : undefined;
   if (bytes instanceof Uint8Array) return bytes;
-  throw invalid(name, 'a Uint8Array or a region', value);
+  throw notBytes(name, 'a Uint8Array or a region', value);
 }
 
 /** @internal */

@@ -48,10 +48,11 @@ export class Directory {
     if (cluster) return text('the name or address', target, limits.nameLength);
     try {
       const defaultPort = isBarePort(target) ? undefined : settings.mooncake?.defaultPort;
-      return formatAddress(parseAddress('the address', target, defaultPort));
+      return formatAddress(parseAddress('the peer', target, defaultPort));
     } catch (error) {
+      const mayBeName = typeof target === 'string' && !target.includes(':');
       throw new FarlaneError('INVALID_ARGUMENT', (error as Error).message, {
-        hint: 'To connect by name, start the engine with `metadata`.',
+        hint: mayBeName ? 'Add its port. To connect by name, give `metadata`, or --metadata to a command.' : undefined,
       });
     }
   }

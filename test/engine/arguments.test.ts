@@ -73,3 +73,11 @@ test('view throws for a wrong range', async () => {
   assert.throws(() => region.view(0, 0.5), isInvalid);
   assert.throws(() => region.view('0' as never), isInvalid);
 });
+
+test('memory of another kind is refused with the way to a view of it', async () => {
+  await using engine = await Engine.start();
+  await engine.allocate(16, { name: 'cache' });
+  const remote = await (await engine.connect(engine.address)).region('cache');
+  await assert.rejects(remote.read(new Float32Array(4) as never), { hint: /Uint8Array\(array\.buffer, / });
+  await assert.rejects(remote.read(new ArrayBuffer(4) as never), { hint: /Uint8Array\(buffer\)/ });
+});

@@ -55,6 +55,11 @@ for (const [name, make] of Object.entries(faults)) {
   });
 }
 
+test("a call over a server's default limit fails with a hint at that limit", async (t) => {
+  const { echo } = await pair(t, echoBack);
+  assert.match((await failureOf(echo(HELLO, { attachment: Buffer.alloc(64 * MiB) }))).hint!, /maxFrameBytes/);
+});
+
 test('a request that is sound as a frame but cannot be read fails alone', async (t) => {
   const peer = await RawPeer.connect(t, (await serve(t)).address);
   const metas: [number, number][] = [

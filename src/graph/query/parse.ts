@@ -1,6 +1,7 @@
 import { toAlgebra } from '@traqula/algebra-sparql-1-1';
 import { Parser } from '@traqula/parser-sparql-1-1';
 import { FarlaneError, messageOf, printable } from '../../core/errors.js';
+import { hexOf } from '../formats/term-text.js';
 import { queryLimits } from '../limits.js';
 import { compile, type Dataset } from './compile.js';
 import { settleIris } from './iris.js';
@@ -28,6 +29,8 @@ function syntaxError(text: string, error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
   if (error instanceof RangeError) return tooDeep();
   const reason = messageOf(error)
+    // Text that is pasted from a page brings spaces that look like any other, or like nothing.
+    .replace(/->([\p{Z}\p{Cf}])<-/u, (_, character: string) => `U+${hexOf(character)}`)
     .replace(
       /at offset: (\d+), skipped.*/,
       (_, offset: string) => `on line ${text.slice(0, Number(offset)).split('\n').length}`,

@@ -3,6 +3,7 @@ import { Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, messageOf, printable } from '../../core/errors.js';
 import type { StreamEnd } from '../connection/stream-end.js';
 import { RpcError, Status, statusOf } from '../errors.js';
+import { rpcLimits } from '../limits.js';
 import { NO_FIELDS } from '../options.js';
 import type { CallOptions, Reply } from '../types.js';
 import type { Codec } from '../wire/codec.js';
@@ -14,6 +15,7 @@ import type { ClientSettings } from './options.js';
 import type { Pool } from './pool.js';
 
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+const LARGE_CALL_HINT = "The call may be over the server's `maxFrameBytes`, which is 64 MiB unless it was raised.";
 /** With these a server says that it has not run the handler. */
 const refusals: readonly number[] = [
   Status.noService,
@@ -240,7 +242,10 @@ export class Call extends Deadline {
     const where = server === undefined ? '' : ` at ${server}`;
     const message = `${this.#plan.name}${where} failed, and ${mayHaveRun ? 'may have run' : 'did not run'}: ${error.message}`;
     const cause = error instanceof RpcError ? error.cause : error;
-    return new RpcError(status, message, { code: error.code, hint: error.hint, cause, mayHaveRun, server });
+    // A server hangs up on a call that is over its limit, and cannot say why.
+    const isLarge = this.#request.attachment.length >= rpcLimits.frameBytes;
+    const hint = error.hint ?? (isLarge && status === Status.connectionFailed ? LARGE_CALL_HINT : undefined);
+    return new RpcError(status, message, { code: error.code, hint, cause, mayHaveRun, server });
   }
 
   #end(): void {

@@ -2,7 +2,7 @@ import { Occasion } from '../../core/async.js';
 import { closeWithin } from '../../core/closing.js';
 import { protocolError } from '../../core/control/frames.js';
 import { allowBriefly, checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from '../../core/deadline.js';
-import { invalid } from '../../core/arguments.js';
+import { notBytes } from '../../core/arguments.js';
 import { FarlaneError, inContext } from '../../core/errors.js';
 import { Queue } from '../../core/queue.js';
 import { Semaphore } from '../../core/semaphore.js';
@@ -83,7 +83,7 @@ export class StreamEnd implements Stream {
 
   async write(message: string | Uint8Array, options: WaitOptions = {}): Promise<void> {
     const bytes = typeof message === 'string' ? Buffer.from(message) : message;
-    if (!(bytes instanceof Uint8Array)) throw invalid('the message', 'a string or a Uint8Array', message);
+    if (!(bytes instanceof Uint8Array)) throw notBytes('the message', 'a string or a Uint8Array', message);
     waitOptionNames.check(options);
     checkWaitOptions(options);
     using deadline = new Deadline('writing to a stream', options);

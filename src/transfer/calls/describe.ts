@@ -1,5 +1,5 @@
 import { isUint32Array, isUint8Array } from 'node:util/types';
-import { checkRange, invalid, wholeNumber, wholeNumberOr } from '../../core/arguments.js';
+import { checkRange, invalid, notBytes, wholeNumber, wholeNumberOr } from '../../core/arguments.js';
 import { FarlaneError } from '../../core/errors.js';
 import { Memory } from '../../core/memory.js';
 import { limits } from '../limits.js';
@@ -20,7 +20,7 @@ function describeLocal(owner: object, local: unknown): Local {
     }
     return { memory, bytes: undefined, base: 0, byteLength: memory.byteLength };
   }
-  if (!isUint8Array(local)) throw invalid('local', 'a region or a Uint8Array', local);
+  if (!isUint8Array(local)) throw notBytes('local', 'a region or a Uint8Array', local);
   if (local.byteLength === 0) checkAttached(local);
   const placement = Memory.locate(owner, local);
   if (!placement) return { memory: undefined, bytes: local, base: 0, byteLength: local.byteLength };
@@ -39,7 +39,7 @@ function checkAttached(bytes: Uint8Array): void {
 
 /** A copy, so that the user may reuse the bytes at once. */
 export function describeMessage(name: string, message: unknown): Buffer {
-  if (typeof message !== 'string' && !isUint8Array(message)) throw invalid(name, 'a string or a Uint8Array', message);
+  if (typeof message !== 'string' && !isUint8Array(message)) throw notBytes(name, 'a string or a Uint8Array', message);
   const byteLength = Buffer.byteLength(message);
   if (byteLength > limits.notificationBytes) {
     const hint = 'Write the bytes to a region, and send a short notification with the write.';
