@@ -25,6 +25,15 @@ function checkNesting(text: string): void {
   }
 }
 
+/** SPARQL ends a comment at a lone CR too, where the parser would take the rest of the query for the comment. */
+function endComments(text: string): string {
+  if (!/\r(?!\n)/.test(text)) return text;
+  return text.replace(TOKENS, (token, at: number) => {
+    const end = at + token.length;
+    return token.startsWith('#') && text[end] === '\r' && text[end + 1] !== '\n' ? `${token}\n` : token;
+  });
+}
+
 function syntaxError(text: string, error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
   if (error instanceof RangeError) return tooDeep();
@@ -57,7 +66,7 @@ function sortByText(text: string, plan: Plan): void {
 export function planOf(text: string, baseIri: string | undefined, dataset: Dataset | undefined): Plan {
   checkNesting(text);
   try {
-    const tree = parser.parse(text.replace(/^\uFEFF/, ''), { baseIRI: baseIri });
+    const tree = parser.parse(endComments(text.replace(/^\uFEFF/, '')), { baseIRI: baseIri });
     if (tree.type === 'update') {
       if (tree.updates.every(({ operation }) => !operation)) throw new Error('it is empty');
       throw new FarlaneError('UNSUPPORTED', 'this is an update, and a graph only takes queries', {
