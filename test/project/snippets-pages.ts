@@ -62,7 +62,7 @@ export function relativeLinksOf({ prose }: Page): string[] {
 /** The simple commands of a shell script, as words. Quotes are taken off, and nothing is expanded. */
 export function commandsOf(script: string): string[][] {
   const commands: string[][] = [[]];
-  const tokens = /#.*|\d?[<>]+ *\S+|[\n|&;]|(?:'[^']*'|"[^"]*"|\[[^\]\n]*\]|[^\s'"|&;])+/g;
+  const tokens = /#.*|\d?[<>]+ *\S+|[\n|&;]|(?:'[^']*'|"[^"]*"|\[[^\]\n]*\]|\(--[^)\n]*\)|[^\s'"|&;])+/g;
   for (const [token] of script.replaceAll('\\\n', ' ').matchAll(tokens)) {
     if (/^[\n|&;]/.test(token)) commands.push([]);
     else if (!/^(#|\d?[<>])/.test(token)) commands.at(-1)!.push(token.replace(/'([^']*)'|"([^"]*)"/g, '$1$2'));
