@@ -28,7 +28,7 @@ const layerRules = layers.flatMap((row, depth) =>
 );
 
 export default defineConfig(
-  { ignores: ['build', 'dist', 'prebuilds', 'test/fixtures'] },
+  { ignores: ['build', 'dist', 'prebuilds', 'test/fixtures', '**/*_pb.js'] },
   javascript.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {
