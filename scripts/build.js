@@ -35,7 +35,8 @@ async function buildNative(flags) {
 
   if (flags.release) {
     rmSync(join(root, PREBUILT), { force: true });
-    const linkFlags = ['-s', '-static-libstdc++', '-static-libgcc', '-Wl,--exclude-libs,ALL'];
+    // Unused parts of libstdc++, and a static libgcc, would ask for a newer glibc than RHEL 9 and Ubuntu 22.04 have.
+    const linkFlags = ['-s', '-static-libstdc++', '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'];
     await buildAddon({ output: PREBUILT, withRdma, linkFlags });
   } else if (flags.package && isStale(PREBUILT, [ADDON])) {
     // `npm pack` comes here after --release, whose addon is newer and so stays.

@@ -50,7 +50,17 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
     );
     const libraries = (await runProgram(['ldd', installed(PREBUILT)])).stdout;
     assert.match(libraries, /libc\.so/);
-    assert.doesNotMatch(libraries, /ibverbs|rdmacm|stdc\+\+|libgcc/);
+    assert.doesNotMatch(libraries, /ibverbs|rdmacm|stdc\+\+/);
+  });
+
+  test('its addon needs glibc 2.34, and no later one', () => {
+    const versions = readFileSync(installed(PREBUILT), 'latin1').matchAll(/GLIBC_2\.(\d+)/g);
+    assert.equal(Math.max(...[...versions].map((match) => Number(match[1]))), 34);
+  });
+
+  test("a failure in its addon unwinds to JavaScript, with the addon's own C++ library", async () => {
+    const code = 'try { require(process.argv[1]).loadVerbs("/nonexistent.so") } catch (error) { error.message }';
+    assert.match((await project.run(['node', '-p', code, installed(PREBUILT)])).stdout, /nonexistent\.so/);
   });
 
   test('every package that its code names is installed', () => {
