@@ -6,8 +6,8 @@ import { distinctValues } from './rows.js';
 
 // In the time that reading one vertex's record takes. Shipping costs a turn of both event loops, and then little for
 // each row. So reading wins for few vertices, and for vertices that many rows share.
-const SHIPPING_COST = 512;
-const SHIPPED_ROW_COST = 0.25;
+const SHIPPING_COST = 384;
+const SHIPPED_ROW_COST = 1 / 32;
 
 function scannedCount({ side, predicate }: Step, { statistics, partition }: Generation): number {
   const { subjectCount, objectCount, predicates } = statistics;
