@@ -5,6 +5,8 @@ import { join } from 'node:path';
 import { describe, test, type TestContext } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Graph } from 'farlane/graph';
+// Loaded now, and not within a test's deadline.
+import '#src/graph/cluster/index.js';
 import { freePort, needsService, startMetadataServer } from '../support/metadata-servers.js';
 import { linesOf, openGraph, quadsOf, spawnNode, startEngines, strategies } from './cluster-rig.js';
 
@@ -75,16 +77,6 @@ describe('the members of a graph', { concurrency: true }, () => {
       await Promise.all(nodes.map(({ engine }) => engine.close()));
     });
   }
-
-  test('are named if they are missing at the deadline', async (context) => {
-    const [engine, idle] = await startEngines(context, [{}, {}]);
-    const members = [engine!.address, idle!.address, `127.0.0.1:${await freePort()}`];
-    const message = new RegExp(`1 of 3 members.*${members[1]} is missing.*${members[2]} is missing`);
-    await assert.rejects(Graph.open({ cluster: { engine: engine!, members }, timeoutMs: 2000 }), {
-      code: 'TIMEOUT',
-      message,
-    });
-  });
 
   test('must agree on who they are', async (context) => {
     const engines = await startEngines(context, [{ name: 'a' }, { name: 'b' }, { name: 'c' }]);
@@ -160,5 +152,16 @@ describe('the members of a graph', { concurrency: true }, () => {
     await sleep(100);
     await assert.rejects(linesOf(graph, onThread, { strategy: 'read', timeoutMs: 500 }), silent);
     await third.kill();
+  });
+});
+
+// Alone, so that the deadline does not pass while other tests keep the event loop busy.
+test('members that are missing at the deadline are named', async (context) => {
+  const [engine, idle] = await startEngines(context, [{}, {}]);
+  const members = [engine!.address, idle!.address, `127.0.0.1:${await freePort()}`];
+  const message = new RegExp(`1 of 3 members.*${members[1]} is missing.*${members[2]} is missing`);
+  await assert.rejects(Graph.open({ cluster: { engine: engine!, members }, timeoutMs: 500 }), {
+    code: 'TIMEOUT',
+    message,
   });
 });
