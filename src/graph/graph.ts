@@ -1,10 +1,9 @@
 import { Readable } from 'node:stream';
 import type * as RDF from '@rdfjs/types';
 import { invalid, OptionNames } from '../core/arguments.js';
-import { closeWithin, Closing, drainCalls } from '../core/closing.js';
+import { closeWithin, Closing } from '../core/closing.js';
 import { checkWaitOptions, Deadline, STALL_LIMIT_MS, waitOptionNames, type WaitOptions } from '../core/deadline.js';
-import { FarlaneError } from '../core/errors.js';
-import { IdTable } from '../core/id-table.js';
+import { OpenCalls } from '../core/open-calls.js';
 import { Semaphore } from '../core/semaphore.js';
 import { lookUp } from './execution/term-table.js';
 import type { Outcome, Prepared } from './execution/types.js';
@@ -18,7 +17,7 @@ import type { Backend, Snapshot } from './storage/backend.js';
 import { LocalBackend } from './storage/local-backend.js';
 import { Scheduler } from './threads/scheduler.js';
 import type {
-  Explanation,
+  QueryPlan,
   GraphOptions,
   GraphStats,
   LoadInput,
@@ -30,10 +29,6 @@ import type {
 
 const NO_OPTIONS = {};
 const loadOptionNames = new OptionNames('format', 'baseIri', 'graph', 'onProgress', 'signal', 'timeoutMs');
-
-class Call extends Deadline {
-  id = 0;
-}
 
 async function prepare({ plan, prepared }: CachedPlan, { partition, statistics, remote }: Snapshot): Promise<Prepared> {
   const constants = (await lookUp(partition, remote, plan.constants)).map((id, at) => id || FIRST_TRANSIENT + at);
@@ -47,7 +42,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
   readonly #settings: GraphSettings;
   readonly #scheduler: Scheduler;
   readonly #plans = new PlanCache();
-  readonly #calls = new IdTable<Call>();
+  readonly #calls = new OpenCalls('the graph');
   readonly #loadTurn = new Semaphore(1);
   readonly #closing = new Closing();
 
@@ -72,7 +67,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
     loadOptionNames.check(options);
     checkWaitOptions(options);
     const backend = this.#backend;
-    return this.#call('loading', options, Infinity, async (deadline) => {
+    return this.#calls.run('loading', options, async (deadline) => {
       await this.#loadTurn.acquire(deadline);
       try {
         const { loadPartition } = await import('./loading/load.js');
@@ -97,7 +92,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
   }
 
   /** Runs the query, and gives its plan with the estimated and the real rows. */
-  async explain(text: string, options: QueryOptions = NO_OPTIONS): Promise<Explanation> {
+  async explain(text: string, options: QueryOptions = NO_OPTIONS): Promise<QueryPlan> {
     return (await this.#run(this.#planner(text, options), options, true)).outcome.explanation!;
   }
 
@@ -118,7 +113,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
   async check(options: WaitOptions = {}): Promise<string[]> {
     waitOptionNames.check(options);
     checkWaitOptions(options);
-    return this.#call('checking the graph', options, Infinity, async (deadline) => {
+    return this.#calls.run('checking the graph', options, async (deadline) => {
       const { checkPartition } = await import('./storage/check.js');
       return [...checkPartition(this.#backend.partition), ...((await this.#backend.check?.(deadline)) ?? [])];
     });
@@ -143,7 +138,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
   close(options: WaitOptions = {}): Promise<void> {
     return closeWithin(options, (closeDeadline) =>
       this.#closing.run(closeDeadline, async (deadline) => {
-        await drainCalls(this.#calls, deadline, 'the graph');
+        await this.#calls.close(deadline);
         await Promise.all([this.#scheduler.keepOnly(undefined), this.#backend.close(deadline)]);
       }),
     );
@@ -151,23 +146,6 @@ export class Graph implements RDF.Source, AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
-  }
-
-  async #call<Result>(
-    subject: string,
-    options: WaitOptions,
-    defaultMs: number,
-    work: (deadline: Deadline) => Promise<Result>,
-  ): Promise<Result> {
-    if (this.#closing.hasBegun) throw new FarlaneError('CLOSED', 'the graph is closed');
-    const call = new Call(subject, options, defaultMs);
-    this.#calls.add(call);
-    try {
-      return await work(call);
-    } finally {
-      call[Symbol.dispose]();
-      this.#calls.delete(call);
-    }
   }
 
   #planner(text: string, options: QueryOptions): () => CachedPlan | Promise<CachedPlan> {
@@ -182,7 +160,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
     explains: boolean,
   ): Promise<{ result: QueryResult; outcome: Outcome }> {
     const { queryTimeoutMs, queryMemoryBytes } = this.#settings;
-    return this.#call('the query', options, queryTimeoutMs, async (deadline) => {
+    const run = async (deadline: Deadline): Promise<{ result: QueryResult; outcome: Outcome }> => {
       const cached = await plan();
       deadline.throwIfExpired();
       using snapshot = this.#backend.open(options.strategy ?? 'auto', deadline);
@@ -190,7 +168,8 @@ export class Graph implements RDF.Source, AsyncDisposable {
       const request = { memoryBytes: options.memoryBytes ?? queryMemoryBytes, explains };
       const outcome = await this.#scheduler.run(prepared, snapshot, request, deadline);
       return { result: resultOf(cached.plan.form, outcome, snapshot.partition), outcome };
-    });
+    };
+    return this.#calls.run('the query', options, run, queryTimeoutMs);
   }
 
   async *#match(terms: (RDF.Term | undefined)[]): AsyncGenerator<RDF.BaseQuad> {

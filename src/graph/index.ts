@@ -6,7 +6,7 @@ export type { Strategy } from './storage/backend.js';
 export type {
   ClusterOptions,
   DataFormat,
-  Explanation,
+  QueryPlan,
   GraphOptions,
   GraphStats,
   LoadInput,

@@ -70,7 +70,7 @@ export type QueryResult =
   | { type: 'graph'; quads: Iterable<RDF.Quad> };
 
 /** One operator of a plan that has run, or one step of an exploration. */
-export interface Explanation {
+export interface QueryPlan {
   operator: string;
   detail: string;
   /** Only steps have one. */
@@ -78,7 +78,7 @@ export interface Explanation {
   rows: number;
   /** How a step reached other nodes. */
   ways: ('read' | 'ship')[];
-  children: Explanation[];
+  children: QueryPlan[];
 }
 
 export interface GraphStats {

@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { test, type TestContext } from 'node:test';
-import type { Explanation } from 'farlane/graph';
+import type { QueryPlan } from 'farlane/graph';
 import { needs } from '../support/requirements.js';
 import { linesOf, openGraph, quadsOf, select, startCluster, strategies } from './cluster-rig.js';
 import { lubmAnswer, lubmExpected, lubmQuery, writeLubm } from './lubm.js';
@@ -14,7 +14,7 @@ function scratchPath(context: TestContext, name: string) {
   return join(folder, name);
 }
 
-const flatten = (step: Explanation): Explanation[] => [step, ...step.children.flatMap(flatten)];
+const flatten = (step: QueryPlan): QueryPlan[] => [step, ...step.children.flatMap(flatten)];
 
 test('LUBM on three nodes', needs('shared-data'), async (context) => {
   const path = scratchPath(context, 'lubm.nt');

@@ -1,7 +1,7 @@
 import { printable } from '../../core/errors.js';
 import { inChunks } from '../../graph/formats/index.js';
 import { shortTermText } from '../../graph/formats/term-text.js';
-import type { Explanation, QueryResult } from '../../graph/types.js';
+import type { QueryPlan, QueryResult } from '../../graph/types.js';
 import { printTable } from '../output.js';
 
 /** So many rows set the widths, and no more are ever held. */
@@ -39,11 +39,8 @@ export async function printPieces(pieces: Iterable<string>): Promise<void> {
   }
 }
 
-export function printExplanation(root: Explanation): void {
-  const lines = (
-    { operator, detail, estimatedRows, rows, ways, children }: Explanation,
-    indent: string,
-  ): string[][] => [
+export function printExplanation(root: QueryPlan): void {
+  const lines = ({ operator, detail, estimatedRows, rows, ways, children }: QueryPlan, indent: string): string[][] => [
     [
       estimatedRows === undefined ? '' : String(Math.round(estimatedRows)),
       String(rows),

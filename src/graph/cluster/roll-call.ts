@@ -1,3 +1,4 @@
+import { Backoff } from '../../core/backoff.js';
 import type { Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, messageOf, printable } from '../../core/errors.js';
 import type { Peer } from '../../transfer/peer.js';
@@ -17,8 +18,8 @@ export interface Answer {
 export type Greet = (target: string) => Promise<Answer | undefined>;
 
 export async function pollUntil(isDone: () => Promise<boolean>, deadline: Deadline): Promise<void> {
-  for (let pauseMs = FIRST_POLL_MS; !(await isDone()); pauseMs = Math.min(LONGEST_POLL_MS, 2 * pauseMs))
-    await deadline.sleep(pauseMs);
+  for (const backoff = new Backoff(FIRST_POLL_MS, LONGEST_POLL_MS); !(await isDone());)
+    await deadline.sleep(backoff.nextMs());
 }
 
 export const membersPrefix = ({ inside, name }: ClusterSettings): string =>

@@ -5,7 +5,7 @@ import type { OperatorOf } from '../query/plan.js';
 import { orderOf, type Move, type Triple } from '../query/planner.js';
 import { explore, type Step } from '../storage/explore.js';
 import { Side } from '../storage/partition.js';
-import type { Explanation } from '../types.js';
+import type { QueryPlan } from '../types.js';
 import type { Context } from './context.js';
 import { isAlwaysBound, keepRows } from './rows.js';
 import type { Emit, Scope } from './types.js';
@@ -28,7 +28,7 @@ export async function exploreRun(
   steps: Step[],
   input: Table,
   emit: Emit,
-  profile?: Explanation[],
+  profile?: QueryPlan[],
 ): Promise<void> {
   const { budget } = context;
   const { partition, remote } = context.data;

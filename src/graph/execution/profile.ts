@@ -1,7 +1,7 @@
 import type { Operator } from '../query/plan.js';
 import type { Move } from '../query/planner.js';
 import { Side } from '../storage/partition.js';
-import type { Explanation } from '../types.js';
+import type { QueryPlan } from '../types.js';
 
 function childrenOf(operator: Operator): Operator[] {
   const formulas = [
@@ -26,17 +26,17 @@ function childrenOf(operator: Operator): Operator[] {
 export class Profile {
   readonly #rows = new Map<number, number>();
   /** By operator, and then by order: rows with other variables bound are explored in another. */
-  readonly #steps = new Map<number, Map<Move[], Explanation[]>>();
+  readonly #steps = new Map<number, Map<Move[], QueryPlan[]>>();
 
   count(operator: Operator, rowCount: number): void {
     this.#rows.set(operator.id, (this.#rows.get(operator.id) ?? 0) + rowCount);
   }
 
   /** The caller adds their real rows. */
-  stepsOf(operator: Operator & { type: 'patterns' }, moves: Move[], inputRows: number): Explanation[] {
+  stepsOf(operator: Operator & { type: 'patterns' }, moves: Move[], inputRows: number): QueryPlan[] {
     if (!this.#steps.has(operator.id)) this.#steps.set(operator.id, new Map());
     const orders = this.#steps.get(operator.id)!;
-    const describe = ({ pattern, side, scans }: Move): Explanation => ({
+    const describe = ({ pattern, side, scans }: Move): QueryPlan => ({
       operator: `${scans ? 'scan' : 'from'} ${side === Side.out ? 'subject' : 'object'}`,
       detail: operator.patterns[pattern]!.text,
       estimatedRows: 0,
@@ -50,7 +50,7 @@ export class Profile {
     return steps;
   }
 
-  explain(operator: Operator): Explanation {
+  explain(operator: Operator): QueryPlan {
     const steps = [...(this.#steps.get(operator.id)?.values() ?? [])].flat();
     const children = [...steps, ...childrenOf(operator).map((child) => this.explain(child))];
     const rows = this.#rows.get(operator.id) ?? 0;

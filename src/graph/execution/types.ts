@@ -2,7 +2,7 @@ import type { Table } from '../model/table.js';
 import type { Plan } from '../query/plan.js';
 import type { Move } from '../query/planner.js';
 import type { Step } from '../storage/explore.js';
-import type { Explanation } from '../types.js';
+import type { QueryPlan } from '../types.js';
 
 /** Takes rows. It ends the flow early by throwing. */
 export type Emit = (table: Table) => void | Promise<void>;
@@ -38,5 +38,5 @@ export interface Outcome {
   /** It has all the other nodes' terms that the tables have. */
   foreignKeys: Map<number, string> | undefined;
   work: number;
-  explanation: Explanation | undefined;
+  explanation: QueryPlan | undefined;
 }

@@ -1,9 +1,10 @@
 import { invalid, oneOf, OptionNames } from '../../core/arguments.js';
 import type { Deadline } from '../../core/deadline.js';
 import { ignore } from '../../core/errors.js';
+import { ProgressReporter } from '../../core/progress.js';
 import type { Resolve } from '../storage/backend.js';
 import type { Partition } from '../storage/partition.js';
-import { dataFormats, type LoadInput, type LoadOptions, type LoadProgress } from '../types.js';
+import { dataFormats, type LoadInput, type LoadOptions } from '../types.js';
 import { runJob, scopeOf, totalBytesOf, type Host, type Job, type Loaded } from './job.js';
 import { batchesOf, isQuads, notInIri, type KeyBatch } from './quads.js';
 import { findSources } from './sources.js';
@@ -13,7 +14,6 @@ import { runOnThread } from './thread.js';
 // Below these a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
 const INLINE_FILE_BYTES = 64 * 1024;
 const INLINE_BASE_BYTES = 512 * 1024;
-const PROGRESS_INTERVAL_MS = 100;
 
 const optionNames = new OptionNames('format', 'baseIri', 'graph', 'onProgress', 'signal', 'timeoutMs');
 
@@ -40,47 +40,6 @@ function pathsOf(input: unknown): string[] {
   });
 }
 
-/** Passes on the first report at once, and then the latest at intervals. A listener that throws ends the load. */
-class ProgressRelay implements Disposable {
-  readonly #listener: LoadOptions['onProgress'];
-  readonly #deadline: Deadline;
-  #latest: LoadProgress | undefined;
-  #timer: NodeJS.Timeout | undefined;
-  #failure: { error: unknown } | undefined;
-
-  constructor(listener: LoadOptions['onProgress'], deadline: Deadline) {
-    this.#listener = listener;
-    this.#deadline = deadline;
-  }
-
-  report(progress: LoadProgress): void {
-    this.#deadline.throwIfExpired();
-    this.#latest = progress;
-    if (this.#listener && !this.#timer) this.#pass();
-    this.throwIfFailed();
-  }
-
-  throwIfFailed(): void {
-    if (this.#failure) throw this.#failure.error;
-  }
-
-  #pass(): void {
-    const progress = this.#latest;
-    this.#latest = this.#timer = undefined;
-    if (!progress || this.#failure) return;
-    this.#timer = setTimeout(() => this.#pass(), PROGRESS_INTERVAL_MS);
-    try {
-      this.#listener!(progress);
-    } catch (error) {
-      this.#failure = { error };
-    }
-  }
-
-  [Symbol.dispose](): void {
-    clearTimeout(this.#timer);
-  }
-}
-
 function isSmall({ base, sources, firstBatch }: Job): boolean {
   const baseBytes = base.sides.reduce((sum, side) => sum + side.records.byteLength, base.dictionary.text.byteLength);
   if (baseBytes > INLINE_BASE_BYTES || sources.some((source) => source.isPipe)) return false;
@@ -100,9 +59,12 @@ export async function loadPartition(
   const { format, baseIri, graph, onProgress } = options;
   const isPathList = Array.isArray(input) && typeof input[0] === 'string';
   const batches = !isPathList && isQuads(input) ? batchesOf(input, scopeOf(base, 0), deadline) : undefined;
-  using progress = new ProgressRelay(onProgress, deadline);
+  const progress = new ProgressReporter(onProgress, deadline);
   const host: Host = {
-    report: (latest) => progress.report(latest),
+    report: (latest) => {
+      progress.report(latest);
+      deadline.throwIfExpired();
+    },
     nextBatch: async () => (await batches!.next()).value as KeyBatch,
     resolve,
   };
@@ -111,11 +73,8 @@ export async function loadPartition(
       ? { base, baseIri, graph, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
       : { base, baseIri, graph, sources: await deadline.race(findSources(pathsOf(input), format)) };
     const loaded = await (isSmall(job) ? deadline.race(runJob(job, host)) : runOnThread(job, host, deadline));
-    progress.throwIfFailed();
+    deadline.throwIfExpired();
     return loaded;
-  } catch (error) {
-    progress.throwIfFailed();
-    throw error;
   } finally {
     batches?.return().catch(ignore);
   }
