@@ -148,20 +148,21 @@ export class Graph implements RDF.Source, AsyncDisposable {
     return this.close();
   }
 
-  #planner(text: string, options: QueryOptions): () => CachedPlan | Promise<CachedPlan> {
+  #planner(text: string, options: QueryOptions): (deadline: Deadline) => CachedPlan | Promise<CachedPlan> {
     if (typeof text !== 'string') throw invalid('the query', 'a string', text);
     const dataset = readQueryOptions(options);
-    return () => this.#plans.get(text, options.baseIri, dataset);
+    const source = { text, baseIri: options.baseIri, dataset };
+    return (deadline) => this.#plans.get(source, () => this.#scheduler.parse(source, deadline));
   }
 
   #run(
-    plan: () => CachedPlan | Promise<CachedPlan>,
+    plan: (deadline: Deadline) => CachedPlan | Promise<CachedPlan>,
     options: QueryOptions,
     explains: boolean,
   ): Promise<{ result: QueryResult; outcome: Outcome }> {
     const { queryTimeoutMs, queryMemoryBytes } = this.#settings;
     const run = async (deadline: Deadline): Promise<{ result: QueryResult; outcome: Outcome }> => {
-      const cached = await plan();
+      const cached = await plan(deadline);
       deadline.throwIfExpired();
       using snapshot = this.#backend.open(options.strategy ?? 'auto', deadline);
       const prepared = cached.prepared.get(snapshot.statistics) ?? (await prepare(cached, snapshot));

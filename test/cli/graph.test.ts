@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
+import { needsService, startMetadataServer } from '../support/metadata-servers.js';
 import { farlane, RunningCommand } from './run-command.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'farlane-'));
@@ -37,10 +38,28 @@ describe('farlane graph', { concurrency: 2 }, () => {
   test('bench fills in templates, in its own process and against serve', async () => {
     await using server = new RunningCommand(`graph serve --data ${data}`);
     for (const target of [`--data ${data}`, `--url http://${await server.address()}/sparql`]) {
-      const { stdout, stderr } = await farlane(`graph bench ${mix} ${target} --seconds 0.1 --warm-up 0 --json`);
+      const { stdout, stderr } = await farlane(
+        `graph bench ${mix} ${target} --seconds 0.1 --warm-up 0 --concurrency 2 --json`,
+      );
       assert.equal(stderr, '');
       assert.equal((JSON.parse(stdout) as { classes: { meanRows: number }[] }).classes[0]!.meanRows, 2);
     }
     assert.equal((await server.stop('SIGTERM')).status, 0);
+  });
+
+  test('a count of members meet in Redis, and each answers for all the data', needsService('redis'), async () => {
+    await using redis = await startMetadataServer('redis');
+    const words = `graph serve --data ${data} --members 2 --metadata ${redis.url}`;
+    assert.match((await farlane(words)).stderr, /a --name for each node/);
+    await using one = new RunningCommand(`${words} --name one`);
+    await using other = new RunningCommand(`${words} --name other`);
+    for (const node of [one, other]) {
+      const url = `http://${await node.address()}/sparql?query=${encodeURIComponent('SELECT (COUNT(*) AS ?n) { ?s ?p ?o }')}`;
+      assert.equal(await (await fetch(url, { headers: { accept: 'text/csv' } })).text(), 'n\r\n2\r\n');
+    }
+    for (const { status, stderr } of await Promise.all([one.stop('SIGTERM'), other.stop('SIGTERM')])) {
+      assert.match(stderr, /2 quads of 2 nodes/);
+      assert.equal(status, 0);
+    }
   });
 });

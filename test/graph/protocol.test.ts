@@ -1,9 +1,12 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { get as httpGet, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { after, test } from 'node:test';
 import type * as RDF from '@rdfjs/types';
 import { Graph, serveSparql } from 'farlane/graph';
 import { SparqlEndpointFetcher } from 'fetch-sparql-endpoint';
+import { Parser } from 'n3';
 import { DataFactory } from 'rdf-data-factory';
 import { waitUntil } from '../support/waiting.js';
 
@@ -18,14 +21,16 @@ after(() => server.close().then(() => graph.close()));
 const SELECT = 'SELECT ?o { ?s ?p ?o }';
 const get = (query: string, accept = '*/*', more = '', url = server.url) =>
   fetch(`${url}?query=${encodeURIComponent(query)}${more}`, { headers: { accept } });
-const post = (type: string, body: string) => fetch(server.url, { method: 'POST', headers: { 'content-type': type }, body });
+const post = (type: string, body: string) =>
+  fetch(server.url, { method: 'POST', headers: { 'content-type': type }, body });
 
 test('a client library gets its text back by GET and both kinds of POST, as JSON, XML and Turtle', async () => {
   const asXml: typeof fetch = (url) => fetch(url, { headers: { accept: 'application/sparql-results+xml' } });
   for (const options of [{ method: 'GET' }, {}, { directPost: true }, { method: 'GET', fetch: asXml }] as const) {
     const client = new SparqlEndpointFetcher(options);
     const values = [];
-    for await (const row of await client.fetchBindings(server.url, SELECT)) values.push((row as unknown as { o: RDF.Term }).o.value);
+    for await (const row of await client.fetchBindings(server.url, SELECT))
+      values.push((row as unknown as { o: RDF.Term }).o.value);
     assert.deepEqual(values, [AWKWARD]);
     assert.equal(await client.fetchAsk(server.url, 'ASK { ?s ?p 1 }'), false);
   }
@@ -77,4 +82,70 @@ test('a query past the limit gets 503, and one whose client leaves is aborted', 
   leaving.abort();
   await first;
   await waitUntil('it is aborted', () => seen!.aborted);
+});
+
+test('named-graph-uri chooses the named graphs, and N-Triples can be read back', async () => {
+  const named = async (iri: string) =>
+    (await get('SELECT ?o { GRAPH ?g { ?s ?p ?o } }', 'text/csv', `&named-graph-uri=${iri}`)).text();
+  assert.deepEqual([await named('x:g'), await named('x:other')], ['o\r\nnamed\r\n', 'o\r\n']);
+  const response = await get('CONSTRUCT { ?s ?p ?o, 1, [] } { ?s ?p ?o }', 'application/n-triples');
+  const objects = new Parser({ format: 'N-Triples' }).parse(await response.text()).map(({ object }) => object);
+  assert.deepEqual(
+    objects.map(({ termType }) => termType),
+    ['Literal', 'Literal', 'BlankNode'],
+  );
+  assert.ok(make.literal(AWKWARD, 'en').equals(objects[0]));
+});
+
+test('only an allowed origin may read answers and refusals', async () => {
+  await using open = await serveSparql(graph, { allowOrigins: ['https://example.org/'] });
+  for (const [method, search] of [
+    ['OPTIONS', ''],
+    ['GET', '?query=ASK{}'],
+    ['GET', '?query=ASK'],
+  ]) {
+    for (const [origin, allowed] of [
+      ['https://example.org', 'https://example.org'],
+      ['https://example.org.test', null],
+    ] as const) {
+      const { headers } = await fetch(open.url + search, { method, headers: { origin } });
+      assert.deepEqual([headers.get('access-control-allow-origin'), headers.get('vary')], [allowed, 'Accept, Origin']);
+    }
+  }
+});
+
+test('a reader that never reads holds up its own answer, and neither others nor close', async () => {
+  let rowCount = 0;
+  function* endless() {
+    for (const o = make.literal('a'.repeat(100_000)); ; rowCount++) yield { o };
+  }
+  const query: Graph['query'] = (source) =>
+    source === 'endless' ? Promise.resolve({ type: 'select', variables: ['o'], rows: endless() }) : graph.query(source);
+  await using own = await serveSparql({ query });
+  const [response] = (await once(httpGet(`${own.url}?query=endless`), 'response')) as [IncomingMessage];
+  for (let before = -1; before !== rowCount;) {
+    before = rowCount;
+    assert.equal((await get(SELECT, '*/*', '', own.url)).status, 200);
+    assert.ok(rowCount < 1000, 'rows are made only as they are taken');
+  }
+  const cutOff = once(response, 'error');
+  await own.close({ timeoutMs: 20 });
+  response.resume();
+  assert.match(String((await cutOff)[0]), /aborted/);
+});
+
+test('a full queue of heavy queries gives 503', async () => {
+  await using full = await Graph.open({ threads: 1 });
+  await using own = await serveSparql(full);
+  const STALLING = `ASK { FILTER REGEX("${'a'.repeat(50)}!", "^(a+)+\\\\1$") }`;
+  await assert.rejects(full.query(STALLING, { timeoutMs: 50 }), { code: 'TIMEOUT' });
+  const controller = new AbortController();
+  const waiting = Promise.allSettled(
+    Array.from({ length: 1025 }, () => full.query(STALLING, { signal: controller.signal })),
+  );
+  const response = await get(STALLING, '*/*', '', own.url);
+  controller.abort();
+  await waiting;
+  assert.match(await response.text(), /1024 heavy queries/);
+  assert.deepEqual([response.status, response.headers.get('retry-after')], [503, '1']);
 });

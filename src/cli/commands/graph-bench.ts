@@ -20,7 +20,7 @@ interface BenchFlags extends DataFlags, LimitFlags {
   readonly url?: string;
   readonly seconds: number;
   readonly warmUp: number;
-  readonly inFlight: number;
+  readonly concurrency: number;
 }
 
 function secondsOrNone(text: string): number {
@@ -36,12 +36,12 @@ export function defineBench(command: Command): void {
     .option('--url <url>', 'measure this SPARQL endpoint, and load nothing')
     .option('--seconds <seconds>', 'how long to measure', secondsValue, 10)
     .option('--warm-up <seconds>', 'how long to run before that', secondsOrNone, 5)
-    .option('--in-flight <count>', 'queries at once', countValue(1024), 20);
+    .option('--concurrency <count>', 'queries at once', countValue(1024), 20);
   addLimitOptions(command).option('--json', 'print the result as JSON').action(bench);
 }
 
 async function bench(mixPath: string, flags: BenchFlags): Promise<void> {
-  const { url, seconds, warmUp: warmUpSeconds, inFlight } = flags;
+  const { url, seconds, warmUp: warmUpSeconds, concurrency } = flags;
   if ((url === undefined) === (flags.data === undefined)) throw wrongCall('give either --data or --url');
   if (url !== undefined && (flags.dataFormat ?? flags.base ?? flags.memory ?? flags.threads) !== undefined) {
     throw wrongCall('--data-format, --base, --memory and --threads are for --data, not for --url');
@@ -54,7 +54,7 @@ async function bench(mixPath: string, flags: BenchFlags): Promise<void> {
   const result = await emulate(target, mix, {
     seconds,
     warmUpSeconds,
-    inFlight,
+    concurrency,
     baseIri: flags.base,
     onProgress: (phase, done) => {
       const fractionDone = done.seconds / (phase === 'measuring' ? seconds : warmUpSeconds);

@@ -87,8 +87,11 @@ function checkFlags(flags: ServeFlags, command: Command): void {
     command.getOptionValueSource(new Option(`--${flag}`).attributeName()) === 'cli';
   const stray = flags.members === undefined && CLUSTER_FLAGS.find(isGiven);
   if (stray) throw wrongCall(`--${stray} is for a cluster, and needs --members`);
-  if (typeof flags.members === 'number' && flags.metadata === undefined) {
-    throw wrongCall('a count of members needs --metadata', 'Or list their addresses: --members a:7000,b:7000');
+  if (typeof flags.members === 'number' && (flags.metadata === undefined || flags.name === undefined)) {
+    throw wrongCall(
+      'a count of members needs --metadata, and a --name for each node',
+      'Or list their addresses: --members a:7000,b:7000',
+    );
   }
 }
 

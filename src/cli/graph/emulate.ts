@@ -9,7 +9,7 @@ import type { Target } from './targets.js';
 export interface Emulation {
   readonly seconds: number;
   readonly warmUpSeconds: number;
-  readonly inFlight: number;
+  readonly concurrency: number;
   readonly baseIri: string | undefined;
   readonly onProgress: (phase: 'warming up' | 'measuring', progress: RunProgress) => void;
 }
@@ -22,7 +22,7 @@ export interface ClassResult extends Pick<QueryClass, 'file' | 'kind' | 'weight'
   readonly latencyMicroseconds: LatencySummary | undefined;
 }
 
-export interface EmulationResult extends Pick<Emulation, 'seconds' | 'inFlight'> {
+export interface EmulationResult extends Pick<Emulation, 'seconds' | 'concurrency'> {
   readonly queries: number;
   readonly queriesPerSecond: number;
   readonly latencyMicroseconds: LatencySummary;
@@ -84,7 +84,7 @@ async function measure(classes: readonly Prepared[], options: RunOptions): Promi
     latencyMicroseconds: latency.count > 0 ? latency.summary() : undefined,
   }));
   const rates = { queries, queriesPerSecond: queries / seconds, latencyMicroseconds: overall.summary() };
-  return { seconds, inFlight: options.concurrency, ...rates, classes: results };
+  return { seconds, concurrency: options.concurrency, ...rates, classes: results };
 }
 
 /** Tries each class once, warms up, and then measures. One query that fails ends it. */
@@ -93,7 +93,7 @@ export async function emulate(
   mix: readonly QueryClass[],
   emulation: Emulation,
 ): Promise<EmulationResult> {
-  const { seconds, warmUpSeconds, inFlight: concurrency, baseIri, onProgress } = emulation;
+  const { seconds, warmUpSeconds, concurrency, baseIri, onProgress } = emulation;
   const classes: Prepared[] = [];
   for (const own of mix) classes.push(await prepare(target, own, baseIri).catch(namingFile(own.file)));
   if (warmUpSeconds > 0) {

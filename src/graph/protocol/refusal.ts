@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { FarlaneError, messageOf, printable, type ErrorCode } from '../../core/errors.js';
+import { QueueFullError } from '../limits.js';
 
 const MAX_REASON_LENGTH = 4000;
 
@@ -24,6 +25,12 @@ export class Refusal extends Error {
   }
 }
 
+function headOf(error: unknown): { status: number; headers?: OutgoingHttpHeaders } {
+  if (error instanceof Refusal) return error;
+  if (error instanceof QueueFullError) return { status: 503, headers: { 'retry-after': '1' } };
+  return { status: (error instanceof FarlaneError ? STATUSES[error.code] : undefined) ?? 500 };
+}
+
 export function refuse(response: ServerResponse, error: unknown): void {
   if (response.writableFinished) return;
   if (response.headersSent) {
@@ -33,7 +40,7 @@ export function refuse(response: ServerResponse, error: unknown): void {
     return;
   }
   const known = error instanceof FarlaneError ? error : undefined;
-  const { status = (known && STATUSES[known.code]) ?? 500, headers = {} } = error instanceof Refusal ? error : {};
+  const { status, headers } = headOf(error);
   const message = messageOf(error).slice(0, MAX_REASON_LENGTH);
   const lines = [known ? `${known.code}: ${message}` : message, ...(known?.hint ? [`hint: ${known.hint}`] : [])];
   const body = lines.map((line) => `${printable(line)}\n`).join('');

@@ -1,18 +1,30 @@
 import { resolveIri } from '../expressions/iri.js';
+import { queryLimits } from '../limits.js';
+import { checkCount } from './names.js';
 
 interface Node {
   subType?: string;
   prefix?: string;
+  key?: string;
   value?: unknown;
 }
 
-function settle(node: Node, baseIri: string | undefined): void {
+interface Scope {
+  baseIri: string | undefined;
+  readonly prefixLengths: Map<string | undefined, number>;
+  characterCount: number;
+}
+
+function settle(node: Node, scope: Scope): void {
   if (node.subType === 'namedNode' && typeof node.value === 'string') {
     const isPrefixed = node.prefix !== undefined;
-    node.value = isPrefixed ? node.value.replaceAll('\\', '') : (resolveIri(node.value, baseIri) ?? node.value);
+    const value = isPrefixed ? node.value.replaceAll('\\', '') : (resolveIri(node.value, scope.baseIri) ?? node.value);
+    node.value = value;
+    scope.characterCount += value.length + (isPrefixed ? (scope.prefixLengths.get(node.prefix) ?? 0) : 0);
+    checkCount('characters in its IRIs, written out', scope.characterCount, queryLimits.iriCharacters);
     return;
   }
-  for (const child of Object.values(node) as unknown[]) if (child && typeof child === 'object') settle(child, baseIri);
+  for (const child of Object.values(node) as unknown[]) if (child && typeof child === 'object') settle(child, scope);
 }
 
 /**
@@ -20,11 +32,13 @@ function settle(node: Node, baseIri: string | undefined): void {
  * `..` too. Gives the base that holds after the prologue.
  */
 export function settleIris(tree: { context: Node[] }, outerBaseIri: string | undefined): string | undefined {
-  let baseIri = outerBaseIri;
+  const scope: Scope = { baseIri: outerBaseIri, prefixLengths: new Map(), characterCount: 0 };
   for (const declaration of tree.context) {
-    settle(declaration, baseIri);
-    if (declaration.subType === 'base') baseIri = (declaration.value as { value: string }).value;
+    settle(declaration, scope);
+    const { value } = declaration.value as { value: string };
+    if (declaration.subType === 'base') scope.baseIri = value;
+    else scope.prefixLengths.set(declaration.key, value.length);
   }
-  settle(tree as Node, baseIri);
-  return baseIri;
+  settle(tree as Node, scope);
+  return scope.baseIri;
 }

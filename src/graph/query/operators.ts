@@ -120,6 +120,9 @@ export class OperatorCompiler {
   }
 
   #values({ variables, bindings }: Algebra.Values): Scoped {
+    // Traqula keeps a row in a plain object, which drops this name.
+    if (variables.some(({ value }) => value === '__proto__'))
+      throw new FarlaneError('UNSUPPORTED', 'VALUES cannot bind ?__proto__', { hint: 'Give it another name.' });
     const columns = variables.map((variable) => this.names.columnOf(variable));
     const rows = bindings.map((binding) =>
       variables.map(({ value }) =>
@@ -142,6 +145,7 @@ export class OperatorCompiler {
     const quads = parts.flatMap((part) => (part.type === Types.BGP ? part.patterns : []));
     const left = parts.filter(({ type }) => type !== Types.BGP).map((part) => this.compile(part));
     if (quads.length > 0) left.push(this.#patterns(quads));
+    checkCount('parts in one group', left.length, queryLimits.operatorDepth);
     const ordered: Scoped[] = [];
     const rankOf = ({ operator, possible }: Scoped): number => {
       const isConnected = ordered.some((earlier) => common(possible, earlier.certain).length > 0);

@@ -36,7 +36,10 @@ function endComments(text: string): string {
 
 function syntaxError(text: string, error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
-  if (error instanceof RangeError) return tooDeep();
+  if (error instanceof RangeError) {
+    const hint = 'IN and VALUES take long lists.';
+    return new FarlaneError('LIMIT_EXCEEDED', 'the query has too long a chain of operators', { hint, cause: error });
+  }
   const reason = messageOf(error)
     // Text that is pasted from a page brings spaces that look like any other, or like nothing.
     .replace(/->([\p{Z}\p{Cf}])<-/u, (_, character: string) => `U+${hexOf(character)}`)

@@ -14,13 +14,26 @@ export interface CachedPlan {
   readonly prepared: WeakMap<Statistics, Prepared>;
 }
 
-/** Plans by the text of their queries. It never holds results. The parser is loaded for the first one. */
+/** All that a plan depends on. */
+export interface QuerySource {
+  readonly text: string;
+  readonly baseIri: string | undefined;
+  readonly dataset: Dataset | undefined;
+}
+
+/** On this thread. The parser is loaded for the first one. */
+export async function planHere({ text, baseIri, dataset }: QuerySource): Promise<Plan> {
+  const { planOf } = await import('./parse.js');
+  return planOf(text, baseIri, dataset);
+}
+
+/** Plans by the text of their queries. It never holds results. */
 export class PlanCache {
   /** Oldest first. */
   readonly #entries = new Map<string, CachedPlan>();
   #characterCount = 0;
 
-  get(text: string, baseIri: string | undefined, dataset: Dataset | undefined): CachedPlan | Promise<CachedPlan> {
+  get({ text, baseIri, dataset }: QuerySource, parse: () => Promise<Plan>): CachedPlan | Promise<CachedPlan> {
     if (text.length > queryLimits.characters) {
       throw new FarlaneError(
         'LIMIT_EXCEEDED',
@@ -30,12 +43,7 @@ export class PlanCache {
     // No query begins with a bracket.
     const isPlain = baseIri === undefined && dataset === undefined && text[0] !== '[';
     const key = isPlain ? text : JSON.stringify([text, baseIri, dataset]);
-    return (
-      this.#entries.get(key) ??
-      import('./parse.js').then(
-        ({ planOf }) => this.#entries.get(key) ?? this.#add(key, planOf(text, baseIri, dataset)),
-      )
-    );
+    return this.#entries.get(key) ?? parse().then((plan) => this.#entries.get(key) ?? this.#add(key, plan));
   }
 
   #add(key: string, plan: Plan): CachedPlan {

@@ -1,6 +1,8 @@
 import { FarlaneError, type ErrorCode } from '../../core/errors.js';
 import type { Outcome, Prepared, Request } from '../execution/types.js';
 import type { Table } from '../model/table.js';
+import type { Plan } from '../query/plan.js';
+import type { QuerySource } from '../query/plan-cache.js';
 import type { Step } from '../storage/explore.js';
 import type { Partition, Statistics } from '../storage/partition.js';
 
@@ -31,11 +33,12 @@ export type RemoteCall =
   | { method: 'leave'; cursor: number };
 
 export type ToWorker =
+  | { type: 'parse'; source: QuerySource }
   | { type: 'data'; partition: Partition; statistics: Statistics }
   | { type: 'query'; prepared: Prepared; request: Request; hasRemote: boolean }
   | { type: 'answer'; callId: number; value: unknown };
 
 export type FromWorker =
-  | { type: 'done'; outcome: Outcome }
+  | { type: 'done'; value: Outcome | Plan }
   | { type: 'failed'; failure: Failure }
   | { type: 'call'; callId: number; call: RemoteCall };

@@ -1,15 +1,18 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Deadline } from '../../core/deadline.js';
-import { FarlaneError } from '../../core/errors.js';
 import { Semaphore } from '../../core/semaphore.js';
 import { Budget, WORK_PER_CHECK } from '../execution/budget.js';
 import { execute } from '../execution/execute.js';
 import type { Outcome, Prepared, Request } from '../execution/types.js';
-import { queryLimits } from '../limits.js';
+import { queryLimits, QueueFullError } from '../limits.js';
+import type { Plan } from '../query/plan.js';
+import { planHere, type QuerySource } from '../query/plan-cache.js';
 import type { Snapshot } from '../storage/backend.js';
 import type { Statistics } from '../storage/partition.js';
 import { Thread } from './thread.js';
 
+/** The parser's time can grow with the square of the length, and only a worker can be stopped. */
+const MOST_CHARACTERS_PARSED_HERE = 4096;
 const TOO_HEAVY = new Error('the query is too heavy for the calling thread');
 
 function giveUp(): never {
@@ -32,6 +35,11 @@ export class Scheduler {
     this.#turns = new Semaphore(threadLimit);
   }
 
+  parse(source: QuerySource, deadline: Deadline): Promise<Plan> {
+    if (this.#threadLimit === 0 || source.text.length <= MOST_CHARACTERS_PARSED_HERE) return planHere(source);
+    return this.#onThread(deadline, (thread) => thread.parse(source, deadline));
+  }
+
   async run(prepared: Prepared, snapshot: Snapshot, request: Request, deadline: Deadline): Promise<Outcome> {
     if (this.#threadLimit === 0) return this.#runInTurns(prepared, snapshot, request, deadline);
     if (!prepared.isHeavy && !prepared.plan.hasRegex) {
@@ -42,7 +50,7 @@ export class Scheduler {
       }
       prepared.isHeavy = true;
     }
-    const outcome = await this.#runOnThread(prepared, snapshot, request, deadline);
+    const outcome = await this.#onThread(deadline, (thread) => thread.run(prepared, snapshot, request, deadline));
     prepared.isHeavy = outcome.work >= WORK_PER_CHECK;
     return outcome;
   }
@@ -61,10 +69,8 @@ export class Scheduler {
     return execute(prepared, snapshot, request, new Budget(request.memoryBytes, check));
   }
 
-  async #runOnThread(prepared: Prepared, snapshot: Snapshot, request: Request, deadline: Deadline): Promise<Outcome> {
-    if (this.#heavyCount >= this.#threadLimit + queryLimits.waiting) {
-      throw new FarlaneError('LIMIT_EXCEEDED', `${queryLimits.waiting} heavy queries are waiting already`);
-    }
+  async #onThread<Result>(deadline: Deadline, work: (thread: Thread) => Promise<Result>): Promise<Result> {
+    if (this.#heavyCount >= this.#threadLimit + queryLimits.waiting) throw new QueueFullError();
     this.#heavyCount++;
     await this.#turns.acquire(deadline).catch((error: unknown) => {
       this.#heavyCount--;
@@ -74,9 +80,10 @@ export class Scheduler {
     try {
       this.#idle = this.#idle.filter(({ hasEnded }) => !hasEnded);
       thread = this.#idle.pop() ?? new Thread();
-      return await thread.run(prepared, snapshot, request, deadline);
+      return await work(thread);
     } finally {
-      if (thread?.statistics === this.#current && thread?.hasEnded === false) this.#idle.push(thread);
+      const isCurrent = this.#current !== undefined && (thread?.statistics ?? this.#current) === this.#current;
+      if (isCurrent && thread?.hasEnded === false) this.#idle.push(thread);
       else void thread?.end();
       this.#heavyCount--;
       this.#turns.release();

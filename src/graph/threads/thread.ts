@@ -4,12 +4,14 @@ import type { Deadline } from '../../core/deadline.js';
 import { FarlaneError, ignore, inContext } from '../../core/errors.js';
 import { errnoName } from '../../core/system-error.js';
 import type { Outcome, Prepared, Request } from '../execution/types.js';
+import type { Plan } from '../query/plan.js';
+import type { QuerySource } from '../query/plan-cache.js';
 import type { Explored, Remote, Snapshot } from '../storage/backend.js';
 import type { Statistics } from '../storage/partition.js';
 import { errorOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
 
 interface Job {
-  result: Deferred<Outcome>;
+  result: Deferred<Outcome | Plan>;
   remote: Remote | undefined;
   cursors: Map<number, AsyncIterator<Explored>>;
 }
@@ -47,18 +49,27 @@ export class Thread {
     });
   }
 
-  async run(
+  parse(source: QuerySource, deadline: Deadline): Promise<Plan> {
+    return this.#work({ type: 'parse', source }, undefined, deadline) as Promise<Plan>;
+  }
+
+  run(
     prepared: Prepared,
     { partition, statistics, remote }: Snapshot,
     request: Request,
     deadline: Deadline,
   ): Promise<Outcome> {
-    const job: Job = (this.#job = { result: deferred(), remote, cursors: new Map() });
-    this.#worker.ref();
     if (this.statistics !== statistics) this.#post({ type: 'data', partition, statistics });
     this.statistics = statistics;
-    this.#post({ type: 'query', prepared, request, hasRemote: remote !== undefined });
+    const message = { type: 'query', prepared, request, hasRemote: remote !== undefined } as const;
+    return this.#work(message, remote, deadline) as Promise<Outcome>;
+  }
+
+  async #work(message: ToWorker, remote: Remote | undefined, deadline: Deadline): Promise<Outcome | Plan> {
+    const job: Job = (this.#job = { result: deferred(), remote, cursors: new Map() });
+    this.#worker.ref();
     try {
+      this.#post(message);
       return await deadline.race(job.result.promise);
     } finally {
       if (this.#job) void this.end();
@@ -85,7 +96,7 @@ export class Thread {
       return void serve(job, message.call).then(answer).catch(job.result.reject);
     }
     this.#job = undefined;
-    if (message.type === 'done') job.result.resolve(message.outcome);
+    if (message.type === 'done') job.result.resolve(message.value);
     else job.result.reject(errorOf(message.failure));
   }
 }

@@ -1,9 +1,10 @@
-// A thread that runs one heavy query at a time. It is stopped by being ended, so it checks no deadline.
+// A thread that runs one heavy query, or parses a long one, at a time. It is stopped by being ended, so it checks no deadline.
 import { parentPort } from 'node:worker_threads';
 import { ignore } from '../../core/errors.js';
 import { Budget } from '../execution/budget.js';
 import type { Data } from '../execution/context.js';
 import { execute } from '../execution/execute.js';
+import { planHere } from '../query/plan-cache.js';
 import type { Explored, Remote } from '../storage/backend.js';
 import { failureOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
 
@@ -13,6 +14,7 @@ let data: Data;
 let lastNumber = 0;
 
 const post = (message: FromWorker, transfers?: ArrayBuffer[]): void => port.postMessage(message, transfers);
+const postFailure = (error: unknown): void => post({ type: 'failed', failure: failureOf(error) });
 
 function ask<Value>(call: RemoteCall): Promise<Value> {
   post({ type: 'call', callId: ++lastNumber, call });
@@ -38,16 +40,20 @@ port.on('message', (message: ToWorker) => {
   else if (message.type === 'answer') {
     waiting.get(message.callId)?.(message.value);
     waiting.delete(message.callId);
+  } else if (message.type === 'parse') {
+    planHere(message.source)
+      .then((plan) => post({ type: 'done', value: plan }))
+      .catch(postFailure);
   } else {
     const { prepared, request, hasRemote } = message;
     waiting.clear();
     execute(prepared, hasRemote ? { ...data, remote } : data, request, new Budget(request.memoryBytes, ignore))
       .then((outcome) =>
         post(
-          { type: 'done', outcome },
+          { type: 'done', value: outcome },
           outcome.tables.map(({ ids }) => ids.buffer as ArrayBuffer),
         ),
       )
-      .catch((error: unknown) => post({ type: 'failed', failure: failureOf(error) }));
+      .catch(postFailure);
   }
 });
