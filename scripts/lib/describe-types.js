@@ -11,7 +11,7 @@ function print(declaration) {
     .printNode(ts.EmitHint.Unspecified, node, node.getSourceFile())
     .replace(/^(export )?(declare )?/, '')
     .replace(/^ *(#private|private (?!constructor).*);\n/gm, '')
-    .replace(/^(    )+/gm, (indent) => indent.slice(indent.length / 2));
+    .replace(/^( {4})+/gm, (indent) => indent.slice(indent.length / 2));
   // Of a constant table only the keys are a promise, and not the wording in it.
   return node === declaration ? text : text.replace(/: \{\n(?: {4}.*\n)+ {2}\};/g, ': { … };');
 }
