@@ -19,7 +19,7 @@ const QUICK = [
   ...['contract/shm', 'contract/tcp', 'engine/exit', 'engine/worker', 'engine/large-regions', 'verbs/simulated-card'],
   ...['store/buffers', 'store/folders', 'store/transports'],
   ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/http', 'rpc/streams'],
-  ...['graph/graph', 'graph/loading-files', 'graph/lubm'],
+  ...['graph/graph', 'graph/loading-files', 'graph/lubm', 'graph/protocol'],
   ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
 ].map((name) => `build/test/${name}.test.js`);
 

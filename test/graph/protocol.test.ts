@@ -122,7 +122,9 @@ test('a reader that never reads holds up its own answer, and neither others nor 
   const query: Graph['query'] = (source) =>
     source === 'endless' ? Promise.resolve({ type: 'select', variables: ['o'], rows: endless() }) : graph.query(source);
   await using own = await serveSparql({ query });
-  const [response] = (await once(httpGet(`${own.url}?query=endless`), 'response')) as [IncomingMessage];
+  // On Node 24 the reset reaches the request too.
+  const request = httpGet(`${own.url}?query=endless`).on('error', () => {});
+  const [response] = (await once(request, 'response')) as [IncomingMessage];
   for (let before = -1; before !== rowCount;) {
     before = rowCount;
     assert.equal((await get(SELECT, '*/*', '', own.url)).status, 200);
