@@ -11,9 +11,10 @@ import type { Snapshot } from '../storage/backend.js';
 import type { Statistics } from '../storage/partition.js';
 import { Thread } from './thread.js';
 
-/** The parser's time can grow with the square of the length, and only a worker can be stopped. */
-const MOST_CHARACTERS_PARSED_HERE = 4096;
 const TOO_HEAVY = new Error('the query is too heavy for the calling thread');
+
+/** The parser's time grows with the square of a word's length, and only a worker can be stopped. */
+const isQuickToParse = (text: string): boolean => text.length <= 4096 && !/\S{256}/.test(text);
 
 function giveUp(): never {
   throw TOO_HEAVY;
@@ -36,7 +37,7 @@ export class Scheduler {
   }
 
   parse(source: QuerySource, deadline: Deadline): Promise<Plan> {
-    if (this.#threadLimit === 0 || source.text.length <= MOST_CHARACTERS_PARSED_HERE) return planHere(source);
+    if (this.#threadLimit === 0 || isQuickToParse(source.text)) return planHere(source);
     return this.#onThread(deadline, (thread) => thread.parse(source, deadline));
   }
 
