@@ -29,9 +29,8 @@ void exportSockets(Exports& exports) {
     return std::max<ssize_t>(0, sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
   });
 
-  exports.add("discardBuffer", [](Scope scope, napi_value buffer) {
-    return napi_detach_arraybuffer(scope.env, buffer) == napi_ok;
-  });
+  exports.add("discardBuffer",
+              [](Scope scope, napi_value buffer) { return napi_detach_arraybuffer(scope.env, buffer) == napi_ok; });
 
   exports.add("receiveSome", [](Scope, int socket, std::span<uint8_t> into) {
     return std::max<ssize_t>(0, recv(socket, into.data(), into.size(), MSG_DONTWAIT));

@@ -25,9 +25,7 @@ async function echo(flags: EchoFlags): Promise<void> {
   const { listen, tlsCert, tlsKey } = flags;
   if (tlsKey !== undefined && tlsCert === undefined) throw wrongCall('--tls-key needs --tls-cert');
   const tls =
-    tlsCert === undefined
-      ? undefined
-      : { cert: await readPemFile(tlsCert), key: await readPemFile(tlsKey ?? tlsCert) };
+    tlsCert === undefined ? undefined : { cert: await readPemFile(tlsCert), key: await readPemFile(tlsKey ?? tlsCert) };
   const stopped = stopRequested();
   const token = secretToken();
   await using server = await startEchoServer({ ...connectionOptions(flags), listen, tls, token });
