@@ -4,10 +4,11 @@ import type { Table } from '../model/table.js';
 import type { OperatorOf } from '../query/plan.js';
 import { orderOf, type Move, type Triple } from '../query/planner.js';
 import { explore, type Step } from '../storage/explore.js';
+import { closesCycle, intersect } from '../storage/intersect.js';
 import { Side } from '../storage/partition.js';
 import type { QueryPlan } from '../types.js';
 import type { Context } from './context.js';
-import { isAlwaysBound, keepRows } from './rows.js';
+import { isAlwaysBound, isEverBound, keepRows } from './rows.js';
 import type { Emit, Scope } from './types.js';
 
 const MAX_ORDERS = 256;
@@ -50,6 +51,28 @@ export async function exploreRun(
   } finally {
     elsewhere?.return?.().catch(ignore);
     profile?.forEach((step, at) => (step.rows += counts[at] ?? 0));
+  }
+}
+
+const canIntersect = (extending: Step, closing: Step, table: Table): boolean =>
+  !isEverBound(table, ~extending.to) && isAlwaysBound(table, ~closing.to);
+
+async function closeCycle(
+  context: Context,
+  [extending, closing]: Step[],
+  input: Table,
+  emit: Emit,
+  profile?: QueryPlan[],
+): Promise<void> {
+  const { budget, data } = context;
+  const counts = [0, 0];
+  try {
+    for (const table of intersect(data.partition, extending!, closing!, input, budget, counts)) {
+      await budget.pause;
+      await emit(table);
+    }
+  } finally {
+    profile?.forEach((step, at) => (step.rows += counts[at]!));
   }
 }
 
@@ -100,10 +123,21 @@ export async function matchPatterns(
   const moves = movesFor(context, operator, triples, input);
   const steps = moves.map(({ pattern, side, scans }) => stepOf(triples[pattern]!, side, scans, scope));
   const profile = context.profile?.stepsOf(operator, moves, input.rowCount);
+  // Both lists must be on this node.
+  const closesCycleAt = (at: number): boolean => !context.data.remote && closesCycle(steps, at);
   const goOn = (start: number, table: Table): void | Promise<void> => {
     if (start === steps.length) return emit(table);
+    if (closesCycleAt(start) && canIntersect(steps[start]!, steps[start + 1]!, table)) {
+      return closeCycle(
+        context,
+        steps.slice(start, start + 2),
+        table,
+        (next) => goOn(start + 2, next),
+        profile?.slice(start, start + 2),
+      );
+    }
     let end = start + 1;
-    while (steps[end]?.from === steps[start]!.from) end++;
+    while (steps[end]?.from === steps[start]!.from && !closesCycleAt(end)) end++;
     return exploreRun(context, steps.slice(start, end), table, (next) => goOn(end, next), profile?.slice(start, end));
   };
   return goOn(0, input);

@@ -78,6 +78,21 @@ const entriesEnd = (words: Uint32Array, record: number): number => record + 1 + 
 const listStart = (words: Uint32Array, record: number, entry: number): number =>
   entry === record + 1 ? entriesEnd(words, record) : record + words[entry - 1]!;
 
+/** Where a vertex's neighbours under one predicate and graph begin and end in the words. */
+export function listOf(
+  records: Records,
+  vertex: number,
+  predicate: number,
+  graph: number,
+): [start: number, end: number] {
+  const { words } = records;
+  const record = records.startOf(vertex);
+  if (record < 0) return [0, 0];
+  const entry = findEntry(words, record, predicate, graph);
+  if (entry === entriesEnd(words, record) || words[entry] !== predicate || words[entry + 1] !== graph) return [0, 0];
+  return [listStart(words, record, entry), record + words[entry + 2]!];
+}
+
 /** Nearly every step: its predicate and its graph are known. It stops when `output` is full, and goes on from there. */
 class ListWalk {
   row = 0;

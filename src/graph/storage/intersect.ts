@@ -1,0 +1,53 @@
+import { TableBuilder, type Table } from '../model/table.js';
+import { listOf, lowerBound, recordsOf, type Spender, type Step } from './explore.js';
+import { Side, type Partition } from './partition.js';
+
+const isPlain = ({ predicate, graph, scans, to }: Step): boolean => predicate > 0 && graph > 0 && !scans && to < 0;
+
+/** Whether the step reaches a variable that the next one only checks against an earlier one, as in a triangle. */
+export function closesCycle(steps: readonly Step[], at: number): boolean {
+  const [extending, closing] = [steps[at]!, steps[at + 1]];
+  if (closing?.from !== extending.to || closing.to === extending.to || !isPlain(extending) || !isPlain(closing))
+    return false;
+  return steps.some(({ from, to }, earlier) => earlier <= at && (from === closing.to || to === closing.to));
+}
+
+/**
+ * Gives what the two steps would, without the rows between them, of which there can be quadratically many: each of the two
+ * sorted lists skips ahead to the other's next id. `extending.to` must be unbound, and `closing.to` bound. The first of
+ * `counts` gains the rows that the first step would have given.
+ */
+export function* intersect(
+  partition: Partition,
+  extending: Step,
+  closing: Step,
+  { ids, width, rowCount }: Table,
+  spender: Spender,
+  counts: number[],
+): Generator<Table> {
+  const near = recordsOf(partition, extending.side);
+  const far = recordsOf(partition, closing.side === Side.out ? Side.in : Side.out);
+  const output = new TableBuilder(width);
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const from = extending.from < 0 ? ids[offset + ~extending.from]! : extending.from;
+    const [nearStart, nearEnd] = listOf(near, from, extending.predicate, extending.graph);
+    const [farStart, farEnd] = listOf(far, ids[offset + ~closing.to]!, closing.predicate, closing.graph);
+    counts[0]! += nearEnd - nearStart;
+    spender.spend(2);
+    for (let nearAt = nearStart, farAt = farStart; nearAt < nearEnd && farAt < farEnd;) {
+      const [ours, theirs] = [near.words[nearAt]!, far.words[farAt]!];
+      spender.spend(1);
+      if (ours < theirs) nearAt = lowerBound(near.words, nearAt + 1, nearEnd, theirs);
+      else if (theirs < ours) farAt = lowerBound(far.words, farAt + 1, farEnd, ours);
+      else {
+        const copy = output.copyRow(ids, offset);
+        output.ids[copy + ~extending.to] = ours;
+        counts[1]!++;
+        nearAt++;
+        farAt++;
+        if (output.isFull) yield output.take();
+      }
+    }
+  }
+  if (output.rowCount > 0) yield output.take();
+}

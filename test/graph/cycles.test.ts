@@ -1,0 +1,47 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { Graph } from 'farlane/graph';
+import { factory } from '#src/graph/model/terms.js';
+
+type Edge = [subject: number, predicate: string, object: number];
+
+const node = (name: number | string) => factory.namedNode(`x:${name}`);
+const quadsOf = (edges: Edge[]) => edges.map(([from, by, to]) => factory.quad(node(from), node(by), node(to)));
+
+async function answer(edges: Edge[], where: string): Promise<string[]> {
+  await using graph = await Graph.open({ threads: 0 });
+  await graph.load(quadsOf(edges));
+  const result = await graph.query(`SELECT ?a ?b ?c { ${where} }`);
+  assert.ok(result.type === 'select');
+  return [...result.rows].map(({ a, b, c }) => [a, b, c].map((term) => term!.value.slice(2)).join()).sort();
+}
+
+test('a triangle, with its edges either way round, has the rows that trying every vertex finds', async () => {
+  const vertices = [0, 1, 2, 3, 4, 5];
+  const [vertex, predicate] = [fc.constantFrom(...vertices), fc.constantFrom('p', 'q')];
+  const edges = fc.array(fc.tuple(vertex, predicate, vertex), { minLength: 15, maxLength: 50 });
+  const sides = fc.array(fc.tuple(predicate, fc.boolean()), { minLength: 3, maxLength: 3 });
+  const property = fc.asyncProperty(edges, sides, async (list, ways) => {
+    const known = new Set(list.map(String));
+    const patterns = ways.map(([by, isTurned], at): Edge =>
+      isTurned ? [(at + 1) % 3, by, at] : [at, by, (at + 1) % 3],
+    );
+    const expected = vertices
+      .flatMap((a) => vertices.flatMap((b) => vertices.map((c) => [a, b, c])))
+      .filter((row) => patterns.every(([from, by, to]) => known.has(`${row[from]},${by},${row[to]}`)));
+    const where = patterns.map(([from, by, to]) => `?${'abc'[from]} <x:${by}> ?${'abc'[to]}`).join(' . ');
+    assert.deepEqual(await answer(list, where), expected.map(String).sort());
+  });
+  await fc.assert(property, { seed: 8, numRuns: 60 });
+});
+
+test('a triangle with more rows than one table holds is whole', async () => {
+  const spokes = Array.from({ length: 5000 }, (_, spoke) => spoke + 2);
+  const edges = spokes.flatMap((spoke): Edge[] => [
+    [spoke, 'q', 0],
+    [spoke, 'r', 1],
+  ]);
+  const rows = await answer([[0, 'p', 1], ...edges], '?a <x:p> ?b . ?c <x:q> ?a . ?c <x:r> ?b');
+  assert.deepEqual(rows, spokes.map((spoke) => `0,1,${spoke}`).sort());
+});
