@@ -101,7 +101,7 @@ function movesFor(context: Context, operator: OperatorOf<'patterns'>, triples: T
   if (!orders.has(key)) {
     context.budget.spend(20 * triples.length ** 2);
     if (orders.size >= MAX_ORDERS) orders.clear();
-    orders.set(key, orderOf(triples, bound, context.data.statistics));
+    orders.set(key, orderOf(triples, bound, context.data.statistics, !context.data.remote));
   }
   return orders.get(key)!;
 }

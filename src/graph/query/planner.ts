@@ -6,6 +6,8 @@ const MOST_FOR_SEARCH = 12;
 const ORDERS_KEPT = 24;
 /** Going on from another vertex costs a cache miss, or in a cluster a round of messages. */
 const MOVE_COST = 0.5;
+/** Of finding two lists and skipping through them, in rows looked at. */
+const INTERSECTION_COST = 8;
 
 export interface Triple {
   subject: Operand;
@@ -79,30 +81,63 @@ function extend(
   });
 }
 
-/** The order of exploring that looks cheapest, given the variables that are bound. It is a beam search over sets of patterns. */
-export function orderOf(triples: readonly Triple[], bound: readonly Operand[], statistics: Statistics): Move[] {
+/** Whether `closed` is `before` and two steps that run as one intersection of lists, with no rows between them. */
+function closesCycle(triples: readonly Triple[], before: Order, closed: Order): boolean {
+  const [first, second] = closed.moves.slice(-2).map(({ pattern, side, scans }) => {
+    const { subject, predicate, object } = triples[pattern]!;
+    return {
+      from: side === Side.out ? subject : object,
+      to: side === Side.out ? object : subject,
+      isPlain: predicate >= 0 && !scans,
+    };
+  });
+  const reachesNew = first!.to < 0 && !before.domains.has(first!.to);
+  return (
+    first!.isPlain && second!.isPlain && reachesNew && second!.from === first!.to && before.domains.has(second!.to)
+  );
+}
+
+/**
+ * The order of exploring that looks cheapest, given the variables that are bound. It is a beam search over sets of
+ * patterns. `canIntersect` says that any two lists are at hand together, which in a cluster they are not.
+ */
+export function orderOf(
+  triples: readonly Triple[],
+  bound: readonly Operand[],
+  statistics: Statistics,
+  canIntersect: boolean,
+): Move[] {
   const counts = triples.map((triple) => countsOf(triple, statistics));
   const isSearch = triples.length <= MOST_FOR_SEARCH;
-  let orders: Order[] = [
-    { moves: [], from: undefined, cost: 0, rows: 1, domains: new Map(bound.map((operand) => [operand, 1])) },
-  ];
-  for (let length = 0; length < triples.length; length++) {
-    const bestBySet = new Map<number, Order>();
-    for (const order of orders) {
-      const used = new Set(order.moves.map(({ pattern }) => pattern));
-      const set = isSearch ? order.moves.reduce((bits, { pattern }) => bits | (1 << pattern), 0) : 0;
-      for (const pattern of candidatesOf(triples, used, order, isSearch)) {
-        const key = isSearch ? set | (1 << pattern) : 0;
-        for (const next of extend(order, pattern, triples[pattern]!, counts[pattern]!, statistics.predicates.size)) {
-          if (!bestBySet.has(key) || next.cost < bestBySet.get(key)!.cost) bestBySet.set(key, next);
+  const successorsOf = (order: Order, isWanted: (triple: Triple) => boolean = () => true): Order[] =>
+    candidatesOf(triples, new Set(order.moves.map(({ pattern }) => pattern)), order, isSearch)
+      .filter((pattern) => isWanted(triples[pattern]!))
+      .flatMap((pattern) => extend(order, pattern, triples[pattern]!, counts[pattern]!, statistics.predicates.size));
+  // By the number of moves, and then by their set.
+  const best = Array.from({ length: triples.length + 1 }, () => new Map<number, Order>());
+  const consider = (order: Order): void => {
+    const set = isSearch ? order.moves.reduce((bits, { pattern }) => bits | (1 << pattern), 0) : 0;
+    const rivals = best[order.moves.length]!;
+    if (!rivals.has(set) || order.cost < rivals.get(set)!.cost) rivals.set(set, order);
+  };
+  consider({ moves: [], from: undefined, cost: 0, rows: 1, domains: new Map(bound.map((operand) => [operand, 1])) });
+  for (const rivals of best.slice(0, -1)) {
+    const orders = [...rivals.values()].sort((one, other) => one.cost + one.rows - other.cost - other.rows);
+    for (const order of orders.slice(0, ORDERS_KEPT)) {
+      for (const next of successorsOf(order)) {
+        consider(next);
+        if (!canIntersect || !isSearch || next.rows <= order.rows || next.domains.size === order.domains.size) continue;
+        const isCheck = ({ subject, object }: Triple): boolean => next.domains.has(subject) && next.domains.has(object);
+        for (const closed of successorsOf(next, isCheck).filter((other) => closesCycle(triples, order, other))) {
+          consider({
+            ...closed,
+            cost: Math.min(closed.cost, order.cost + INTERSECTION_COST * order.rows + closed.rows),
+          });
         }
       }
     }
-    orders = [...bestBySet.values()]
-      .sort((one, other) => one.cost + one.rows - other.cost - other.rows)
-      .slice(0, ORDERS_KEPT);
   }
-  return orders[0]!.moves;
+  return [...best.at(-1)!.values()][0]!.moves;
 }
 
 /** Without a search, a few that are connected to what is bound, so that planning stays quick. */
