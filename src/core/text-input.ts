@@ -16,6 +16,7 @@ export interface LineBatch {
 
 const CHUNK_BYTES = 64 * 1024;
 const SNIFF_BYTES = 256;
+const UTF32_MARKS = ['fffe0000', '0000feff'];
 
 const otherFormats: [name: string, magicHex: string][] = [
   ['zip', '504b0304'],
@@ -88,6 +89,10 @@ async function* unpack(chunks: AsyncGenerator<Buffer>): AsyncGenerator<Buffer> {
 export const readBytes = (input: TextInput): AsyncGenerator<Buffer> => unpack(withLongHead(chunksOf(input)));
 
 export function encodingOf(head: Buffer): 'utf-8' | 'utf-16le' | 'utf-16be' {
+  if (UTF32_MARKS.includes(head.toString('hex', 0, 4))) {
+    const hint = 'Convert it, as with `iconv -f utf-32 -t utf-8`.';
+    throw new FarlaneError('UNSUPPORTED', 'the text is in UTF-32, and only UTF-8 and UTF-16 are read', { hint });
+  }
   if (head[0] === 0xff && head[1] === 0xfe) return 'utf-16le';
   if (head[0] === 0xfe && head[1] === 0xff) return 'utf-16be';
   // With no mark, UTF-16 shows as a zero in every other byte. A run of zeros, as log rotation leaves, counts for neither.

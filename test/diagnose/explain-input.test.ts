@@ -57,6 +57,7 @@ test('a stream that stalls ends at the timeout or the abort', async () => {
 test('input that cannot be read is refused with the reason', async () => {
   await assert.rejects(explain(gzipSync(log).subarray(0, 40)), /gzip data is cut short/);
   await assert.rejects(explain(Buffer.from('28b52ffd0000', 'hex')), /packed with zstd/);
+  await assert.rejects(explain(Buffer.from('0000feff00000041', 'hex')), /is in UTF-32/);
   await assert.rejects(explain(12 as never), { code: 'INVALID_ARGUMENT' });
   await assert.rejects(explain(log, { timeout: 1 } as never), { code: 'INVALID_ARGUMENT' });
 });
