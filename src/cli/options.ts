@@ -10,6 +10,11 @@ export interface EngineFlags {
   readonly device?: string[];
 }
 
+export interface ListenFlags {
+  readonly listen?: string;
+  readonly advertise?: string;
+}
+
 export interface ClusterFlags {
   readonly mooncake?: boolean;
   readonly metadata?: string;
@@ -29,6 +34,9 @@ export function addEngineOptions(command: Command): Command {
     .option('--device <name[:port]>', 'use only this RDMA device; may be repeated', addDevices)
     .addHelpText('after', '\nEnvironment:\n  FARLANE_SECRET  a secret that both sides must prove');
 }
+
+export const advertiseOption = (): Option =>
+  new Option('--advertise <address>', 'HOST or HOST:PORT that peers should dial, if not where it listens');
 
 /** Adds the options that say how peers are found, and which kinds of them. They go to `Engine.start` as they are. */
 export function addClusterOptions(command: Command): Command {

@@ -1,5 +1,7 @@
 // What every command that serves has in common.
+import { formatAddress, isLoopback, parseAddress } from '../core/address.js';
 import { CommandError, type Failure } from './failure.js';
+import type { ListenFlags } from './options.js';
 import { printNote } from './output.js';
 
 /** Resolves on the first SIGINT or SIGTERM. A second one ends the process at once, in case closing hangs. */
@@ -20,9 +22,16 @@ export function stopSignal(failure: Failure): { signal: AbortSignal; stopped: Pr
   return { signal: controller.signal, stopped };
 }
 
+/** An advertised address says nothing of who can connect, so then `listen` decides. */
+export function isLocalOnly(address: string, { listen, advertise }: ListenFlags): boolean {
+  if (advertise === undefined) return isLoopback(address);
+  return listen === undefined || isLoopback(formatAddress(parseAddress('--listen', listen)));
+}
+
 /** Says how to let other hosts in, or that anyone can get in. */
-export function adviseOnReach(address: string, { secret, mooncake }: { secret?: string; mooncake?: boolean }): void {
-  const isLocal = /^(127\.|\[::1\]:|localhost:)/.test(address);
+export function adviseOnReach(address: string, settings: ListenFlags & { secret?: string; mooncake?: boolean }): void {
+  const { secret, mooncake } = settings;
+  const isLocal = isLocalOnly(address, settings);
   if (mooncake) {
     const reach = isLocal ? 'Only this host can connect. To let others in, add --listen :7000. ' : '';
     printNote(`${reach}Mooncake's protocol has no authentication: anyone who can reach its two ports can connect.`);

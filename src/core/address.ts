@@ -11,6 +11,8 @@ const ADDRESS = /^(?:\[([^\]]+)\]|(?!\d+$)([\p{L}\p{N}._-]*))(?::(\d{1,5}))?$/u;
 
 export const isBarePort = (value: unknown): boolean => typeof value === 'string' && /^\d+$/.test(value.trim());
 
+export const isLoopback = (address: string): boolean => /^(127\.|\[::1\]|\[::ffff:127\.|localhost:)/i.test(address);
+
 /**
  * Reads `host:port`, `[::1]:port`, `:port` or `port`. A port alone is on loopback, so that it opens nothing by surprise.
  * Where a host alone will do, `defaultPort` stands in, and a number alone is refused: the resolver would take it for a host.

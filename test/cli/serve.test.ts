@@ -20,6 +20,12 @@ test('serve --json prints only JSON on standard output', async () => {
   assert.deepEqual(JSON.parse(stdout), { address, transports: ['tcp'], sizeBytes: 2 ** 20 });
 });
 
+test('serve --advertise prints that address, and says that it still listens on loopback only', async () => {
+  await using server = new RunningCommand('serve --size 1MiB --advertise node-a:7000');
+  assert.equal(await server.address(), 'node-a:7000');
+  assert.match((await server.stop('SIGTERM')).stderr, /Only this host can connect/);
+});
+
 test('serve fails when its port is taken', async () => {
   await using server = new RunningCommand('serve --size 1MiB');
   const address = await server.address();

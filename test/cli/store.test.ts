@@ -147,6 +147,24 @@ test('pull listens on the address that faces its source', needs('iproute2'), asy
   assert.deepEqual(hosts, ['192.0.2.1', '127.0.0.1']);
 });
 
+test(
+  '--advertise gives the address for peers, and --listen still decides who can connect',
+  needs('iproute2'),
+  async () => {
+    const script = `
+    ip address add 192.0.2.1/32 dev lo
+    "$1" "$2" publish model "$3" --listen :7000 --advertise 127.0.0.2 2>&1 & trap "kill $!; wait" EXIT
+    "$1" "$2" pull model "$4" --from 127.0.0.1:7000 --wait --json --listen :7001 --advertise 192.0.2.1:7002`;
+    const words = [process.execPath, MAIN, source, newFolder()];
+    const { stdout } = await runProgram([...IN_OWN_NETWORK, 'sh', '-ec', script, 'sh', ...words], {
+      FARLANE_SECRET: '',
+    });
+    assert.match(stdout, /^listening on 127\.0\.0\.2:7000$/m);
+    assert.match(stdout, /^Anyone who can reach this port/m);
+    assert.match(stdout, /"address":"192\.0\.2\.1:7002"/);
+  },
+);
+
 test('failures and wrong calls say why', async () => {
   const cases: [string[], number, RegExp][] = [
     [['pull', 'absent', newFolder(), '--from', from], 1, /no checkpoint is named "absent"[^]*--wait/],

@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { parseAddress } from '../../core/address.js';
+import { isLoopback, parseAddress } from '../../core/address.js';
 import { readOrigin, serveSparql } from '../../graph/protocol/server.js';
 import type { Engine } from '../../transfer/engine.js';
 import {
@@ -11,10 +11,17 @@ import {
   type DataFlags,
   type LimitFlags,
 } from '../graph/session.js';
-import { addEngineOptions, countValue, engineSettings, secondsValue, type EngineFlags } from '../options.js';
+import {
+  addEngineOptions,
+  advertiseOption,
+  countValue,
+  engineSettings,
+  secondsValue,
+  type EngineFlags,
+} from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { wrongCall } from '../rpc/files.js';
-import { stopSignal } from '../server.js';
+import { isLocalOnly, stopSignal } from '../server.js';
 import { formatQuantity } from '../units.js';
 
 interface ServeFlags extends DataFlags, LimitFlags, EngineFlags {
@@ -40,8 +47,6 @@ const CLUSTER_FLAGS = [
   'transport',
   'device',
 ];
-
-const isLoopback = (address: string): boolean => /^(127\.|\[::1\]:|localhost:)/.test(address);
 
 function membersValue(text: string, earlier: string[] | number = []): string[] | number {
   if (/^\d+$/.test(text)) return Number(text);
@@ -71,7 +76,7 @@ export function defineServe(command: Command): void {
       membersValue,
     )
     .option('--peer-listen <address>', 'for the other nodes: HOST:PORT or :PORT (default: a free port on loopback)')
-    .option('--advertise <address>', 'what they should dial, where that differs')
+    .addOption(advertiseOption())
     .addOption(new Option('--metadata <url>', 'a metadata service in which to meet').env('FARLANE_METADATA'))
     .option('--name <name>', 'the name that this node takes there')
     .option('--cluster <name>', 'keeps apart clusters that share the service (default: graph)')
@@ -101,7 +106,7 @@ async function startEngine(flags: ServeFlags, signal: AbortSignal): Promise<Engi
   const settings = engineSettings(flags);
   const engine = await Engine.start({ ...settings, listen, advertise, name, metadata, signal });
   printNote(`waiting for the other nodes at ${engine.address}`);
-  if (settings.secret === undefined && !isLoopback(engine.address)) {
+  if (settings.secret === undefined && !isLocalOnly(engine.address, { listen, advertise })) {
     printNote('Anyone who can reach that port can read the data. Set FARLANE_SECRET on all nodes to keep others out.');
   }
   return engine;

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { addClusterOptions, addEngineOptions } from '../options.js';
+import { addClusterOptions, addEngineOptions, advertiseOption } from '../options.js';
 import { printJson, printResult } from '../output.js';
 import { Progress } from '../progress.js';
 import { stopSignal } from '../server.js';
@@ -7,22 +7,19 @@ import { drawOn } from '../store/progress-text.js';
 import { Session, type StoreFlags } from '../store/session.js';
 import { formatQuantity, formatSize } from '../units.js';
 
-interface PublishFlags extends StoreFlags {
-  readonly listen?: string;
-}
-
 export function define(command: Command): void {
   command
     .description('Serve a file or a folder as the next version of NAME, until stopped. Leave it unchanged meanwhile.')
     .argument('<name>', 'the name that others pull')
     .argument('<path>', 'a file or a folder')
-    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)');
+    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
+    .addOption(advertiseOption());
   addEngineOptions(addClusterOptions(command)).option('--json', 'print the checkpoint as JSON').action(publish);
 }
 
-async function publish(name: string, path: string, flags: PublishFlags): Promise<void> {
+async function publish(name: string, path: string, flags: StoreFlags): Promise<void> {
   const { signal, stopped } = stopSignal({ message: 'stopped before anything was published' });
-  await using session = await Session.start(flags, flags.listen, signal);
+  await using session = await Session.start(flags, signal);
   using bar = new Progress();
   const checkpoint = await session.store.publish(name, path, { signal, onProgress: drawOn(bar) });
   bar.clear();

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import type { Receipt } from '../../store/index.js';
-import { addClusterOptions, addEngineOptions } from '../options.js';
+import { addClusterOptions, addEngineOptions, advertiseOption } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { Progress } from '../progress.js';
 import { stopSignal } from '../server.js';
@@ -13,7 +13,6 @@ import { formatDuration, formatQuantity, formatSize } from '../units.js';
 const ROUTE_RETRY_MS = 500;
 
 interface PullFlags extends SourceFlags {
-  readonly listen?: string;
   readonly only?: string[];
   readonly seed?: boolean;
   readonly share: boolean;
@@ -31,7 +30,8 @@ export function define(command: Command): void {
     .option('--wait', 'wait until the name is published')
     .addOption(new Option('--seed', 'go on serving it until stopped').conflicts('share'))
     .option('--no-share', 'serve nothing to others')
-    .option('--listen <address>', 'HOST:PORT for other pullers (default: a free port that faces the source)');
+    .option('--listen <address>', 'HOST:PORT for other pullers (default: a free port that faces the source)')
+    .addOption(advertiseOption());
   addEngineOptions(addClusterOptions(command)).option('--json', 'print the receipt as JSON').action(pull);
 }
 
@@ -62,7 +62,7 @@ async function pull(name: string, folder: string, flags: PullFlags): Promise<voi
   const { signal, stopped } = stopSignal({ message: 'stopped before the pull was complete', hint });
   using bar = new Progress();
   bar.show(flags.wait ? 'waiting for it to be published' : 'looking for holders');
-  await using session = await Session.start(flags, await chooseAddress(flags, signal), signal);
+  await using session = await Session.start({ ...flags, listen: await chooseAddress(flags, signal) }, signal);
   const { store, engine } = session;
   if (flags.wait) await store.waitFor(name, { from, signal });
 

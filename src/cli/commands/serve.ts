@@ -4,18 +4,19 @@ import { OPERATIONS, startTarget } from '../load/target.js';
 import {
   addClusterOptions,
   addEngineOptions,
+  advertiseOption,
   type ClusterFlags,
   type EngineFlags,
   engineSettings,
+  type ListenFlags,
   sizeValue,
 } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { adviseOnReach, stopRequested } from '../server.js';
 import { GIB } from '../units.js';
 
-interface ServeFlags extends EngineFlags, ClusterFlags {
+interface ServeFlags extends EngineFlags, ClusterFlags, ListenFlags {
   readonly name?: string;
-  readonly listen?: string;
   readonly metrics?: string;
   readonly size: number;
   readonly json?: boolean;
@@ -25,6 +26,7 @@ export function define(command: Command): void {
   command
     .description('Expose one region to read and one to write, for "farlane bench PEER", until stopped.')
     .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
+    .addOption(advertiseOption())
     .option('--name <name>', 'the name to take in the metadata service')
     .option('--metrics <address>', 'serve Prometheus metrics at http://ADDRESS/metrics')
     .addOption(new Option('--size <size>', 'the size of each region').argParser(sizeValue).default(GIB, '1GiB'));
@@ -33,8 +35,8 @@ export function define(command: Command): void {
 
 async function serve(flags: ServeFlags): Promise<void> {
   const stopped = stopRequested();
-  const { listen, name, metadata, mooncake } = flags;
-  const settings = { ...engineSettings(flags), listen, name, metadata, mooncake };
+  const { listen, advertise, name, metadata, mooncake } = flags;
+  const settings = { ...engineSettings(flags), listen, advertise, name, metadata, mooncake };
   const metricsAddress = flags.metrics === undefined ? undefined : parseAddress('--metrics', flags.metrics);
   await using engine = await startTarget({
     engine: settings,

@@ -2,7 +2,7 @@
 import { readdir } from 'node:fs/promises';
 import { Engine, FarlaneError, type Peer, type RemoteRegion } from '../../transfer/index.js';
 import { CommandError } from '../failure.js';
-import type { ClusterFlags, EngineSettings } from '../options.js';
+import type { ClusterFlags, EngineSettings, ListenFlags } from '../options.js';
 import { clear, Pattern } from './pattern.js';
 
 export const OPERATIONS = ['read', 'write'] as const;
@@ -19,7 +19,7 @@ export function readPattern(): Pattern {
 }
 
 export interface TargetOptions {
-  readonly engine: EngineSettings & ClusterFlags & { readonly listen?: string; readonly name?: string };
+  readonly engine: EngineSettings & ClusterFlags & ListenFlags & { readonly name?: string };
   readonly sizeBytes: number;
   readonly operations: readonly Operation[];
 }

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
-import { type Address, formatAddress, isBarePort, parseAddress } from '../../core/address.js';
-import { isLoopback } from '../../store/swarm/contacts.js';
+import { type Address, formatAddress, isBarePort, isLoopback, parseAddress } from '../../core/address.js';
 import { parseMetadataUrl } from '../../transfer/metadata/url.js';
 import type { SourceFlags } from './session.js';
 

@@ -3,14 +3,14 @@ import type { Command } from 'commander';
 import { Store } from '../../store/index.js';
 import { Engine } from '../../transfer/engine.js';
 import { CommandError } from '../failure.js';
-import { type ClusterFlags, type EngineFlags, engineSettings } from '../options.js';
+import { type ClusterFlags, type EngineFlags, engineSettings, type ListenFlags } from '../options.js';
 import { printNote, printResult } from '../output.js';
 import { adviseOnReach } from '../server.js';
 
 /** What peers that are still fetching get after a signal. They can go on from other holders, or resume later. */
 const STOP_GRACE_MS = 1000;
 
-export interface StoreFlags extends EngineFlags, ClusterFlags {
+export interface StoreFlags extends EngineFlags, ClusterFlags, ListenFlags {
   readonly json?: boolean;
 }
 
@@ -37,9 +37,9 @@ export class Session implements AsyncDisposable {
     private readonly flags: StoreFlags,
   ) {}
 
-  static async start(flags: StoreFlags, listen?: string, signal?: AbortSignal): Promise<Session> {
-    const { metadata, mooncake } = flags;
-    const engine = await Engine.start({ ...engineSettings(flags), listen, metadata, mooncake, signal });
+  static async start(flags: StoreFlags, signal?: AbortSignal): Promise<Session> {
+    const { listen, advertise, metadata, mooncake } = flags;
+    const engine = await Engine.start({ ...engineSettings(flags), listen, advertise, metadata, mooncake, signal });
     try {
       return new Session(engine, await Store.open(engine), flags);
     } catch (error) {
@@ -51,7 +51,7 @@ export class Session implements AsyncDisposable {
   announce(): void {
     const { flags, engine } = this;
     (flags.json ? printNote : printResult)(`listening on ${engine.address}`);
-    adviseOnReach(engine.address, { ...engineSettings(flags), mooncake: flags.mooncake });
+    adviseOnReach(engine.address, { ...flags, ...engineSettings(flags) });
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -4,8 +4,6 @@ import type { Contact } from './messages.js';
 
 export const contactOf = ({ id, address }: Peer): Contact => ({ engineId: id, address });
 
-export const isLoopback = (address: string): boolean => /^(127\.|\[::1\]|\[::ffff:127\.|localhost:)/i.test(address);
-
 export function sample<Item>(items: Iterable<Item>, count: number): Item[] {
   const pool = [...items];
   return Array.from({ length: Math.min(count, pool.length) }, () => {

@@ -1,3 +1,4 @@
+import { isLoopback } from '../../core/address.js';
 import { allowBriefly, Deadline } from '../../core/deadline.js';
 import { FarlaneError, hasCode, messageOf } from '../../core/errors.js';
 import type { Peer } from '../../transfer/peer.js';
@@ -7,7 +8,7 @@ import type { Slots } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
 import { quote } from '../manifest/layout.js';
-import { isLoopback, sample } from './contacts.js';
+import { sample } from './contacts.js';
 import type { Holding } from './holding.js';
 import {
   CONTACTS_PER_NEWS,
