@@ -1,9 +1,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { FarlaneError } from 'farlane';
 import { Deadline } from '#src/core/deadline.js';
 import { Cursors } from '#src/graph/cluster/cursors.js';
 import { openCluster } from '#src/graph/cluster/index.js';
+import { Member } from '#src/graph/cluster/member.js';
 import { encodeWords } from '#src/graph/cluster/messages.js';
 import { loadPartition } from '#src/graph/loading/load.js';
 import { DEFAULT_GRAPH } from '#src/graph/model/ids.js';
@@ -85,6 +87,35 @@ test('a node that comes back answers no query until it has repeated the very sam
   await again.load(batch(1));
   await assert.rejects(linesOf(again, ALL), { message: /has done 1 of the graph's 2 loads/ });
   await again.load(batch(2));
+  for (const graph of graphs)
+    for (const strategy of strategies) assert.equal((await linesOf(graph, ALL, { strategy })).length, 60);
+});
+
+test('a node that misses the verdict on a load causes no partial answer, and catches up alone', async (context) => {
+  const { engines, graphs, load } = await startCluster(context);
+  await load(batch(1));
+  const decider = await engines[1]!.connect(engines[0]!.address);
+  const send = Reflect.get(Member.prototype, 'send');
+  let isCut = false;
+  const cutAtVerdict = async function (this: Member, ...words: Parameters<Member['send']>) {
+    const reply = await send.apply(this, words);
+    if (words[0] !== decider) return reply;
+    isCut ||= (reply as { phase?: string } | undefined)?.phase === 'committed';
+    if (isCut) throw new FarlaneError('PEER_UNREACHABLE', 'the line is cut');
+    return reply;
+  };
+  const cut = context.mock.method(Member.prototype, 'send', cutAtVerdict);
+  const outcomes = await Promise.allSettled(graphs.map((graph) => graph.load(batch(2))));
+  cut.mock.restore();
+  assert.deepEqual(
+    outcomes.map(({ status }) => status),
+    ['fulfilled', 'rejected', 'fulfilled'],
+  );
+  for (const strategy of strategies) {
+    await assert.rejects(linesOf(graphs[0]!, ALL, { strategy }), { code: 'PEER_UNREACHABLE', message: /node 1 \(b\)/ });
+    assert.equal((await linesOf(graphs[1]!, ALL, { strategy })).length, 30);
+  }
+  await graphs[1]!.load(batch(2));
   for (const graph of graphs)
     for (const strategy of strategies) assert.equal((await linesOf(graph, ALL, { strategy })).length, 60);
 });
