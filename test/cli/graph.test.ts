@@ -24,6 +24,12 @@ describe('farlane graph', { concurrency: 2 }, () => {
     assert.deepEqual(outcome, { status: 0, stdout: '?o\n"é\\u001B"\n', stderr: '' });
   });
 
+  test('N-Triples has one name, as the data and as the result', async () => {
+    const [input, all] = ['<x:a> <x:p> <x:b> .\n', file('all.rq', 'CONSTRUCT WHERE { ?s ?p ?o }')];
+    const outcome = await farlane(`graph query --data - --data-format n-triples --format n-triples ${all}`, { input });
+    assert.deepEqual(outcome, { status: 0, stdout: input, stderr: '' });
+  });
+
   test('a syntax error names the file and the line', async () => {
     const { status, stderr } = await farlane(`graph query --data ${data} ${file('bad.rq', 'SELECT *\n{ ?s ?p }')}`);
     assert.match(stderr, /bad\.rq: .*line 2/);

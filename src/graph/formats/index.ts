@@ -3,13 +3,13 @@ import type { QueryResult } from '../types.js';
 import { writeCsv, writeJson, writeTsv, writeXml } from './results.js';
 import { writeNTriples, writeTurtle } from './triples.js';
 
-export type ResultFormat = 'json' | 'xml' | 'csv' | 'tsv' | 'turtle' | 'ntriples';
+export type ResultFormat = 'json' | 'xml' | 'csv' | 'tsv' | 'turtle' | 'n-triples';
 
 /** The first of each is the default. */
 export const formatsFor: Record<QueryResult['type'], readonly ResultFormat[]> = {
   select: ['json', 'xml', 'csv', 'tsv'],
   ask: ['json', 'xml'],
-  graph: ['turtle', 'ntriples'],
+  graph: ['turtle', 'n-triples'],
 };
 
 export const QUERY_FORMS = { select: 'SELECT', ask: 'ASK', graph: 'CONSTRUCT or DESCRIBE' } as const;
@@ -20,7 +20,7 @@ const CHUNK_LENGTH = 64 * 1024;
 export function writeResult(result: QueryResult, format: ResultFormat): Iterable<string> {
   if (result.type === 'graph') {
     if (format === 'turtle') return writeTurtle(result.quads);
-    if (format === 'ntriples') return writeNTriples(result.quads);
+    if (format === 'n-triples') return writeNTriples(result.quads);
   } else {
     if (format === 'json') return writeJson(result);
     if (format === 'xml') return writeXml(result);

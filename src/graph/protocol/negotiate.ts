@@ -7,7 +7,7 @@ export const MEDIA_TYPES: Record<ResultFormat, readonly string[]> = {
   csv: ['text/csv'],
   tsv: ['text/tab-separated-values'],
   turtle: ['text/turtle'],
-  ntriples: ['application/n-triples', 'text/plain'],
+  'n-triples': ['application/n-triples', 'text/plain'],
 };
 
 export interface MediaRange {
