@@ -202,7 +202,7 @@ test('rpc bench starts a second process', async () => {
   );
   assert.equal(status, 0);
   const result = JSON.parse(stdout) as LoadResult;
-  assert.deepEqual([result.transport, result.sizeBytes, result.inFlight], ['tcp', 2 ** 17, 3]);
+  assert.deepEqual([result.transport, result.sizeBytes, result.concurrency], ['tcp', 2 ** 17, 3]);
   assert.ok(result.calls >= 3 && result.latencyMicroseconds.p50 > 0);
   assert.equal(result.checkedBytes, result.calls * 2 ** 17);
   assert.equal(result.callsPerSecond, result.calls / result.seconds);

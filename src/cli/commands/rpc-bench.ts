@@ -104,7 +104,7 @@ function printSummary(result: LoadResult): void {
   const percentiles = Object.entries({ p50, p90, p99, 'p99.9': p999, max });
   printTable([
     ['path', `${result.method} at ${result.server} over ${result.transport}`],
-    ['load', `${formatSize(result.sizeBytes)} each way, ${result.inFlight} in flight`],
+    ['load', `${formatSize(result.sizeBytes)} each way, ${result.concurrency} in flight`],
     ['calls', `${formatCount(result.callsPerSecond)} a second`],
     ['throughput', `${formatThroughput(result.bytesPerSecond)} each way`],
     ['latency', percentiles.map(([name, value]) => `${name} ${formatDuration(value)}`).join(', ')],

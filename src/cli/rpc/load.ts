@@ -24,10 +24,11 @@ export interface Load {
   readonly onProgress?: (progress: RunProgress) => void;
 }
 
-export interface LoadResult extends Pick<Load, 'sizeBytes' | 'inFlight' | 'seconds'> {
+export interface LoadResult extends Pick<Load, 'sizeBytes' | 'seconds'> {
   readonly server: string;
   readonly transport: RpcTransport;
   readonly method: string;
+  readonly concurrency: number;
   readonly calls: number;
   readonly callsPerSecond: number;
   /** Of attachments, in one direction. */
@@ -85,5 +86,5 @@ export async function runLoad(client: Client, load: Load): Promise<LoadResult> {
   checkedBytes = 0;
   const run = await runCalls(call, { seconds: load.seconds, concurrency: inFlight, onProgress: load.onProgress });
   const rates = { callsPerSecond: run.calls / run.seconds, bytesPerSecond: (run.calls * sizeBytes) / run.seconds };
-  return { server, transport, method, sizeBytes, inFlight, ...run, ...rates, checkedBytes };
+  return { server, transport, method, sizeBytes, concurrency: inFlight, ...run, ...rates, checkedBytes };
 }
