@@ -53,6 +53,12 @@ describe('farlane graph', { concurrency: 2 }, () => {
     assert.equal((await server.stop('SIGTERM')).status, 0);
   });
 
+  test('a list of members without --peer-listen is a wrong call, and not a long wait', async () => {
+    const { status, stderr } = await farlane(`graph serve --data ${data} --members 127.0.0.1:1 --join-timeout 1`);
+    assert.match(stderr, /needs --peer-listen/);
+    assert.equal(status, 2);
+  });
+
   test('a count of members meet in Redis, and each answers for all the data', needsService('redis'), async () => {
     await using redis = await startMetadataServer('redis');
     const words = `graph serve --data ${data} --members 2 --metadata ${redis.url}`;

@@ -98,6 +98,12 @@ function checkFlags(flags: ServeFlags, command: Command): void {
       'Or list their addresses: --members a:7000,b:7000',
     );
   }
+  if (Array.isArray(flags.members) && flags.peerListen === undefined && flags.metadata === undefined) {
+    throw wrongCall(
+      'a list of members needs --peer-listen, or the other nodes cannot reach this one',
+      "Give the port that this node has in the list, as in --peer-listen :7000. --listen is only for the endpoint's HTTP.",
+    );
+  }
 }
 
 async function startEngine(flags: ServeFlags, signal: AbortSignal): Promise<Engine> {
