@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { Graph } from 'farlane/graph';
+import { Graph, type QueryPlan } from 'farlane/graph';
 import { factory } from '#src/graph/model/terms.js';
 
 type Edge = [subject: number, predicate: string, object: number];
@@ -45,3 +45,24 @@ test('a triangle with more rows than one table holds is whole', async () => {
   const rows = await answer([[0, 'p', 1], ...edges], '?a <x:p> ?b . ?c <x:q> ?a . ?c <x:r> ?b');
   assert.deepEqual(rows, spokes.map((spoke) => `0,1,${spoke}`).sort());
 });
+
+const TRIANGLES = {
+  'across OPTIONAL': '?a <x:p> ?b OPTIONAL { ?b <x:p> ?c . ?c <x:p> ?a } FILTER(BOUND(?c))',
+  'across EXISTS': '?a <x:p> ?b FILTER EXISTS { ?b <x:p> ?c . ?c <x:p> ?a }',
+};
+
+const operatorsOf = ({ operator, children }: QueryPlan): string[] => [operator, ...children.flatMap(operatorsOf)];
+
+for (const [name, where] of Object.entries(TRIANGLES)) {
+  test(`a triangle ${name} is closed by an intersection, and its plan says so`, async () => {
+    const spokes = [1, 2, 3, 4].flatMap((spoke): Edge[] => [
+      [0, 'p', spoke],
+      [spoke, 'p', 0],
+    ]);
+    await using graph = await Graph.open({ threads: 0 });
+    await graph.load(quadsOf([...spokes, [1, 'p', 2]]));
+    const plan = await graph.explain(`SELECT * { ${where} }`);
+    assert.equal(plan.rows, 3);
+    assert.equal(operatorsOf(plan).filter((operator) => operator.startsWith('intersect ')).length, 2);
+  });
+}

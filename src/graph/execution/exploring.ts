@@ -72,7 +72,10 @@ async function closeCycle(
       await emit(table);
     }
   } finally {
-    profile?.forEach((step, at) => (step.rows += counts[at]!));
+    profile?.forEach((step, at) => {
+      step.rows += counts[at]!;
+      step.operator = step.operator.replace(/^from /, 'intersect from ');
+    });
   }
 }
 
@@ -124,7 +127,8 @@ export async function matchPatterns(
   const steps = moves.map(({ pattern, side, scans }) => stepOf(triples[pattern]!, side, scans, scope));
   const profile = context.profile?.stepsOf(operator, moves, input.rowCount);
   // Both lists must be on this node.
-  const closesCycleAt = (at: number): boolean => !context.data.remote && closesCycle(steps, at);
+  const closesCycleAt = (at: number): boolean =>
+    !context.data.remote && closesCycle(steps, at, (column) => isAlwaysBound(input, column));
   const goOn = (start: number, table: Table): void | Promise<void> => {
     if (start === steps.length) return emit(table);
     if (closesCycleAt(start) && canIntersect(steps[start]!, steps[start + 1]!, table)) {

@@ -4,12 +4,16 @@ import { Side, type Partition } from './partition.js';
 
 const isPlain = ({ predicate, graph, scans, to }: Step): boolean => predicate > 0 && graph > 0 && !scans && to < 0;
 
-/** Whether the step reaches a variable that the next one only checks against an earlier one, as in a triangle. */
-export function closesCycle(steps: readonly Step[], at: number): boolean {
+/**
+ * Whether the step reaches a variable that the next one only checks against an earlier one, as in a triangle. `isGiven`
+ * says whether a column is bound before the first step.
+ */
+export function closesCycle(steps: readonly Step[], at: number, isGiven: (column: number) => boolean): boolean {
   const [extending, closing] = [steps[at]!, steps[at + 1]];
   if (closing?.from !== extending.to || closing.to === extending.to || !isPlain(extending) || !isPlain(closing))
     return false;
-  return steps.some(({ from, to }, earlier) => earlier <= at && (from === closing.to || to === closing.to));
+  const isReached = steps.some(({ from, to }, earlier) => earlier <= at && (from === closing.to || to === closing.to));
+  return isReached || isGiven(~closing.to);
 }
 
 /**
