@@ -47,6 +47,8 @@ test('a triangle with more rows than one table holds is whole', async () => {
 });
 
 const TRIANGLES = {
+  'in one group': '?a <x:p> ?b . ?b <x:p> ?c . ?c <x:p> ?a',
+  'with two edges into its last vertex': '?a <x:p> ?b OPTIONAL { ?a <x:p> ?c . ?b <x:p> ?c } FILTER(BOUND(?c))',
   'across OPTIONAL': '?a <x:p> ?b OPTIONAL { ?b <x:p> ?c . ?c <x:p> ?a } FILTER(BOUND(?c))',
   'across EXISTS': '?a <x:p> ?b FILTER EXISTS { ?b <x:p> ?c . ?c <x:p> ?a }',
 };

@@ -4,7 +4,7 @@ import type { Table } from '../model/table.js';
 import type { OperatorOf } from '../query/plan.js';
 import { orderOf, type Move, type Triple } from '../query/planner.js';
 import { explore, type Step } from '../storage/explore.js';
-import { closesCycle, intersect } from '../storage/intersect.js';
+import { closingStepOf, intersect } from '../storage/intersect.js';
 import { Side } from '../storage/partition.js';
 import type { QueryPlan } from '../types.js';
 import type { Context } from './context.js';
@@ -127,21 +127,22 @@ export async function matchPatterns(
   const steps = moves.map(({ pattern, side, scans }) => stepOf(triples[pattern]!, side, scans, scope));
   const profile = context.profile?.stepsOf(operator, moves, input.rowCount);
   // Both lists must be on this node.
-  const closesCycleAt = (at: number): boolean =>
-    !context.data.remote && closesCycle(steps, at, (column) => isAlwaysBound(input, column));
+  const closingAt = (at: number): Step | undefined =>
+    context.data.remote ? undefined : closingStepOf(steps, at, (column) => isAlwaysBound(input, column));
   const goOn = (start: number, table: Table): void | Promise<void> => {
     if (start === steps.length) return emit(table);
-    if (closesCycleAt(start) && canIntersect(steps[start]!, steps[start + 1]!, table)) {
+    const closing = closingAt(start);
+    if (closing && canIntersect(steps[start]!, closing, table)) {
       return closeCycle(
         context,
-        steps.slice(start, start + 2),
+        [steps[start]!, closing],
         table,
         (next) => goOn(start + 2, next),
         profile?.slice(start, start + 2),
       );
     }
     let end = start + 1;
-    while (steps[end]?.from === steps[start]!.from && !closesCycleAt(end)) end++;
+    while (steps[end]?.from === steps[start]!.from && !closingAt(end)) end++;
     return exploreRun(context, steps.slice(start, end), table, (next) => goOn(end, next), profile?.slice(start, end));
   };
   return goOn(0, input);

@@ -4,16 +4,24 @@ import { Side, type Partition } from './partition.js';
 
 const isPlain = ({ predicate, graph, scans, to }: Step): boolean => predicate > 0 && graph > 0 && !scans && to < 0;
 
+const opposite = (side: Side): Side => (side === Side.out ? Side.in : Side.out);
+const turned = (step: Step): Step => ({ ...step, side: opposite(step.side), from: step.to, to: step.from });
+
 /**
- * Whether the step reaches a variable that the next one only checks against an earlier one, as in a triangle. `isGiven`
- * says whether a column is bound before the first step.
+ * If the step reaches a variable that the next one only checks against an earlier one, as in a triangle: that next step,
+ * leaving from the new variable. `isGiven` says whether a column is bound before the first step.
  */
-export function closesCycle(steps: readonly Step[], at: number, isGiven: (column: number) => boolean): boolean {
-  const [extending, closing] = [steps[at]!, steps[at + 1]];
+export function closingStepOf(
+  steps: readonly Step[],
+  at: number,
+  isGiven: (column: number) => boolean,
+): Step | undefined {
+  const [extending, next] = [steps[at]!, steps[at + 1]];
+  const closing = next?.to === extending.to ? turned(next) : next;
   if (closing?.from !== extending.to || closing.to === extending.to || !isPlain(extending) || !isPlain(closing))
-    return false;
+    return undefined;
   const isReached = steps.some(({ from, to }, earlier) => earlier <= at && (from === closing.to || to === closing.to));
-  return isReached || isGiven(~closing.to);
+  return isReached || isGiven(~closing.to) ? closing : undefined;
 }
 
 /**
@@ -30,7 +38,7 @@ export function* intersect(
   counts: number[],
 ): Generator<Table> {
   const near = recordsOf(partition, extending.side);
-  const far = recordsOf(partition, closing.side === Side.out ? Side.in : Side.out);
+  const far = recordsOf(partition, opposite(closing.side));
   const output = new TableBuilder(width);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const from = extending.from < 0 ? ids[offset + ~extending.from]! : extending.from;
