@@ -35,13 +35,18 @@ async function explainFile(path: string | undefined): Promise<Explanation> {
   const name = path ?? 'standard input';
   // Node takes a folder on standard input for an empty file.
   if (path === undefined && fstatSync(0).isDirectory()) {
-    throw new CommandError({ message: `cannot read ${name}: ${fileFaults.EISDIR}` });
+    throw new CommandError({ message: `cannot read ${name}: ${fileFaults.EISDIR}`, code: 'INVALID_ARGUMENT' });
   }
   try {
     return await explain(path === undefined ? process.stdin : createReadStream(path));
   } catch (error) {
     const { code = '', message, hint } = error as NodeJS.ErrnoException & { hint?: string };
-    throw new CommandError({ message: `cannot read ${name}: ${fileFaults[code] ?? message}`, hint });
+    const fault = fileFaults[code];
+    throw new CommandError({
+      message: `cannot read ${name}: ${fault ?? message}`,
+      code: fault && 'INVALID_ARGUMENT',
+      hint,
+    });
   }
 }
 
