@@ -5,7 +5,7 @@ import { delimiter, dirname, join } from 'node:path';
 import { root } from './lib/files.js';
 
 const MAJORS = [20, 22, 24];
-const INSTALL_LIMIT_MS = 120_000;
+const INSTALL_LIMIT_MS = 300_000;
 
 const versionOf = (node) => spawnSync(node, ['--version'], { encoding: 'utf8' }).stdout?.trim();
 
@@ -18,6 +18,8 @@ function findNode(major) {
   const { error, stderr } = spawnSync('micromamba', words, { encoding: 'utf8', timeout: INSTALL_LIMIT_MS });
   if (works()) return node;
   console.log(`micromamba gave no Node ${major}: ${error?.message ?? stderr.trim()}`);
+  // Only a host without micromamba may skip in CI.
+  if (process.env.FARLANE_STRICT && error?.code !== 'ENOENT') process.exitCode = 1;
   return undefined;
 }
 

@@ -1,11 +1,11 @@
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { lubmExpected, lubmFile, writeLubm } from '../../test/graph/lubm.js';
+import { lubmExpected, writeLubm } from '../../test/graph/lubm.js';
 import { runProgram } from '../../test/support/programs.js';
+import { needs } from '../../test/support/requirements.js';
 import type { GraphEngine, GraphFigures } from '../graph-main.js';
 import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
@@ -121,7 +121,7 @@ async function runGrowth(report: Report): Promise<void> {
   });
 }
 
-const whyNot = (): string | undefined => (existsSync(lubmFile) ? undefined : 'needs LUBM in ../shared/data/lubm');
+const whyNot = (): string | undefined => needs('shared-data').skip;
 
 export const graphRows: readonly Row[] = [
   { name: 'graph-oxigraph', title: 'LUBM on one node, beside oxigraph', whyNot, run: runBesideOxigraph },
