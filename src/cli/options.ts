@@ -27,10 +27,10 @@ export interface EngineSettings {
 }
 
 /** Adds the options that every command with an engine takes. `engineSettings` reads them. */
-export function addEngineOptions(command: Command): Command {
+export function addEngineOptions(command: Command, transports = TRANSPORTS): Command {
   const addDevices = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
   return command
-    .addOption(new Option('--transport <name>', 'use only this transport').choices(TRANSPORTS))
+    .addOption(new Option('--transport <name>', 'use only this transport').choices(transports))
     .option('--device <name[:port]>', 'use only this RDMA device; may be repeated', addDevices)
     .addHelpText('after', '\nEnvironment:\n  FARLANE_SECRET  a secret that both sides must prove');
 }

@@ -81,7 +81,7 @@ export function defineServe(command: Command): void {
     .option('--name <name>', 'the name that this node takes there')
     .option('--cluster <name>', 'keeps apart clusters that share the service (default: graph)')
     .option('--join-timeout <seconds>', 'how long to wait for the other nodes', secondsValue, 300);
-  addEngineOptions(command).action(serve);
+  addEngineOptions(command, ['rdma', 'tcp']).action(serve);
 }
 
 /** Before the load, which may take long. */

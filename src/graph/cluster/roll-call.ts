@@ -68,7 +68,9 @@ export class RollCall {
       .filter((target) => !this.#answers.has(target))
       .map((target) => `${printable(target)} is missing (${this.#absences.get(target) ?? 'it does not answer'})`);
     const found = printable([...this.#answers.keys()].sort().join(', '));
-    return [`${this.#answers.size} of ${memberCount} members are there (${found})`, ...missing].join('; ');
+    return [`${this.#answers.size} of ${memberCount} members are there${found && ` (${found})`}`, ...missing].join(
+      '; ',
+    );
   }
 
   async #listed(deadline: Deadline): Promise<string[]> {
