@@ -14,7 +14,7 @@ function findNode(major) {
   const node = join(prefix, 'bin/node');
   const works = () => versionOf(node)?.startsWith(`v${major}.`);
   if (works()) return node;
-  const words = ['create', '-y', '-q', '-p', prefix, '-c', 'conda-forge', `nodejs=${major}`];
+  const words = ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', `nodejs=${major}`];
   const { error, stderr } = spawnSync('micromamba', words, { encoding: 'utf8', timeout: INSTALL_LIMIT_MS });
   if (works()) return node;
   console.log(`micromamba gave no Node ${major}: ${error?.message ?? stderr.trim()}`);
