@@ -21,6 +21,15 @@ export function notBytes(name: string, expected: string, value: unknown): Farlan
   return invalid(name, expected, value, view ? `Pass ${view}, which copies nothing.` : undefined);
 }
 
+/** A detached buffer looks empty, and moving nothing would pass for success. */
+export function checkAttached(name: string, bytes: Uint8Array): void {
+  try {
+    new Uint8Array(bytes.buffer, 0, 0);
+  } catch {
+    throw new FarlaneError('INVALID_ARGUMENT', `${name} is a view of a buffer that has been detached`);
+  }
+}
+
 /** Of a union, the keys of all its members. */
 type KeysOf<Options> = Options extends unknown ? keyof Options & string : never;
 type NoneMissing<Missing> = [Missing] extends [never] ? unknown : { missing: Missing };

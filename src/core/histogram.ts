@@ -47,3 +47,23 @@ export class Histogram {
     return Math.min(SMALLEST_MICROSECONDS * 2 ** (bucket / BUCKETS_PER_DOUBLING), this.#maxMicroseconds);
   }
 }
+
+const LATENCY_BOUNDS_MS = [
+  0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000,
+];
+
+export const LATENCY_BOUNDS_SECONDS = LATENCY_BOUNDS_MS.map((boundMs) => Number((boundMs / 1000).toPrecision(2)));
+
+/** Counts latencies in the few buckets that Prometheus is given. */
+export class LatencyHistogram {
+  /** The last is for what exceeds every bound. */
+  readonly counts = new Float64Array(LATENCY_BOUNDS_MS.length + 1);
+  totalMs = 0;
+
+  record(elapsedMs: number): void {
+    let bucket = 0;
+    while (bucket < LATENCY_BOUNDS_MS.length && elapsedMs > LATENCY_BOUNDS_MS[bucket]!) bucket++;
+    this.counts[bucket]!++;
+    this.totalMs += elapsedMs;
+  }
+}

@@ -14,9 +14,11 @@ interface HistogramSeries {
   sum: number;
 }
 
+export type AddHistogram = (name: string, help: string, bounds: readonly number[], series: HistogramSeries[]) => void;
+
 export interface Scrape {
   add: AddMetric;
-  addHistogram: (name: string, help: string, bounds: readonly number[], series: HistogramSeries[]) => void;
+  addHistogram: AddHistogram;
   text: () => Promise<string>;
 }
 
@@ -38,6 +40,7 @@ function histogramValues(name: string, bounds: readonly number[], { labels, coun
 export async function startScrape(prefix: string): Promise<Scrape> {
   const { Counter, Gauge, Registry } = await import('prom-client');
   const registry = new Registry();
+  const histograms = new Map<string, object[]>();
   return {
     add(shortName, help, samples) {
       const name = `${prefix}_${shortName}`;
@@ -52,6 +55,8 @@ export async function startScrape(prefix: string): Promise<Scrape> {
     addHistogram(shortName, help, bounds, series) {
       const name = `${prefix}_${shortName}`;
       const values = series.flatMap((each) => histogramValues(name, bounds, each));
+      if (histograms.has(name)) return void histograms.get(name)!.push(...values);
+      histograms.set(name, values);
       registry.registerMetric({ name, get: () => ({ name, help, type: 'histogram', values }) } as unknown as Metric);
     },
     text: () => registry.metrics(),

@@ -6,6 +6,7 @@ import {
   isLoopback,
   isLoopbackHost,
   printable,
+  randomId,
   report,
   type Deadline,
   type DiagnosticKind,
@@ -34,6 +35,12 @@ export interface JoinOptions {
   address: string;
   labels?: Labels;
   whoAnswers: (member: MemberRecord) => Promise<Answerer>;
+}
+
+/** The engine's record has gone from the service while it was stopped or cut off, or because the service lost it. */
+export interface Lapse {
+  /** The service has lost all that it held, as in a restart. */
+  readonly serviceWasReset: boolean;
 }
 
 export type OpenStore = (engine: EngineRequests) => MetadataStore;
@@ -80,6 +87,9 @@ export class Cluster {
   readonly #folder: string;
   readonly #publisher: Publisher;
   readonly #closing = new Closing();
+  readonly #lapseListeners = new Set<(lapse: Lapse) => void>();
+  /** A random value that stays in the service with no lease, so that its loss tells of a reset. */
+  #era: string | undefined;
   #name: string | undefined;
   #address = '';
   #watch: MemberWatch | undefined;
@@ -92,10 +102,16 @@ export class Cluster {
     this.#folder = this.keyOf('rpc_meta', '');
     this.#publisher = new Publisher(store.createLease(this.keyOf('leases', engineId)), settings.leaseMs, {
       isOwn: (value) => parseRecord(value)?.engineId === engineId,
+      beforeRepublishing: (deadline) => this.#checkForLapse(deadline),
       onTrouble: (reason) => this.#report('retry', reason),
       onRecovery: () => this.#report('recover', 'the metadata service answers again'),
       onNameLost: (holder) => this.#warnOfLostName(holder),
     });
+  }
+
+  /** Without its user and password. */
+  get url(): string {
+    return this.#settings.shown;
   }
 
   /** Rejects unless the service answers, and lets us in. */
@@ -124,6 +140,14 @@ export class Cluster {
     const { key, value } = this.#recordWith(labels);
     const isMember = this.#name !== undefined || this.#settings.isHead || Object.keys(labels).length > 0;
     await (isMember ? this.publish(key, value, deadline) : this.withdraw(key, deadline));
+  }
+
+  /** The listener is called before the engine is listed again. Resolves to what takes the listener away. */
+  async watchForLapses(listener: (lapse: Lapse) => void, deadline: Deadline): Promise<() => void> {
+    this.#checkCanList();
+    this.#era ??= await this.#readEra(deadline);
+    this.#lapseListeners.add(listener);
+    return () => void this.#lapseListeners.delete(listener);
   }
 
   async find(name: string, deadline: Deadline): Promise<MemberRecord | undefined> {
@@ -173,6 +197,23 @@ export class Cluster {
     if (this.#closing.hasBegun) throw closed(this.#settings);
     if (this.store.kind === 'http')
       throw unsupported(this.#settings, 'list members', 'etcd, Redis or the embedded service');
+  }
+
+  async #readEra(deadline: Deadline): Promise<string | undefined> {
+    const key = this.keyOf('era');
+    if (!(await this.store.get(key, deadline))) await this.store.put(key, randomId(), deadline);
+    return (await this.store.get(key, deadline))?.value;
+  }
+
+  async #checkForLapse(deadline: Deadline): Promise<void> {
+    if (this.#lapseListeners.size === 0) return;
+    const listed = await this.store.get(this.#recordWith({}).key, deadline);
+    if (listed && parseRecord(listed.value)?.engineId === this.#engineId) return;
+    const era = await this.#readEra(deadline);
+    const lapse = { serviceWasReset: era !== this.#era };
+    this.#era = era;
+    // In a microtask, since what a listener throws is the program's own fault and no outage.
+    for (const listener of this.#lapseListeners) queueMicrotask(() => listener(lapse));
   }
 
   #recordWith(labels: Labels): Entry {

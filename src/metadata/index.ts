@@ -1,5 +1,5 @@
 // What the engine and its layers use of a cluster's metadata service.
-export { Cluster, loadStore, type Answerer, type OpenStore } from './cluster.js';
+export { Cluster, loadStore, type Answerer, type Lapse, type OpenStore } from './cluster.js';
 export type { MetadataStatus } from './member-watch.js';
 export { readLabels, type Labels, type Member } from './members.js';
 export { readMetadata, type MetadataOption, type MetadataOptions, type MetadataSettings } from './options.js';

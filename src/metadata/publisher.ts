@@ -18,6 +18,8 @@ import { SilenceTimer } from './silence-timer.js';
 export interface PublisherOwner {
   /** Whether a value under the name is one that this engine wrote, perhaps with other labels. */
   isOwn(value: string): boolean;
+  /** Runs before entries that may have expired are written again. */
+  beforeRepublishing(deadline: Deadline): Promise<void>;
   onTrouble(reason: string): void;
   onRecovery(): void;
   onNameLost(holder: Holder): void;
@@ -172,6 +174,7 @@ export class Publisher {
     if (this.#isEstablished && performance.now() < this.#renewAtMs + this.#renewalPeriodMs) return;
     if (this.#isEstablished) await this.#renew(deadline);
     if (this.#isEstablished) return;
+    await this.#owner.beforeRepublishing(deadline);
     this.#renewAtMs = performance.now() + this.#renewalPeriodMs;
     await this.#lease.begin(deadline);
     let holder = this.#name && (await this.#lease.claim(this.#name, undefined, deadline));

@@ -2,7 +2,6 @@ import { FarlaneError, invalid, notBytes, oneOf, optional, printable, text, whol
 import { notUtf8 } from './errors.js';
 import { rpcLimits } from './limits.js';
 import type { Fields } from './types.js';
-import { isWellFormed } from './wire/utf8.js';
 
 export const rdmaModes = ['auto', 'required', 'off'] as const;
 export type RdmaMode = (typeof rdmaModes)[number];
@@ -92,7 +91,7 @@ export function readFields(name: string, value: unknown): Fields | undefined {
   if (!isRecord) throw invalid(name, 'an object of strings', value);
   for (const [key, item] of Object.entries(value)) {
     if (typeof item !== 'string') throw invalid(name, 'an object of strings', value);
-    if (!isWellFormed(key) || !isWellFormed(item)) throw notUtf8(`the user field ${printable(JSON.stringify(key))}`);
+    if (!key.isWellFormed() || !item.isWellFormed()) throw notUtf8(`the user field ${printable(JSON.stringify(key))}`);
   }
   return value as Fields;
 }

@@ -26,6 +26,7 @@ import { readLabels, type Cluster, type Labels, type Member, type MetadataStatus
 import { transfer, type TransferItem } from './calls/batch.js';
 import { Network, openEngineParts, type EngineParts } from './connect/network.js';
 import { Handlers, subscription, type HandleOptions, type RequestHandler, type Subscription } from './handlers.js';
+import { OwnLabels, type AddedLabels, type AddLabelsOptions } from './labels.js';
 import { renderMetrics, type MetricsSource } from './metrics.js';
 import { readSettings, type EngineOptions } from './options.js';
 import { Peer } from './peer.js';
@@ -76,7 +77,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   readonly #metricsSources = new Set<MetricsSource>();
   readonly #eventCounts: ReadonlyMap<DiagnosticKind, number>;
   readonly #hugetlb: boolean;
-  #labels: Labels;
+  readonly #labels: OwnLabels;
   #isReleasing = false;
   readonly #closing = new Closing();
 
@@ -85,7 +86,6 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     this.id = parts.engineId;
     this.name = parts.settings.name;
     this.#hugetlb = parts.settings.hugetlb;
-    this.#labels = parts.settings.labels;
     this.transports = Object.freeze(parts.drivers.drivers.map(({ name }) => name));
     const inbox = new Inbox({
       isListening: () => this.listenerCount('notification') > 0,
@@ -99,6 +99,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
       handle: (name, handler) => this.handle(name, handler),
       findHandler: (link, name) => this.#handlers.find(name, this.#peerOf(link)),
     });
+    this.#labels = new OwnLabels(parts.settings.labels, this.#network.cluster);
   }
 
   static async start(options: EngineOptions = {}): Promise<Engine> {
@@ -128,9 +129,15 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     return this.#network.address;
   }
 
+  /** Its metadata service, if it has one. The URL has no user or password. */
+  get metadata(): { readonly url: string; readonly leaseMs: number } | undefined {
+    const { cluster } = this.#network;
+    return cluster && { url: cluster.url, leaseMs: cluster.leaseMs };
+  }
+
   /** As they were last set. */
   get labels(): Labels {
-    return this.#labels;
+    return this.#labels.chosen;
   }
 
   /** Replaces all of its labels. Resolves once the metadata service has them, or is found to be down: then it gets them later. */
@@ -140,8 +147,13 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     checkWaitOptions(options);
     this.#checkOpen();
     using deadline = new Deadline('setting the labels', options);
-    this.#labels = checked;
-    await this.#network.cluster?.setLabels(checked, deadline);
+    await this.#labels.set(checked, deadline);
+  }
+
+  /** Publishes labels of something that stands on the engine. `setLabels` leaves them alone, and closing the result takes them away. */
+  async addLabels(labels: Labels, options: AddLabelsOptions = {}): Promise<AddedLabels> {
+    this.#checkOpen();
+    return this.#labels.add(readLabels(labels), options);
   }
 
   /** The engines in the metadata service that have a name or a label, this one among them, by name. */

@@ -1,9 +1,17 @@
 // An engine's figures in Prometheus's text format. docs/monitoring.md lists them.
-import { FarlaneError, printable, startScrape, type AddMetric, type DiagnosticKind } from '../core/index.js';
-import { LATENCY_BOUNDS_MS, type EngineStats, type Latencies, type PathStats } from './stats.js';
+import {
+  FarlaneError,
+  LATENCY_BOUNDS_SECONDS,
+  printable,
+  startScrape,
+  type AddHistogram,
+  type AddMetric,
+  type DiagnosticKind,
+} from '../core/index.js';
+import type { EngineStats, Latencies, PathStats } from './stats.js';
 
 /** Is called for each scrape. A name gets `farlane_` before it, and is a counter if it ends in `_total`, or else a gauge. */
-export type MetricsSource = (add: AddMetric) => void;
+export type MetricsSource = (add: AddMetric, addHistogram: AddHistogram) => void;
 
 export interface EngineFigures {
   stats: EngineStats;
@@ -75,13 +83,13 @@ export async function renderMetrics({ stats, latencies, eventCounts, sources }: 
   addHistogram(
     'call_duration_seconds',
     'How long the calls that succeeded took',
-    LATENCY_BOUNDS_MS.map((boundMs) => Number((boundMs / 1000).toPrecision(2))),
+    LATENCY_BOUNDS_SECONDS,
     Object.entries(latencies).map(([op, { counts, totalMs }]) => ({ labels: { op }, counts, sum: totalMs / 1000 })),
   );
   const addForSource: AddMetric = (name, help, samples) => {
     if (ownNames.has(name)) throw new FarlaneError('NAME_IN_USE', `the engine has a metric farlane_${name} of its own`);
     addAny(name, help, samples);
   };
-  for (const source of sources) source(addForSource);
+  for (const source of sources) source(addForSource, addHistogram);
   return text();
 }

@@ -1,3 +1,4 @@
+import { LatencyHistogram } from '../core/index.js';
 import type { Transport } from './types.js';
 
 /** Of the calls that this engine made, apart from `bytesServed`. */
@@ -64,23 +65,6 @@ export function addCalls(total: CallCounts, more: CallCounts): CallCounts {
     retries: total.retries + more.retries,
     errors: total.errors + more.errors,
   };
-}
-
-export const LATENCY_BOUNDS_MS = [
-  0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000,
-];
-
-export class LatencyHistogram {
-  /** The last is for what exceeds every bound. */
-  readonly counts = new Float64Array(LATENCY_BOUNDS_MS.length + 1);
-  totalMs = 0;
-
-  record(elapsedMs: number): void {
-    let bucket = 0;
-    while (bucket < LATENCY_BOUNDS_MS.length && elapsedMs > LATENCY_BOUNDS_MS[bucket]!) bucket++;
-    this.counts[bucket]!++;
-    this.totalMs += elapsedMs;
-  }
 }
 
 export type Latencies = Record<'read' | 'write' | 'request', LatencyHistogram>;

@@ -22,7 +22,6 @@ import {
   type ConnectionSettings,
 } from '../options.js';
 import { compressions, type CallOptions, type CallSettings, type ClientInterceptor } from '../types.js';
-import { isWellFormed } from '../wire/utf8.js';
 
 /** An address, `list://a,b`, `file://PATH` or `dns://host:port`; or a list of addresses, with or without weights. */
 export type Servers = string | readonly (string | { address: string; weight?: number })[];
@@ -130,7 +129,7 @@ export function checkCallOptions(options: CallOptions): void {
   readFields('fields', options.fields);
   if (key !== undefined && typeof key !== 'string') wholeNumber('key', key, 0, 2 ** 32 - 1);
   if (streams !== undefined) wholeNumber('streams', streams, 0, rpcLimits.streamsPerCall);
-  if (requestId !== undefined && !isWellFormed(text('requestId', requestId, 4096))) throw notUtf8('requestId');
+  if (requestId !== undefined && !text('requestId', requestId, 4096).isWellFormed()) throw notUtf8('requestId');
   if (logId !== undefined && !isId(logId)) throw invalid('logId', 'a bigint of 64 bits', logId);
   if (trace !== undefined && ![trace?.traceId, trace?.spanId, trace?.parentSpanId].every(isId)) {
     throw invalid('trace', 'three bigints of 64 bits: traceId, spanId and parentSpanId', trace);

@@ -18,7 +18,6 @@ import { rpcLimits } from '../limits.js';
 import type { ConnectionSettings } from '../options.js';
 import type { Stream } from '../types.js';
 import { StreamFrame, type StreamMeta, type StreamOffer } from '../wire/meta.js';
-import { isWellFormed } from '../wire/utf8.js';
 import type { Outbox, FrameBatch } from './outbox.js';
 import { isHurried, type NoticeSender, type Receipts } from './receipts.js';
 
@@ -177,7 +176,7 @@ export class StreamEnd implements Stream {
   async write(message: string | Uint8Array, options: WaitOptions = {}): Promise<void> {
     const bytes = typeof message === 'string' ? Buffer.from(message) : message;
     if (!(bytes instanceof Uint8Array)) throw notBytes('the message', 'a string or a Uint8Array', message);
-    if (typeof message === 'string' && !isWellFormed(message)) throw notUtf8('the message');
+    if (typeof message === 'string' && !message.isWellFormed()) throw notUtf8('the message');
     const { peerMaxFrameBytes } = this.#connection;
     if (bytes.length > peerMaxFrameBytes) throw tooLarge('the message', bytes.length, peerMaxFrameBytes);
     waitOptionNames.check(options);

@@ -1,7 +1,6 @@
 import { ScalarType, type DescMessage } from '@bufbuild/protobuf';
 import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { FeatureSet_FieldPresence as Presence } from '@bufbuild/protobuf/wkt';
-import { isWellFormed } from './utf8.js';
 
 type Write = (writer: BinaryWriter, value: never) => unknown;
 type Kind = [type: string, wireType: WireType, write: Write];
@@ -40,7 +39,7 @@ export function flatEncoderOf(
       const value = init[name];
       if (value === undefined && presence !== Presence.LEGACY_REQUIRED) continue;
       if (typeof value !== kind[0]) return false;
-      if (typeof value === 'string' && (value.length > MAX_STRING_LENGTH || !isWellFormed(value))) return false;
+      if (typeof value === 'string' && (value.length > MAX_STRING_LENGTH || !value.isWellFormed())) return false;
       if (presence === Presence.IMPLICIT && !value && !Number.isNaN(value)) continue;
       kind[2](writer.tag(number, kind[1]), value as never);
     }

@@ -10,9 +10,6 @@ const MAX_DEPTH = 100;
 
 const refusalOf = ({ parent, name }: DescField): Error => notUtf8(`the string in the field ${parent.typeName}.${name}`);
 
-/** Whether it has no half of a surrogate pair, and so can be written as UTF-8. */
-export const isWellFormed = (text: string): boolean => (text as unknown as { isWellFormed(): boolean }).isWellFormed();
-
 function checkEncodedValue(reader: BinaryReader, field: DescField, isString: boolean, depth: number): void {
   const bytes = reader.bytes();
   if (isString && !isUtf8(bytes)) throw refusalOf(field);
@@ -47,10 +44,10 @@ export function checkEncodedStrings(schema: DescMessage, bytes: Uint8Array): voi
 }
 
 function holdsBrokenString(value: unknown): boolean {
-  if (typeof value === 'string') return !isWellFormed(value);
+  if (typeof value === 'string') return !value.isWellFormed();
   if (typeof value !== 'object' || value === null || value instanceof Uint8Array) return false;
   if (Array.isArray(value)) return value.some(holdsBrokenString);
-  return Object.keys(value).some((key) => !isWellFormed(key) || holdsBrokenString(value[key as keyof object]));
+  return Object.keys(value).some((key) => !key.isWellFormed() || holdsBrokenString(value[key as keyof object]));
 }
 
 function refuseBrokenString(message: ReflectMessage): void {
@@ -59,7 +56,7 @@ function refuseBrokenString(message: ReflectMessage): void {
     if (field.fieldKind === 'map') values = [...message.get(field)].flat();
     else values = field.fieldKind === 'list' ? [...message.get(field)] : [message.get(field)];
     for (const value of values) {
-      if (typeof value === 'string' && !isWellFormed(value)) throw refusalOf(field);
+      if (typeof value === 'string' && !value.isWellFormed()) throw refusalOf(field);
       if (isReflectMessage(value)) refuseBrokenString(value);
     }
   }

@@ -1,6 +1,7 @@
 // A read or a write as plain data, and the checks that turn a program's arguments into one.
 import { isInt32Array, isUint32Array, isUint8Array } from 'node:util/types';
 import {
+  checkAttached,
   checkRange,
   FarlaneError,
   flagOr,
@@ -78,21 +79,12 @@ function describeLocal(owner: object, local: unknown): Local {
     return { memory, bytes: undefined, base: 0, byteLength: memory.byteLength };
   }
   if (!isUint8Array(local)) throw notBytes('local', 'a region or a Uint8Array', local);
-  if (local.byteLength === 0) checkAttached(local);
+  if (local.byteLength === 0) checkAttached('local', local);
   const placement = Memory.locate(owner, local);
   if (!placement) return { memory: undefined, bytes: local, base: 0, byteLength: local.byteLength };
   if (placement.memory.closed) throw new FarlaneError('CLOSED', 'local is a view of a region that is closed');
   placement.memory.checkIntact();
   return { memory: placement.memory, bytes: undefined, base: placement.offset, byteLength: local.byteLength };
-}
-
-/** A detached buffer looks empty, and moving nothing would pass for success. */
-function checkAttached(bytes: Uint8Array): void {
-  try {
-    new Uint8Array(bytes.buffer, 0, 0);
-  } catch {
-    throw new FarlaneError('INVALID_ARGUMENT', 'local is a view of a buffer that has been detached');
-  }
 }
 
 /** A copy, so that the user may reuse the bytes at once. */

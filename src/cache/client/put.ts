@@ -1,0 +1,239 @@
+import { isUint8Array } from 'node:util/types';
+import {
+  allowBriefly,
+  CANCEL_GRACE_MS,
+  Deadline,
+  errorCodes,
+  FarlaneError,
+  finishAll,
+  inContext,
+  printable,
+  protocolError,
+} from '../../core/index.js';
+import type { Peer, Region } from '../../transfer/index.js';
+import type { HolderConnection } from '../cluster/holder-connection.js';
+import { isHolderFault, type Links } from '../cluster/links.js';
+import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
+import type { KeyList } from '../keys.js';
+import { Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
+import type { Grants, Permit } from './grants.js';
+import { Search } from './search.js';
+import type { Values } from './values.js';
+
+export interface PutContext {
+  readonly name: string;
+  readonly replicas: number;
+  readonly links: Links;
+  readonly grants: Grants;
+  tooLarge(size: number): FarlaneError;
+}
+
+/** A holder gives up on a writer that is stopped, and a grant may be closed for another put. So a failure is no verdict. */
+const FAILURES_PER_HOLDER = 4;
+
+/**
+ * Puts one batch, whose values lie in regions. Each key goes to its first holder, which fetches the bytes and hands them
+ * to the replicas. Where the key might lie elsewhere already, it is looked up first.
+ */
+export class Put {
+  readonly #context: PutContext;
+  readonly #keys: KeyList;
+  readonly #values: Values;
+  readonly #valueIndexes: readonly number[];
+  readonly #results: (boolean | undefined)[];
+  readonly #failureCounts = new Map<string, number>();
+  #lastFailure: FarlaneError | undefined;
+  #looksFirst: boolean;
+
+  /** `results`, like the failures of `values`, goes by the indexes of the values. */
+  constructor(
+    context: PutContext,
+    keys: KeyList,
+    values: Values,
+    valueIndexes: readonly number[],
+    results: (boolean | undefined)[],
+  ) {
+    this.#context = context;
+    this.#keys = keys;
+    this.#values = values;
+    this.#valueIndexes = valueIndexes;
+    this.#results = results;
+    this.#looksFirst = context.replicas > 1;
+  }
+
+  /** Until `patientUntilMs`, it waits for a holder that may only just have come, or that may be about to answer again. */
+  async run(deadline: Deadline, patientUntilMs: number): Promise<void> {
+    const { links } = this.#context;
+    const isOpen = (index: number): boolean => {
+      const valueIndex = this.#valueIndexes[index]!;
+      return this.#results[valueIndex] === undefined && !this.#values.failures.has(valueIndex);
+    };
+    for (let indexes = this.#valueIndexes.map((_, index) => index); (indexes = indexes.filter(isOpen)).length > 0;) {
+      const changed = links.roster.changed.next();
+      const routes = await this.#route(indexes, deadline);
+      const sends = Array.from(routes, ([holder, some]) => this.#send(holder, some, deadline));
+      if (sends.length > 0) {
+        await (sends.length === 1 ? sends[0] : finishAll(sends));
+      } else if (indexes.some(isOpen) && !(await allowBriefly(changed, patientUntilMs - performance.now(), deadline))) {
+        deadline.throwIfExpired();
+        for (const index of indexes.filter(isOpen)) this.#fail(index, this.#whyNoHolder(this.#sizeOf(index)));
+      }
+    }
+  }
+
+  #sizeOf(index: number): number {
+    return this.#values.layout.sizeOf(this.#valueIndexes[index]!);
+  }
+
+  #fail(index: number, error: FarlaneError): void {
+    this.#values.failures.set(this.#valueIndexes[index]!, error);
+  }
+
+  #usable(): Placement {
+    const { writable } = this.#context.links;
+    if (this.#failureCounts.size === 0) return writable;
+    return writable.only(({ id }) => (this.#failureCounts.get(id) ?? 0) < FAILURES_PER_HOLDER);
+  }
+
+  /** It leaves out the keys that no holder can take now. */
+  async #route(indexes: number[], deadline: Deadline): Promise<KeysByHolder> {
+    const { links, replicas } = this.#context;
+    const search = this.#looksFirst
+      ? await new Search(links, this.#keys.pick(indexes), replicas).run(deadline, false)
+      : undefined;
+    const placement = this.#usable();
+    const routes = new KeysByHolder();
+    for (const [position, index] of indexes.entries()) {
+      const foundAt = search?.foundAt[position];
+      // A holder that has the key is still sent it, so that it makes up for a replica that was lost.
+      if (foundAt && replicas > 1 && placement.get(foundAt.id)) routes.add(foundAt, index);
+      else if (foundAt) this.#results[this.#valueIndexes[index]!] = false;
+      if (foundAt) continue;
+      const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
+      const size = this.#sizeOf(index);
+      let holder = placement.first(hash);
+      if (holder && holder.lendBytes < size) {
+        holder = placement.only(({ lendBytes }) => lendBytes >= size).first(hash);
+        if (holder && !search) {
+          this.#looksFirst = true;
+          return this.#route(indexes, deadline);
+        }
+      }
+      if (holder) routes.add(holder, index);
+    }
+    return routes;
+  }
+
+  async #send(holder: HolderInfo, indexes: number[], parent: Deadline): Promise<void> {
+    const { links } = this.#context;
+    const hasLooked = this.#looksFirst;
+    let failure: FarlaneError | undefined;
+    try {
+      const { numbers, texts } = await links
+        .of(holder)
+        .run(parent, (connection, deadline) => this.#request(connection, indexes, hasLooked, deadline));
+      const isLeaving = (numbers[0]! & StandingFlag.leaving) !== 0;
+      if (isLeaving) links.roster.noteLeaver(holder.id);
+      indexes.forEach((index, position) => {
+        const outcome = numbers[1 + position];
+        if (outcome === Outcome.stored || outcome === Outcome.present) {
+          this.#results[this.#valueIndexes[index]!] = outcome === Outcome.stored;
+        } else if (outcome === Outcome.unsure && !hasLooked) {
+          this.#looksFirst = true;
+        } else {
+          const code = errorCodes.find((known) => known === texts[0]) ?? 'PEER_UNREACHABLE';
+          const reason = isLeaving ? 'it is closing' : printable(texts[1] ?? 'it gave no reason');
+          failure ??= new FarlaneError(code, `${titleOf(holder)} could not fetch the value: ${reason}`);
+        }
+      });
+    } catch (error) {
+      parent.throwIfExpired();
+      if (!isHolderFault(error) && !this.#failKeysOfBrokenRegions(indexes)) throw error;
+      failure = error as FarlaneError;
+    }
+    if (!failure || this.#failKeysOfBrokenRegions(indexes)) return;
+    this.#lastFailure = failure;
+    this.#failureCounts.set(holder.id, (this.#failureCounts.get(holder.id) ?? 0) + 1);
+  }
+
+  async #request(
+    connection: HolderConnection,
+    indexes: number[],
+    hasLooked: boolean,
+    deadline: Deadline,
+  ): Promise<Packet> {
+    const { links, grants, replicas } = this.#context;
+    const { layout, locals } = this.#values;
+    const numbers = [links.roster.placement.digest, Number(hasLooked), replicas];
+    const permits: Permit[] = [];
+    const permitNumbers = new Map<number, number>();
+    let [lastLocal, permitNumber] = [-1, 0];
+    for (const index of indexes) {
+      const valueIndex = this.#valueIndexes[index]!;
+      const [first, end] = [layout.firstPieceOf(valueIndex), layout.endOf(valueIndex)];
+      numbers.push(layout.sizeOf(valueIndex), (end - first) / 3);
+      for (let piece = first; piece < end; piece += 3) {
+        if (layout.numbers[piece] !== lastLocal) {
+          lastLocal = layout.numbers[piece]!;
+          permitNumber =
+            permitNumbers.get(lastLocal) ?? permits.push(grants.take(locals[lastLocal] as Region, connection.peer)) - 1;
+          permitNumbers.set(lastLocal, permitNumber);
+        }
+        numbers.push(permitNumber, layout.numbers[piece + 1]!, layout.numbers[piece + 2]!);
+      }
+    }
+    try {
+      const tokens = (await Promise.all(permits.map(({ grant }) => grant))).map(({ token }) => token);
+      const reply = await connection.send('put', pack(numbers, this.#keys.pick(indexes), tokens), deadline);
+      if (reply.numbers.length !== 1 + indexes.length) throw protocolError('a malformed reply to a put');
+      return reply;
+    } catch (error) {
+      if (!(await hasHeardCancel(connection.peer))) await Promise.all(permits.map((permit) => grants.revoke(permit)));
+      throw error;
+    } finally {
+      for (const permit of permits) grants.release(permit);
+    }
+  }
+
+  /** A region that has been closed, or whose file has shrunk, is no fault of the holder. */
+  #failKeysOfBrokenRegions(indexes: number[]): boolean {
+    const { locals, failures } = this.#values;
+    const countBefore = failures.size;
+    for (const [local, region] of locals.entries()) {
+      try {
+        if (!isUint8Array(region)) region.view(0, 1);
+      } catch (error) {
+        const open = indexes.filter((index) => this.#results[this.#valueIndexes[index]!] === undefined);
+        for (const index of open) {
+          if (this.#values.liesIn(this.#valueIndexes[index]!, local)) this.#fail(index, error as FarlaneError);
+        }
+      }
+    }
+    return failures.size > countBefore;
+  }
+
+  #whyNoHolder(size: number): FarlaneError {
+    const { name, links } = this.#context;
+    const { holders } = links.roster.placement;
+    const title = `the cache ${JSON.stringify(name)}`;
+    if (holders.length === 0) {
+      const hint = links.engine.metadata
+        ? 'Run `farlane cache serve` with the same name and metadata service, or open the cache with `lendBytes`.'
+        : 'Open it with `lendBytes`, or start the engine with the `metadata` of its holders.';
+      return new FarlaneError('PEER_UNREACHABLE', `${title} has no holder`, { hint });
+    }
+    const fitting = holders.filter(({ lendBytes }) => lendBytes >= size);
+    if (fitting.length === 0) return this.#context.tooLarge(size);
+    const failure = links.of(fitting[0]!).failure ?? this.#lastFailure ?? `${titleOf(fitting[0]!)} is closing`;
+    return inContext(`no holder of ${title} takes the value`, failure, 'PEER_UNREACHABLE');
+  }
+}
+
+/**
+ * The caller may change its memory once a put has failed, so the holder must not store what it reads after that. It
+ * stores nothing for a request that it knows to be given up, and it knows that before it answers a later probe.
+ */
+async function hasHeardCancel(peer: Peer): Promise<boolean> {
+  using grace = new Deadline('cancelling a put', { timeoutMs: CANCEL_GRACE_MS });
+  return await grace.allow(peer.probe());
+}

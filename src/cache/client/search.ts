@@ -1,0 +1,215 @@
+import { deferred, FarlaneError, finishAll, ignore, type Deadline } from '../../core/index.js';
+import type { HolderConnection } from '../cluster/holder-connection.js';
+import { isHolderFault, type Links } from '../cluster/links.js';
+import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
+import type { KeyList } from '../keys.js';
+import { addRanges } from '../protocol/layout.js';
+import { Found, LookupFlag, StandingFlag, type Listing } from '../protocol/packets.js';
+import type { Values } from './values.js';
+
+/** Where the values that are found should go. */
+export interface Destination {
+  values: Values;
+  /** Of each key of the search, among the values. */
+  indexes: readonly number[];
+  /** Is told a value's size before it is read, and gives the reason if it must not be. */
+  prepare(index: number, size: number): FarlaneError | undefined;
+}
+
+const MAX_WAVES = 64;
+/** A first failure may only be that of a connection which had been closed. */
+const FAILURES_PER_HOLDER = 2;
+
+/**
+ * Finds the keys of one batch, and reads their values if it has a destination. It asks each holder once, all at the same
+ * time. Only a miss that may be wrong leads to another wave: one at a holder that failed, is filling or leaving, or knows
+ * other holders than we do.
+ */
+export class Search {
+  /** Undefined for a miss. */
+  readonly sizes: (number | undefined)[];
+  readonly foundAt: (HolderInfo | undefined)[];
+  readonly failures = new Map<number, FarlaneError>();
+  readonly #links: Links;
+  readonly #keys: KeyList;
+  readonly #replicas: number;
+  readonly #destination: Destination | undefined;
+  #openCount: number;
+  #onAllFound = ignore;
+  /** Of the holders that were listed when this wave began. */
+  #routedDigest = 0;
+  #doubtful = new Set<number>();
+  /** This wave has brought something that changes whom to ask. */
+  #hasNews = false;
+  readonly #otherViews = new Map<number, Placement>();
+  readonly #unsettled = new Set<string>();
+  readonly #failureCounts = new Map<string, number>();
+  readonly #sizesBehindPointers = new Map<number, number>();
+
+  constructor(links: Links, keys: KeyList, replicas: number, destination?: Destination) {
+    this.#links = links;
+    this.#keys = keys;
+    this.#replicas = replicas;
+    this.#destination = destination;
+    this.#openCount = keys.count;
+    this.sizes = new Array<undefined>(keys.count).fill(undefined);
+    this.foundAt = new Array<undefined>(keys.count).fill(undefined);
+  }
+
+  /** A search that `counts` shows in the holders' hits and misses. */
+  async run(deadline: Deadline, counts: boolean): Promise<this> {
+    let indexes = this.sizes.map((_, index) => index);
+    let flags =
+      LookupFlag.refreshes | (this.#destination ? LookupFlag.wantsPieces : 0) | (counts ? LookupFlag.counts : 0);
+    // A value that moves can be missed at both ends in one wave, but not in two.
+    for (let wave = 0, quietCount = 0; indexes.length > 0 && quietCount < 2 && wave < MAX_WAVES; wave++) {
+      const asks = Array.from(this.#route(indexes), ([holder, some]) => this.#ask(holder, some, flags, deadline));
+      await this.#await(asks);
+      if (this.#doubtful.size === 0) break;
+      indexes = indexes.filter((index) => this.#doubtful.has(index) && !this.foundAt[index]);
+      quietCount = this.#hasNews ? 0 : quietCount + 1;
+      flags &= ~LookupFlag.counts;
+      this.#doubtful = new Set();
+      this.#hasNews = false;
+    }
+    return this;
+  }
+
+  /** A replica that is slow is not waited for once the others have given all. */
+  #await(asks: Promise<void>[]): Promise<unknown> {
+    if (asks.length === 1) return asks[0]!;
+    const allFound = deferred();
+    this.#onAllFound = allFound.resolve;
+    return Promise.race([finishAll(asks), allFound.promise]);
+  }
+
+  #route(indexes: number[]): KeysByHolder {
+    const { isReachable, reachable, roster } = this.#links;
+    this.#routedDigest = roster.placement.digest;
+    const isAsked = (holder: HolderInfo): boolean =>
+      isReachable(holder) && (this.#failureCounts.get(holder.id) ?? 0) < FAILURES_PER_HOLDER;
+    let placements = [reachable];
+    if (this.#failureCounts.size + this.#otherViews.size + this.#unsettled.size > 0) {
+      placements = [reachable, ...this.#otherViews.values()].flatMap((view) => {
+        // The holders that a value passes on its way, each of which may have it now.
+        const steps = [view.only(isAsked)];
+        for (const id of this.#unsettled) steps.push(steps.at(-1)!.only((holder) => holder.id !== id));
+        return steps;
+      });
+    }
+    const routes = new KeysByHolder();
+    const isPlain = this.#replicas === 1 && this.#sizesBehindPointers.size === 0;
+    for (const index of indexes) {
+      for (const placement of placements) {
+        const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
+        if (isPlain && placement.holders.length > 0) {
+          routes.add(placement.first(hash)!, index);
+          continue;
+        }
+        const size = this.#sizesBehindPointers.get(index) ?? 0;
+        for (const holder of placement.rankForSize(hash, this.#replicas, size)) routes.add(holder, index);
+      }
+    }
+    return routes;
+  }
+
+  async #ask(holder: HolderInfo, indexes: number[], flags: number, parent: Deadline): Promise<void> {
+    const keys = this.#keys.pick(indexes);
+    /** The positions of the values that this holder is to give, and no other. */
+    let claimed: number[] = [];
+    try {
+      await this.#links.of(holder).run(parent, async (connection, deadline) => {
+        const listing = await connection.lookUp(keys, flags, deadline);
+        claimed = this.#claim(holder, indexes, listing);
+        if (claimed.length < indexes.length) await this.#weighMisses(holder, connection, indexes, listing, deadline);
+        if (this.#destination && claimed.length > 0) {
+          await this.#read(connection, indexes, listing, claimed, deadline);
+          const changed = await connection.findChanged(keys, listing, claimed, deadline);
+          for (const position of changed) this.#release(indexes[position]!);
+          if (changed.length > 0) claimed = claimed.filter((position) => !changed.includes(position));
+        }
+        for (const position of claimed) this.sizes[indexes[position]!] = listing.layout.sizeOf(position);
+        if ((this.#openCount -= claimed.length) === 0) this.#onAllFound();
+      });
+    } catch (error) {
+      parent.throwIfExpired();
+      if (!isHolderFault(error)) throw error;
+      this.#failureCounts.set(holder.id, (this.#failureCounts.get(holder.id) ?? 0) + 1);
+      for (const position of claimed) this.#release(indexes[position]!);
+      for (const index of indexes) this.#doubt(index, true);
+    }
+  }
+
+  #claim(holder: HolderInfo, indexes: number[], listing: Listing): number[] {
+    const destination = this.#destination;
+    const claimed: number[] = [];
+    for (let position = 0; position < indexes.length; position++) {
+      const index = indexes[position]!;
+      const found = listing.foundOf(position);
+      if (found === Found.nothing || this.foundAt[index]) continue;
+      const size = listing.layout.sizeOf(position);
+      if (found === Found.value) {
+        this.foundAt[index] = holder;
+        const failure = destination?.prepare(destination.indexes[index]!, size);
+        if (failure) this.failures.set(index, failure);
+        if (failure) this.#openCount--;
+        else claimed.push(position);
+      } else {
+        this.#doubt(index, found === Found.askAgain || !this.#sizesBehindPointers.has(index));
+        if (found === Found.pointer) this.#sizesBehindPointers.set(index, size);
+      }
+    }
+    return claimed;
+  }
+
+  async #weighMisses(
+    { id }: HolderInfo,
+    connection: HolderConnection,
+    indexes: number[],
+    { standing, digest }: Listing,
+    deadline: Deadline,
+  ): Promise<void> {
+    const hasOtherView = digest !== this.#routedDigest;
+    if (standing === 0 && !hasOtherView) return;
+    if (standing & StandingFlag.leaving) this.#links.roster.noteLeaver(id);
+    const isNews = standing !== 0 && !this.#unsettled.has(id);
+    if (standing !== 0) this.#unsettled.add(id);
+    for (const index of indexes) this.#doubt(index, isNews);
+    if (!hasOtherView || this.#otherViews.has(digest)) return;
+    this.#otherViews.set(digest, await connection.view(digest, deadline));
+    this.#hasNews = true;
+  }
+
+  /** A buffer that cannot be written fails the keys that lie in it, and no others. */
+  async #read(
+    connection: HolderConnection,
+    indexes: number[],
+    listing: Listing,
+    positions: number[],
+    deadline: Deadline,
+  ): Promise<void> {
+    const { values, indexes: valueIndexes } = this.#destination!;
+    const ranges = new Map<number, number[]>();
+    for (const position of positions) {
+      addRanges(ranges, values.layout, valueIndexes[indexes[position]!]!, listing.layout, position);
+    }
+    const read = ([local, list]: [number, number[]]): Promise<void> =>
+      connection.read(values.locals[local]!, list, deadline).catch((error: unknown) => {
+        if (deadline.expired || isHolderFault(error) || connection.peer.isClosed) throw error;
+        for (const index of positions.map((position) => indexes[position]!)) {
+          if (values.liesIn(valueIndexes[index]!, local)) this.failures.set(index, error as FarlaneError);
+        }
+      });
+    await finishAll(Array.from(ranges, read));
+  }
+
+  #release(index: number): void {
+    this.foundAt[index] = undefined;
+    this.#doubt(index, true);
+  }
+
+  #doubt(index: number, isNews: boolean): void {
+    this.#doubtful.add(index);
+    this.#hasNews ||= isNews;
+  }
+}

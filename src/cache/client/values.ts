@@ -1,0 +1,172 @@
+// From the caller's buffers and pages to a layout.
+import { isInt32Array, isUint32Array, isUint8Array } from 'node:util/types';
+import { checkAttached, checkRange, FarlaneError, invalid, Memory, notBytes, wholeNumber } from '../../core/index.js';
+import type { Engine, Region } from '../../transfer/index.js';
+import { limits } from '../limits.js';
+import { Layout } from '../protocol/layout.js';
+import type { PagesOptions, RangesOptions } from '../types.js';
+
+export type Local = Region | Uint8Array;
+
+function numbersOf(name: string, list: unknown): ArrayLike<unknown> {
+  if (Array.isArray(list) || isUint32Array(list) || isInt32Array(list) || list instanceof Float64Array) return list;
+  throw invalid(name, 'an array of numbers, a Uint32Array, an Int32Array or a Float64Array', list);
+}
+
+function wholeAt(name: string, list: ArrayLike<unknown>, index: number): number {
+  const value = list[index];
+  return Number.isSafeInteger(value) && (value as number) >= 0
+    ? (value as number)
+    : wholeNumber(`${name}[${index}]`, value);
+}
+
+function checkCount(name: string, count: number, keyCount: number): void {
+  if (count === keyCount) return;
+  throw new FarlaneError('INVALID_ARGUMENT', `there are ${keyCount} keys and ${count} ${name}; they must match`);
+}
+
+/** A view of a closed region shows zeros, and a detached buffer looks empty. Neither may pass for a value. */
+export function checkAlive(engine: Engine, bytes: Uint8Array): void {
+  if (Memory.locate(engine, bytes)?.memory.closed) {
+    throw new FarlaneError('CLOSED', 'the buffer is a view of a region that is closed');
+  }
+  if (bytes.byteLength === 0) checkAttached('the buffer', bytes);
+}
+
+/** The values of one call, or the room for them, in the caller's memory. Each may have failed its checks alone. */
+export class Values {
+  readonly layout = new Layout<number[]>([]);
+  readonly locals: Local[] = [];
+  readonly failures = new Map<number, FarlaneError>();
+  /** Some piece lies outside regions. */
+  hasBuffers = false;
+  readonly #engine: Engine;
+  readonly #numbersOfRegions = new Map<Region, number>();
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  /** Each key's value is one buffer or an array of them. `name` is for messages. */
+  addBuffers(name: string, buffers: unknown): void {
+    this.#add(() => {
+      for (const buffer of Array.isArray(buffers) ? (buffers as unknown[]) : [buffers]) {
+        const [local, offset, byteLength] = this.#locate(name, buffer);
+        this.#addPiece(local, offset, byteLength);
+      }
+    });
+  }
+
+  addPages(keyCount: number, memory: unknown, options: PagesOptions): void {
+    const [local, base, byteLength] = this.#locate('local', memory);
+    const pageSize = wholeNumber('pageSize', options.pageSize, 1);
+    const pages = numbersOf('pages', options.pages);
+    const given = numbersOf('offsets', options.offsets ?? [0]);
+    const offsets = Array.from(given, (_, index) => wholeAt('offsets', given, index));
+    if (offsets.length === 0) throw invalid('offsets', 'a list that is not empty', options.offsets);
+    const lastOffset = offsets.reduce((highest, offset) => Math.max(highest, offset));
+    checkCount('pages', pages.length, keyCount);
+    for (let index = 0; index < keyCount; index++) {
+      this.#add(() => {
+        const start = wholeAt('pages', pages, index) * pageSize;
+        checkRange('the local memory', lastOffset + start, pageSize, byteLength);
+        for (let layer = 0; layer < offsets.length; layer++) {
+          this.#addPiece(local, base + offsets[layer]! + start, pageSize);
+        }
+      });
+    }
+  }
+
+  addRanges(keyCount: number, memories: unknown, options: RangesOptions): void {
+    const locals = (Array.isArray(memories) ? memories : [memories]).map((memory) => this.#locate('local', memory));
+    const ranges = numbersOf('ranges', options.ranges);
+    const given = numbersOf('counts', options.counts ?? new Uint32Array(keyCount).fill(1));
+    const counts = Array.from(given, (_, index) => wholeAt('counts', given, index));
+    checkCount('counts', counts.length, keyCount);
+    const rangeCount = counts.reduce((total, count) => total + count, 0);
+    if (ranges.length !== 3 * rangeCount) {
+      throw invalid('ranges', `a list of three numbers for each of the ${rangeCount} ranges`, options.ranges);
+    }
+    let end = 0;
+    for (const count of counts) {
+      const start = end;
+      end += 3 * count;
+      this.#add(() => {
+        for (let at = start; at < end; at += 3) {
+          const place = locals[wholeAt('ranges', ranges, at)];
+          if (!place) throw invalid(`ranges[${at}]`, `the index of one of the ${locals.length} memories`, ranges[at]);
+          const [offset, length] = [wholeAt('ranges', ranges, at + 1), wholeAt('ranges', ranges, at + 2)];
+          checkRange('the local memory', offset, length, place[2]);
+          this.#addPiece(place[0], place[1] + offset, length);
+        }
+      });
+    }
+  }
+
+  liesIn(index: number, local: number): boolean {
+    const { layout } = this;
+    for (let piece = layout.firstPieceOf(index), end = layout.endOf(index); piece < end; piece += 3) {
+      if (layout.numbers[piece] === local) return true;
+    }
+    return false;
+  }
+
+  /** Gives a value another buffer in place of all that it had. */
+  replace(index: number, buffer: Uint8Array): void {
+    this.addBuffers('the buffer', buffer);
+    this.layout.starts[index] = this.layout.starts.pop()!;
+  }
+
+  numberOf(region: Region): number {
+    if (!this.#numbersOfRegions.has(region)) this.#numbersOfRegions.set(region, this.locals.push(region) - 1);
+    return this.#numbersOfRegions.get(region)!;
+  }
+
+  #add(addPieces: () => void): void {
+    const { numbers, starts } = this.layout;
+    const start = numbers.push(0, 0) - 2;
+    const index = starts.push(start) - 1;
+    try {
+      addPieces();
+      const count = (numbers.length - start - 2) / 3;
+      if (count > limits.piecesPerValue) {
+        const message = `a value of ${count} pieces is over the limit of ${limits.piecesPerValue}`;
+        throw new FarlaneError('LIMIT_EXCEEDED', message);
+      }
+      numbers[start + 1] = count;
+    } catch (error) {
+      if (!(error instanceof FarlaneError)) throw error;
+      this.failures.set(index, error);
+      numbers.length = start + 2;
+      numbers[start] = 0;
+    }
+  }
+
+  #addPiece(local: number, offset: number, length: number): void {
+    if (length === 0) return;
+    const { numbers, starts } = this.layout;
+    const start = starts[starts.length - 1]!;
+    const last = numbers.length - 3;
+    numbers[start]! += length;
+    const goesOn = last > start && numbers[last] === local && numbers[last + 1]! + numbers[last + 2]! === offset;
+    if (goesOn) numbers[last + 2]! += length;
+    else numbers.push(local, offset, length);
+  }
+
+  #locate(name: string, memory: unknown): [local: number, offset: number, byteLength: number] {
+    if (isUint8Array(memory)) {
+      const placement = this.#engine.regionOf(memory);
+      if (placement) return [this.numberOf(placement.region), placement.offset, memory.byteLength];
+      checkAlive(this.#engine, memory);
+      this.hasBuffers = true;
+      return [this.locals.push(memory) - 1, 0, memory.byteLength];
+    }
+    const region = memory as Region | undefined;
+    if (typeof region?.grant !== 'function') throw notBytes(name, 'a Uint8Array or a region', memory);
+    if (!this.#numbersOfRegions.has(region) && this.#engine.regionOf(region.view(0, 1))?.region !== region) {
+      const hint = 'Pass a view of it, which is copied, or allocate the region on the engine of the cache.';
+      throw new FarlaneError('INVALID_ARGUMENT', `${name} is a region of another engine`, { hint });
+    }
+    return [this.numberOf(region), 0, region.byteLength];
+  }
+}

@@ -1,0 +1,157 @@
+import { Deadline, FarlaneError, ignore, ProgressReporter, signalOf } from '../../core/index.js';
+import { Service, type AddedLabels, type RequestHandler } from '../../transfer/index.js';
+import { hostOf } from '../cluster/directory.js';
+import type { Links } from '../cluster/links.js';
+import type { HolderInfo } from '../cluster/placement.js';
+import { WATCH_LAG_MS } from '../cluster/roster.js';
+import { holderRequests, type HolderFigures } from '../protocol/messages.js';
+import {
+  handlerNameOf,
+  pack,
+  regionNameOf,
+  serviceNameOf,
+  StandingFlag,
+  unpack,
+  type Packet,
+  type PacketType,
+} from '../protocol/packets.js';
+import type { CloseOptions } from '../types.js';
+import { Deliveries } from './deliveries.js';
+import { HandOver } from './hand-over.js';
+import { LentMemory } from './lent-memory.js';
+import { OpenRemovals } from './open-removals.js';
+import { Standing } from './standing.js';
+
+/** The side of a cache that lends memory, and answers for it. */
+export class Holder {
+  readonly self: HolderInfo;
+  readonly standing: Standing;
+  readonly #links: Links;
+  readonly #memory: LentMemory;
+  readonly #handOver: HandOver;
+  readonly #deliveries: Deliveries;
+  readonly #removals = new OpenRemovals();
+  readonly #life = new Deadline('holding values');
+  readonly #handlers: { close(): void }[];
+  #label: Pick<AddedLabels, 'close'> | undefined;
+
+  private constructor(links: Links, memory: LentMemory, lendBytes: number) {
+    const { engine, cacheId: id } = links;
+    const { id: engineId, name, address } = engine;
+    const self = (this.self = { id, engineId, name, address, lendBytes, host: hostOf(engine) });
+    const life = this.#life;
+    this.#links = links;
+    this.#memory = memory;
+    const standing = (this.standing = new Standing(self, links, memory, life));
+    const handOver = (this.#handOver = new HandOver(self, links, memory, standing, life));
+    this.#deliveries = new Deliveries({ self, links, memory, standing, handOver, removals: this.#removals, life });
+    this.#handlers = [...this.#servePackets(), this.#serveMessages()];
+  }
+
+  /** Resolves once it is on its own list of holders. */
+  static async open(links: Links, lendBytes: number, deadline: Deadline): Promise<Holder> {
+    const { engine, cacheId, roster } = links;
+    const holder = new Holder(
+      links,
+      await LentMemory.open(engine, regionNameOf(cacheId), lendBytes, deadline),
+      lendBytes,
+    );
+    try {
+      holder.#label = await roster.directory.add(holder.self, (lapse) => holder.standing.onLapse(lapse), deadline);
+      await roster.waitFor(cacheId, deadline, Infinity);
+      return holder;
+    } catch (error) {
+      await holder.close(deadline, { handOver: false });
+      throw error;
+    }
+  }
+
+  figures(): HolderFigures {
+    const { pool, hitCount, missCount } = this.#memory;
+    const { doubt, flags } = this.standing;
+    const state = flags & StandingFlag.leaving ? 'leaving' : doubt ? 'checking' : flags ? 'filling' : 'serving';
+    return {
+      state,
+      keys: pool.keyCount,
+      usedBytes: pool.valueBytes,
+      indexBytes: pool.indexBytes,
+      hits: hitCount,
+      misses: missCount,
+      puts: this.#deliveries.putCount,
+      evictions: pool.evictionCount,
+    };
+  }
+
+  /** It serves lookups and removals until its values are elsewhere and it is off the list. */
+  async close(deadline: Deadline, { handOver = true, onProgress }: CloseOptions): Promise<void> {
+    const options = { signal: signalOf(deadline) };
+    this.standing.isLeaving = true;
+    const told = Promise.allSettled(
+      this.#links.reachable.holders.map((holder) =>
+        this.#links
+          .of(holder)
+          .run(deadline, (connection, call) => connection.ask('leaving', { id: this.self.id }, call)),
+      ),
+    );
+    if (handOver) {
+      const reporter = new ProgressReporter(onProgress, new Deadline('reporting'));
+      await deadline.allow(this.#deliveries.running.emptied());
+      await this.#handOver.leave(deadline, (progress, isLast) => reporter.report(progress, isLast));
+    }
+    await told;
+    await this.#label?.close(options);
+    for (const handler of this.#handlers) handler.close();
+    this.#life.expire(new FarlaneError('REGION_GONE', 'the holder has closed'));
+    await this.#memory.region.close(options).catch(ignore);
+  }
+
+  #servePackets(): { close(): void }[] {
+    const { engine, roster } = this.#links;
+    const lookUp = ({ numbers: [flags = 0], keys }: Packet): Buffer => {
+      const numbers = this.#memory.beginListing(this.standing.flags, roster.placement.digest);
+      this.#memory.lookUp(numbers, keys, flags);
+      return pack(numbers);
+    };
+    const handlers: Record<PacketType, RequestHandler> = {
+      lookup: (request) => this.standing.whenSure(() => lookUp(unpack(request))),
+      put: (request, context) => this.standing.whenSure(() => this.#deliveries.put(unpack(request), context)),
+      offer: (request, context) => this.standing.whenSure(() => this.#deliveries.offer(unpack(request), context)),
+    };
+    return Object.entries(handlers).map(([type, handler]) =>
+      engine.handle(handlerNameOf(this.self.id, type as PacketType), handler),
+    );
+  }
+
+  #serveMessages(): Service<typeof holderRequests> {
+    const { engine, roster } = this.#links;
+    const { standing } = this;
+    return new Service(engine, serviceNameOf(this.self.id), holderRequests, {
+      hello: ({ id }, from) => {
+        standing.noteClient(from, id);
+        return {};
+      },
+      view: () => ({ holders: [...roster.placement.holders] }),
+      stats: () => this.figures(),
+      remove: ({ removalId, bytes }, from) => {
+        const keys = bytes && unpack(bytes).keys;
+        this.#removals.add(removalId, from, keys);
+        roster.removalCount++;
+        const found = keys ? this.#memory.remove(keys) : [];
+        // A client that has not heard yet that a holder was dropped could still read the old value there.
+        const waitMs = Math.max(0, Math.ceil(roster.droppedAtMs + WATCH_LAG_MS - performance.now()));
+        return { digest: roster.placement.digest, waitMs, count: keys ? found.length : this.#memory.clear(), found };
+      },
+      endRemoval: ({ removalId }) => ({ wasOpen: this.#removals.end(removalId) }),
+      greet: async ({ id }) => {
+        if (!(await roster.waitFor(id, this.#life))) throw new FarlaneError('PEER_UNREACHABLE', 'it does not list us');
+        await standing.answerGreeting();
+        return {};
+      },
+      collect: async ({ id }, _from, { signal }) => ({ hasLeftovers: await this.#handOver.collectFor(id, signal) }),
+      leaving: ({ id }) => {
+        roster.noteLeaver(id);
+        return {};
+      },
+    });
+  }
+}

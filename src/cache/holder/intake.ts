@@ -1,0 +1,124 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Condition, type Deadline } from '../../core/index.js';
+import type { KeyList } from '../keys.js';
+import { Refusal, State } from '../memory/pool.js';
+import { Layout } from '../protocol/layout.js';
+import { Outcome } from '../protocol/packets.js';
+import type { LentMemory } from './lent-memory.js';
+
+/** Values that a writer or another holder wants taken. */
+export interface Delivery {
+  readonly keys: KeyList;
+  /** Where they lie at the sender. */
+  readonly source: Layout;
+  /** Undefined for each that is to be taken. */
+  readonly outcomes: (Outcome | undefined)[];
+  replicasOf(index: number): number;
+  /** A value that has just been put evicts others and is the hottest. One that only moves does neither. */
+  readonly isFresh: boolean;
+  /** Aborted once the sender has given up, after which its memory may hold anything. */
+  readonly signal: AbortSignal;
+  /** Reads the values of these keys into `room`, which has them in that order. Gives the keys whose values have gone. */
+  fetch(indexes: number[], room: Layout): Promise<number[]>;
+}
+
+/** Takes values into the pool: makes room, has the bytes fetched, and only then lets lookups find them. */
+export class Intake {
+  readonly #memory: LentMemory;
+  readonly #life: Deadline;
+  readonly #changed = new Condition();
+  /** Those that wait for room get it in order, so that small values cannot starve a large one. */
+  readonly #waitingForRoom = new Set<Delivery>();
+
+  constructor(memory: LentMemory, life: Deadline) {
+    this.#memory = memory;
+    this.#life = life;
+  }
+
+  /** Fills in the outcomes. It rejects if a fetch does, and what has no outcome then was not taken. */
+  async admit(delivery: Delivery): Promise<void> {
+    const { outcomes } = delivery;
+    let indexes = outcomes.flatMap((outcome, index) => (outcome === undefined ? index : []));
+    try {
+      while (indexes.length > 0) {
+        delivery.signal.throwIfAborted();
+        // Nothing is held while it waits, so two deliveries never wait for each other.
+        const { reserved, entries, wait } = this.#reserve(delivery, indexes);
+        if (reserved.length > 0) await this.#fill(delivery, reserved, entries);
+        else if (wait) await this.#life.race(wait);
+        indexes = indexes.filter((index) => outcomes[index] === undefined);
+      }
+    } finally {
+      if (this.#waitingForRoom.delete(delivery)) this.#changed.announce();
+    }
+  }
+
+  #reserve(delivery: Delivery, indexes: number[]): { reserved: number[]; entries: number[]; wait?: Promise<void> } {
+    const { pool } = this.#memory;
+    const { keys, source, outcomes, isFresh } = delivery;
+    // Those that are there come first, so that making room for the others does not evict them.
+    const absent = indexes.filter((index) => !this.#isThere(delivery, index));
+    const [reserved, entries]: [number[], number[]] = [[], []];
+    const [firstInLine = delivery] = this.#waitingForRoom;
+    let refusal: number = isFresh && firstInLine !== delivery ? Refusal.noRoom : 0;
+    for (const index of absent) {
+      if (refusal !== 0) break;
+      // Another delivery is fetching it, or an earlier key of this one is the same.
+      if (pool.find(keys, index) !== 0) continue;
+      const entry = pool.reserve(keys, index, source.sizeOf(index), delivery.replicasOf(index), isFresh);
+      if (entry > 0) {
+        reserved.push(index);
+        entries.push(entry);
+      } else if (entry === Refusal.noRoom && !isFresh) outcomes[index] = Outcome.noRoom;
+      else refusal = entry;
+    }
+    this.#memory.publishFreed();
+    if (refusal !== 0 && reserved.length === 0) this.#waitingForRoom.add(delivery);
+    else if (this.#waitingForRoom.delete(delivery)) this.#changed.announce();
+    if (reserved.length > 0 || absent.every((index) => outcomes[index] !== undefined)) return { reserved, entries };
+    return { reserved, entries, wait: refusal === Refusal.notInThisTurn ? nextTurn() : this.#changed.next() };
+  }
+
+  #isThere(delivery: Delivery, index: number): boolean {
+    const { pool } = this.#memory;
+    const entry = pool.find(delivery.keys, index);
+    if (entry === 0 || pool.stateOf(entry) === State.pending) return false;
+    if (pool.stateOf(entry) === State.pointer) {
+      pool.remove(entry);
+      return false;
+    }
+    if (delivery.isFresh) pool.touch(entry);
+    pool.setReplicas(entry, Math.max(pool.replicasOf(entry), delivery.replicasOf(index)));
+    delivery.outcomes[index] = Outcome.present;
+    return true;
+  }
+
+  async #fill(delivery: Delivery, indexes: number[], entries: number[]): Promise<void> {
+    const { pool } = this.#memory;
+    const room = new Layout<number[]>([]);
+    const fetched = indexes.filter((_, position) => {
+      const entry = entries[position]!;
+      if (pool.sizeOf(entry) > pool.allocator.capacity) return false;
+      room.starts.push(room.numbers.length);
+      pool.describe(entry, room.numbers);
+      return true;
+    });
+    let gone: Set<number>;
+    try {
+      gone = new Set(await delivery.fetch(fetched, room));
+      delivery.signal.throwIfAborted();
+    } catch (error) {
+      for (const entry of entries) pool.abandon(entry);
+      throw error;
+    } finally {
+      this.#changed.announce();
+    }
+    indexes.forEach((index, position) => {
+      const entry = entries[position]!;
+      // A value that was removed on its way counts as stored just before that.
+      delivery.outcomes[index] = gone.has(index) ? Outcome.gone : Outcome.stored;
+      if (gone.has(index)) pool.abandon(entry);
+      else if (pool.commit(entry) && delivery.isFresh) pool.touch(entry);
+    });
+  }
+}

@@ -1,0 +1,109 @@
+import { signalOf, type Deadline } from '../../core/index.js';
+import type { Engine, Region } from '../../transfer/index.js';
+import type { KeyList } from '../keys.js';
+import { HEADER_BYTES, Pool, State } from '../memory/pool.js';
+import { Found, FREED_MARK_BYTES, LookupFlag, MAX_PACKET_NUMBERS, writeFreedMark } from '../protocol/packets.js';
+
+/** A holder's region, which peers only read, together with the bookkeeping of what lies in it. */
+export class LentMemory {
+  hitCount = 0;
+  missCount = 0;
+  readonly pool: Pool;
+  readonly region: Region;
+  readonly #mark: BigInt64Array;
+  #markedUpTo = -1;
+
+  private constructor(pool: Pool, region: Region) {
+    this.pool = pool;
+    this.region = region;
+    const { buffer, byteOffset } = region.view(0, FREED_MARK_BYTES);
+    this.#mark = new BigInt64Array(buffer, byteOffset, 2);
+    this.publishFreed();
+  }
+
+  static async open(engine: Engine, name: string, lendBytes: number, deadline: Deadline): Promise<LentMemory> {
+    const pool = new Pool(lendBytes);
+    const options = { name, signal: signalOf(deadline) };
+    return new LentMemory(pool, await engine.allocate(HEADER_BYTES + pool.allocator.capacity, options));
+  }
+
+  /** Must run after entries have gone, before any byte of theirs is overwritten or their removal is confirmed. */
+  publishFreed(): void {
+    if (this.#markedUpTo !== this.pool.freedUpTo) writeFreedMark(this.#mark, (this.#markedUpTo = this.pool.freedUpTo));
+  }
+
+  /** Has every reader that is under way ask again whether its values still stand. */
+  recallReaders(): void {
+    this.pool.freedUpTo = this.pool.clock;
+    this.publishFreed();
+  }
+
+  clear(): number {
+    const { keyCount } = this.pool;
+    this.pool.clear();
+    this.publishFreed();
+    return keyCount;
+  }
+
+  /** Gives the positions of the keys that it had. */
+  remove(keys: KeyList): number[] {
+    const found: number[] = [];
+    for (let index = 0; index < keys.count; index++) {
+      const entry = this.pool.find(keys, index);
+      if (entry === 0) continue;
+      if (this.pool.stateOf(entry) === State.stored) found.push(index);
+      this.pool.remove(entry);
+    }
+    this.publishFreed();
+    return found;
+  }
+
+  /** The numbers of a `Listing` begin with these. The entries that are added to them get its stamp. */
+  beginListing(standing: number, digest: number): number[] {
+    return [standing, digest, ++this.pool.clock];
+  }
+
+  addToListing(numbers: number[], entry: number): void {
+    this.pool.stamp(entry);
+    numbers.push(Found.value, this.pool.versionOf(entry));
+    this.pool.describe(entry, numbers);
+  }
+
+  lookUp(numbers: number[], keys: KeyList, flags: number): void {
+    const { pool } = this;
+    const entries: number[] = [];
+    for (let index = 0; index < keys.count; index++) {
+      const entry = pool.find(keys, index);
+      const state = entry === 0 ? State.free : pool.stateOf(entry);
+      if (state === State.free || state === State.pending) {
+        numbers.push(Found.nothing, 0, 0, 0);
+        continue;
+      }
+      entries.push(entry);
+      if (state === State.pointer) numbers.push(Found.pointer, 0, pool.sizeOf(entry), 0);
+      else if (!(flags & LookupFlag.wantsPieces))
+        numbers.push(Found.value, pool.versionOf(entry), pool.sizeOf(entry), 0);
+      else if (numbers.length > MAX_PACKET_NUMBERS) numbers.push(Found.askAgain, 0, 0, 0);
+      else this.addToListing(numbers, entry);
+    }
+    if (flags & LookupFlag.refreshes) this.refresh(entries);
+    if (!(flags & LookupFlag.counts)) return;
+    this.hitCount += entries.length;
+    this.missCount += keys.count - entries.length;
+  }
+
+  /** The first becomes the hottest, since the tail of a prefix is of no use without its head. */
+  refresh(entries: readonly number[]): void {
+    for (let index = entries.length - 1; index >= 0; index--) this.pool.touch(entries[index]!);
+  }
+
+  /** The entries of those keys that it has, in their order. */
+  storedAmong(keys: KeyList): number[] {
+    const entries: number[] = [];
+    for (let index = 0; index < keys.count; index++) {
+      const entry = this.pool.find(keys, index);
+      if (entry !== 0 && this.pool.stateOf(entry) === State.stored) entries.push(entry);
+    }
+    return entries;
+  }
+}

@@ -1,0 +1,19 @@
+const MiB = 2 ** 20;
+
+/** The stated limits of a cache. docs/limits.md says what happens past each. */
+export const limits = {
+  nameLength: 200,
+  keyBytes: 4096,
+  valueBytes: 2048 * MiB,
+  piecesPerValue: 2 ** 16,
+  replicas: 8,
+  /** A holder's index may take an eighth of what it lends, and at least this. */
+  leastIndexBytes: 256 * MiB,
+  keysPerHolder: 2 ** 28,
+} as const;
+
+/** A call is cut into batches of at most this much, which keeps a request small and a holder's pauses short. */
+export const BATCH = { keys: 1024, keyBytes: MiB, pieces: 2 ** 16 } as const;
+
+/** A peer whose event loop says nothing for this long, while something waits for it, counts as stopped. */
+export const SILENCE_LIMIT_MS = 1000;

@@ -1,0 +1,146 @@
+import { randomInt } from 'node:crypto';
+import { KeyList, wordsFor } from '../keys.js';
+import { RecordTable } from './record-table.js';
+
+// The words of an entry that belong to its key. The rest of the record is the owner's.
+const NEXT_IN_BUCKET = 0;
+const HASH = 1;
+const FIRST_CELL = 2;
+const KEY_BYTES = 3;
+export const KEY_WORDS = 4;
+
+/** A key's text lies in a chain of cells, each a link and this many words. Any free cell fits any key. */
+const CELL_WORDS = 7;
+const FIRST_BUCKET_COUNT = 64;
+
+/** Finds entries by their keys. It grows by one bucket at a time (linear hashing), so no insertion rehashes all. */
+export class KeyTable {
+  readonly #entries: RecordTable;
+  readonly #cells = new RecordTable(1 + CELL_WORDS);
+  /** Bucket n is record n + 1. */
+  readonly #buckets = new RecordTable(1);
+  /** Its own, so that nobody can choose keys that share a bucket. */
+  readonly #seed = randomInt(2 ** 31);
+  /** Buckets below `#splitCount` have been split in this round, and go by one more bit of the hash. */
+  #mask = FIRST_BUCKET_COUNT - 1;
+  #splitCount = 0;
+
+  constructor(entries: RecordTable) {
+    this.#entries = entries;
+    while (this.#buckets.count < FIRST_BUCKET_COUNT) this.#buckets.add();
+  }
+
+  get indexBytes(): number {
+    return this.#cells.bytesInUse + this.#buckets.bytesInUse;
+  }
+
+  /** The entry, or 0. */
+  find(keys: KeyList, index: number): number {
+    const entries = this.#entries;
+    const hash = keys.hash(index, this.#seed);
+    let entry = this.#buckets.get(this.#bucketOf(hash), 0);
+    while (entry !== 0 && !(entries.get(entry, HASH) === hash && this.#hasKey(entry, keys, index))) {
+      entry = entries.get(entry, NEXT_IN_BUCKET);
+    }
+    return entry;
+  }
+
+  add(entry: number, keys: KeyList, index: number): void {
+    const entries = this.#entries;
+    const cells = this.#cells;
+    const end = keys.starts[index + 1]!;
+    let cell = cells.add();
+    entries.set(entry, FIRST_CELL, cell);
+    for (let at = keys.starts[index]!; cell !== 0;) {
+      for (let word = 1; word <= CELL_WORDS && at < end; word++) cells.set(cell, word, keys.words[at++]!);
+      const next = at < end ? cells.add() : 0;
+      cells.set(cell, 0, next);
+      cell = next;
+    }
+    entries.set(entry, KEY_BYTES, keys.byteLengths[index]!);
+    entries.set(entry, HASH, keys.hash(index, this.#seed));
+    this.#link(entry);
+    if (entries.count > this.#buckets.count) this.#split();
+  }
+
+  /** Whether it has been added and not deleted. */
+  has(entry: number): boolean {
+    return this.#entries.get(entry, FIRST_CELL) !== 0;
+  }
+
+  delete(entry: number): void {
+    const entries = this.#entries;
+    const bucket = this.#bucketOf(entries.get(entry, HASH));
+    const after = entries.get(entry, NEXT_IN_BUCKET);
+    let before = this.#buckets.get(bucket, 0);
+    if (before === entry) {
+      this.#buckets.set(bucket, 0, after);
+    } else {
+      while (entries.get(before, NEXT_IN_BUCKET) !== entry) before = entries.get(before, NEXT_IN_BUCKET);
+      entries.set(before, NEXT_IN_BUCKET, after);
+    }
+    for (let cell = entries.get(entry, FIRST_CELL); cell !== 0;) {
+      const next = this.#cells.get(cell, 0);
+      this.#cells.delete(cell);
+      cell = next;
+    }
+    entries.set(entry, FIRST_CELL, 0);
+  }
+
+  byteLengthOf(entry: number): number {
+    return this.#entries.get(entry, KEY_BYTES);
+  }
+
+  keysOf(entries: readonly number[]): KeyList {
+    const byteLengths = entries.map((entry) => this.byteLengthOf(entry));
+    const words = new Int32Array(byteLengths.reduce((total, byteLength) => total + wordsFor(byteLength), 0));
+    let at = 0;
+    for (const entry of entries) {
+      const end = at + wordsFor(this.byteLengthOf(entry));
+      for (let cell = this.#entries.get(entry, FIRST_CELL); cell !== 0; cell = this.#cells.get(cell, 0)) {
+        for (let word = 1; word <= CELL_WORDS && at < end; word++) words[at++] = this.#cells.get(cell, word);
+      }
+    }
+    return new KeyList(words, byteLengths);
+  }
+
+  #hasKey(entry: number, keys: KeyList, index: number): boolean {
+    if (this.byteLengthOf(entry) !== keys.byteLengths[index]) return false;
+    const cells = this.#cells;
+    const { words } = keys;
+    const end = keys.starts[index + 1]!;
+    let at = keys.starts[index]!;
+    for (let cell = this.#entries.get(entry, FIRST_CELL); cell !== 0; cell = cells.get(cell, 0)) {
+      for (let word = 1; word <= CELL_WORDS && at < end; word++)
+        if (cells.get(cell, word) !== words[at++]) return false;
+    }
+    return true;
+  }
+
+  #bucketOf(hash: number): number {
+    const bucket = hash & this.#mask;
+    return 1 + (bucket < this.#splitCount ? hash & (2 * this.#mask + 1) : bucket);
+  }
+
+  #link(entry: number): void {
+    const bucket = this.#bucketOf(this.#entries.get(entry, HASH));
+    this.#entries.set(entry, NEXT_IN_BUCKET, this.#buckets.get(bucket, 0));
+    this.#buckets.set(bucket, 0, entry);
+  }
+
+  #split(): void {
+    const bucket = 1 + this.#splitCount;
+    let entry = this.#buckets.get(bucket, 0);
+    this.#buckets.set(bucket, 0, 0);
+    this.#buckets.add();
+    if (++this.#splitCount > this.#mask) {
+      this.#mask = 2 * this.#mask + 1;
+      this.#splitCount = 0;
+    }
+    while (entry !== 0) {
+      const next = this.#entries.get(entry, NEXT_IN_BUCKET);
+      this.#link(entry);
+      entry = next;
+    }
+  }
+}

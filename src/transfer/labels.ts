@@ -1,0 +1,74 @@
+import {
+  checkWaitOptions,
+  closeWithin,
+  Deadline,
+  FarlaneError,
+  ignore,
+  invalid,
+  OptionNames,
+  type WaitOptions,
+} from '../core/index.js';
+import { readLabels, type Cluster, type Labels, type Lapse } from '../metadata/index.js';
+
+export interface AddLabelsOptions extends WaitOptions {
+  /** Is called when the engine finds that it is no longer listed, and before it is listed again. */
+  onLapse?: (lapse: Lapse) => void;
+}
+
+export interface AddedLabels extends AsyncDisposable {
+  close(options?: WaitOptions): Promise<void>;
+}
+
+const optionNames = OptionNames.of<AddLabelsOptions>()(['onLapse', 'signal', 'timeoutMs']);
+
+/** The labels that an engine publishes: those that its program has chosen, and those added by what stands on it. */
+export class OwnLabels {
+  readonly #cluster: Cluster | undefined;
+  readonly #added = new Set<Labels>();
+
+  constructor(
+    public chosen: Labels,
+    cluster: Cluster | undefined,
+  ) {
+    this.#cluster = cluster;
+  }
+
+  async set(labels: Labels, deadline: Deadline): Promise<void> {
+    const all = merge([labels, ...this.#added]);
+    this.chosen = labels;
+    await this.#cluster?.setLabels(all, deadline);
+  }
+
+  async add(labels: Labels, options: AddLabelsOptions): Promise<AddedLabels> {
+    optionNames.check(options);
+    checkWaitOptions(options);
+    const { onLapse } = options;
+    if (onLapse !== undefined && typeof onLapse !== 'function') throw invalid('onLapse', 'a function', onLapse);
+    const taken = Object.keys(labels).find((key) => [...this.#added].some((added) => Object.hasOwn(added, key)));
+    if (taken !== undefined) {
+      throw new FarlaneError('NAME_IN_USE', `the label ${JSON.stringify(taken)} has been added already`);
+    }
+    merge([this.chosen, ...this.#added, labels]);
+    using deadline = new Deadline('adding the labels', options);
+    let stopWatching = ignore;
+    const remove = async (closing: Deadline): Promise<void> => {
+      stopWatching();
+      // If the service does not hear of it now, it does later, or the engine's lease ends.
+      if (this.#added.delete(labels)) await this.set(this.chosen, closing).catch(ignore);
+    };
+    const close = (closeOptions: WaitOptions = {}): Promise<void> => closeWithin(closeOptions, remove);
+    this.#added.add(labels);
+    try {
+      await this.set(this.chosen, deadline);
+      if (onLapse && this.#cluster) stopWatching = await this.#cluster.watchForLapses(onLapse, deadline);
+    } catch (error) {
+      await remove(deadline);
+      throw error;
+    }
+    return { close, [Symbol.asyncDispose]: close };
+  }
+}
+
+/** Throws if they are too large together. */
+const merge = (parts: Labels[]): Labels =>
+  readLabels(Object.fromEntries(parts.flatMap((part) => Object.entries(part))));
