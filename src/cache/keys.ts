@@ -3,6 +3,12 @@ import { limits } from './limits.js';
 
 export const wordsFor = (byteLength: number): number => (byteLength + 3) >>> 2;
 
+/** By the bytes that a key has in its last word. */
+const PADDING = ['', '\0\0\0', '\0\0', '\0'];
+
+/** Node's pool hands out multiples of eight bytes. */
+const wordsOf = ({ buffer, byteOffset, length }: Buffer): Int32Array => new Int32Array(buffer, byteOffset, length / 4);
+
 /** MurmurHash3's last step, after which each bit depends on all. */
 export function mix(value: number): number {
   value = Math.imul(value ^ (value >>> 16), 0x85ebca6b);
@@ -26,6 +32,7 @@ export class KeyList {
   readonly byteLengths: ArrayLike<number>;
   /** In `words`, and lastly the end of all. */
   readonly starts: number[] = [0];
+  #hashed: { seed: number; hashes: number[] } | undefined;
 
   constructor(words: Int32Array, byteLengths: ArrayLike<number>) {
     this.words = words;
@@ -37,18 +44,19 @@ export class KeyList {
 
   /** The keys have passed `keyProblem`. */
   static of(keys: readonly string[]): KeyList {
-    let room = 0;
-    for (const key of keys) room += 3 * key.length + 4;
-    // Node's pool hands out whole words.
-    const bytes = Buffer.allocUnsafe(room);
+    // One call for all keys costs less than one for each. A NUL is a zero byte in UTF-8.
+    let padded = '';
     const byteLengths: number[] = [];
-    let at = 0;
     for (const key of keys) {
-      const byteLength = bytes.write(key, at);
-      byteLengths.push(byteLength);
-      for (at += byteLength; at & 3; at++) bytes[at] = 0;
+      padded += key + PADDING[key.length & 3]!;
+      byteLengths.push(key.length);
     }
-    return new KeyList(new Int32Array(bytes.buffer, bytes.byteOffset, at >>> 2), byteLengths);
+    const bytes = Buffer.from(padded);
+    // Otherwise some key is not ASCII, and has more bytes than characters.
+    if (bytes.length === padded.length) return new KeyList(wordsOf(bytes), byteLengths);
+    const realLengths = keys.map((key) => Buffer.byteLength(key));
+    const realPadded = keys.map((key, index) => key + PADDING[realLengths[index]! & 3]!).join('');
+    return new KeyList(wordsOf(Buffer.from(realPadded)), realLengths);
   }
 
   get count(): number {
@@ -64,6 +72,16 @@ export class KeyList {
       hash = (Math.imul((hash << 13) | (hash >>> 19), 5) + 0xe6546b64) | 0;
     }
     return mix(hash);
+  }
+
+  /** Of all keys. It keeps those of the latest seed. */
+  hashes(seed: number): readonly number[] {
+    if (this.#hashed?.seed !== seed) {
+      const hashes: number[] = [];
+      for (let index = 0; index < this.count; index++) hashes.push(this.hash(index, seed));
+      this.#hashed = { seed, hashes };
+    }
+    return this.#hashed.hashes;
   }
 
   /** The indexes are ascending and distinct, so as many as there are keys are all of them. */

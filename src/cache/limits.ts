@@ -13,7 +13,7 @@ export const limits = {
 } as const;
 
 /** A call is cut into batches of at most this much, which keeps a request small and a holder's pauses short. */
-export const BATCH = { keys: 1024, keyBytes: MiB, pieces: 2 ** 16 } as const;
+export const BATCH = { keys: 1024, keyBytes: MiB, pieces: 2 ** 13 } as const;
 
 /** A peer whose event loop says nothing for this long, while something waits for it, counts as stopped. */
 export const SILENCE_LIMIT_MS = 1000;

@@ -33,9 +33,9 @@ function* batchesOf(keys: readonly string[], values?: Values, isStaged = false):
   let [keyBytes, pieceCount, stagedBytes] = [0, 0, 0];
   for (let index = 0; index < keys.length; index++) {
     if (values?.failures.size && values.failures.has(index)) continue;
-    const pieces = values ? (values.layout.endOf(index) - values.layout.firstPieceOf(index)) / 3 : 0;
+    const pieces = values ? values.layout.pieceCountOf(index) : 0;
     const isFull = batch.length === BATCH.keys || keyBytes >= BATCH.keyBytes || stagedBytes >= STAGED_BYTES_PER_BATCH;
-    if (isFull || pieceCount + pieces > BATCH.pieces) {
+    if (isFull || (pieceCount > 0 && pieceCount + pieces > BATCH.pieces)) {
       yield batch;
       [batch, keyBytes, pieceCount, stagedBytes] = [[], 0, 0, 0];
     }

@@ -15,6 +15,7 @@ import type { HolderConnection } from '../cluster/holder-connection.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
+import { Numbers } from '../protocol/numbers.js';
 import { Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { Grants, Permit } from './grants.js';
 import { Search } from './search.js';
@@ -103,7 +104,8 @@ export class Put {
       : undefined;
     const placement = this.#usable();
     const routes = new KeysByHolder();
-    for (const [position, index] of indexes.entries()) {
+    for (let position = 0; position < indexes.length; position++) {
+      const index = indexes[position]!;
       const foundAt = search?.foundAt[position];
       // A holder that has the key is still sent it, so that it makes up for a replica that was lost.
       if (foundAt && replicas > 1 && placement.get(foundAt.id)) routes.add(foundAt, index);
@@ -164,27 +166,21 @@ export class Put {
   ): Promise<Packet> {
     const { links, grants, replicas } = this.#context;
     const { layout, locals } = this.#values;
-    const numbers = [links.roster.placement.digest, Number(hasLooked), replicas];
+    const valueIndexes = indexes.map((index) => this.#valueIndexes[index]!);
+    const numbers = new Numbers(valueIndexes.reduce((total, index) => total + 2 + 3 * layout.pieceCountOf(index), 3));
+    numbers.addTriple(links.roster.placement.digest, Number(hasLooked), replicas);
     const permits: Permit[] = [];
     const permitNumbers = new Map<number, number>();
-    let [lastLocal, permitNumber] = [-1, 0];
-    for (const index of indexes) {
-      const valueIndex = this.#valueIndexes[index]!;
-      const [first, end] = [layout.firstPieceOf(valueIndex), layout.endOf(valueIndex)];
-      numbers.push(layout.sizeOf(valueIndex), (end - first) / 3);
-      for (let piece = first; piece < end; piece += 3) {
-        if (layout.numbers[piece] !== lastLocal) {
-          lastLocal = layout.numbers[piece]!;
-          permitNumber =
-            permitNumbers.get(lastLocal) ?? permits.push(grants.take(locals[lastLocal] as Region, connection.peer)) - 1;
-          permitNumbers.set(lastLocal, permitNumber);
-        }
-        numbers.push(permitNumber, layout.numbers[piece + 1]!, layout.numbers[piece + 2]!);
-      }
-    }
+    const permitNumberOf = (local: number): number => {
+      const permitNumber =
+        permitNumbers.get(local) ?? permits.push(grants.take(locals[local] as Region, connection.peer)) - 1;
+      permitNumbers.set(local, permitNumber);
+      return permitNumber;
+    };
+    layout.copyTo(numbers, valueIndexes, permitNumberOf);
     try {
       const tokens = (await Promise.all(permits.map(({ grant }) => grant))).map(({ token }) => token);
-      const reply = await connection.send('put', pack(numbers, this.#keys.pick(indexes), tokens), deadline);
+      const reply = await connection.send('put', pack(numbers.all, this.#keys.pick(indexes), tokens), deadline);
       if (reply.numbers.length !== 1 + indexes.length) throw protocolError('a malformed reply to a put');
       return reply;
     } catch (error) {

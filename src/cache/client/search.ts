@@ -3,7 +3,8 @@ import type { HolderConnection } from '../cluster/holder-connection.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
-import { addRanges } from '../protocol/layout.js';
+import { rangesOf } from '../protocol/layout.js';
+import type { Numbers } from '../protocol/numbers.js';
 import { Found, LookupFlag, StandingFlag, type Listing } from '../protocol/packets.js';
 import type { Values } from './values.js';
 
@@ -189,12 +190,10 @@ export class Search {
     deadline: Deadline,
   ): Promise<void> {
     const { values, indexes: valueIndexes } = this.#destination!;
-    const ranges = new Map<number, number[]>();
-    for (const position of positions) {
-      addRanges(ranges, values.layout, valueIndexes[indexes[position]!]!, listing.layout, position);
-    }
-    const read = ([local, list]: [number, number[]]): Promise<void> =>
-      connection.read(values.locals[local]!, list, deadline).catch((error: unknown) => {
+    const wanted = positions.map((position) => valueIndexes[indexes[position]!]!);
+    const ranges = rangesOf(values.layout, wanted, listing.layout, positions);
+    const read = ([local, list]: [number, Numbers]): Promise<void> =>
+      connection.read(values.locals[local]!, list.all, deadline).catch((error: unknown) => {
         if (deadline.expired || isHolderFault(error) || connection.peer.isClosed) throw error;
         for (const index of positions.map((position) => indexes[position]!)) {
           if (values.liesIn(valueIndexes[index]!, local)) this.failures.set(index, error as FarlaneError);

@@ -4,6 +4,7 @@ import { checkAttached, checkRange, FarlaneError, invalid, Memory, notBytes, who
 import type { Engine, Region } from '../../transfer/index.js';
 import { limits } from '../limits.js';
 import { Layout } from '../protocol/layout.js';
+import { Numbers } from '../protocol/numbers.js';
 import type { PagesOptions, RangesOptions } from '../types.js';
 
 export type Local = Region | Uint8Array;
@@ -35,7 +36,10 @@ export function checkAlive(engine: Engine, bytes: Uint8Array): void {
 
 /** The values of one call, or the room for them, in the caller's memory. Each may have failed its checks alone. */
 export class Values {
-  readonly layout = new Layout<number[]>([]);
+  readonly #numbers = new Numbers();
+  /** Of the value that is being added. */
+  #start = 0;
+  readonly layout = new Layout(this.#numbers.items);
   readonly locals: Local[] = [];
   readonly failures = new Map<number, FarlaneError>();
   /** Some piece lies outside regions. */
@@ -66,6 +70,7 @@ export class Values {
     if (offsets.length === 0) throw invalid('offsets', 'a list that is not empty', options.offsets);
     const lastOffset = offsets.reduce((highest, offset) => Math.max(highest, offset));
     checkCount('pages', pages.length, keyCount);
+    this.#numbers.reserve(keyCount * (2 + 3 * offsets.length));
     for (let index = 0; index < keyCount; index++) {
       this.#add(() => {
         const start = wholeAt('pages', pages, index) * pageSize;
@@ -87,6 +92,7 @@ export class Values {
     if (ranges.length !== 3 * rangeCount) {
       throw invalid('ranges', `a list of three numbers for each of the ${rangeCount} ranges`, options.ranges);
     }
+    this.#numbers.reserve(2 * keyCount + ranges.length);
     let end = 0;
     for (const count of counts) {
       const start = end;
@@ -95,7 +101,8 @@ export class Values {
         for (let at = start; at < end; at += 3) {
           const place = locals[wholeAt('ranges', ranges, at)];
           if (!place) throw invalid(`ranges[${at}]`, `the index of one of the ${locals.length} memories`, ranges[at]);
-          const [offset, length] = [wholeAt('ranges', ranges, at + 1), wholeAt('ranges', ranges, at + 2)];
+          const offset = wholeAt('ranges', ranges, at + 1);
+          const length = wholeAt('ranges', ranges, at + 2);
           checkRange('the local memory', offset, length, place[2]);
           this.#addPiece(place[0], place[1] + offset, length);
         }
@@ -123,9 +130,10 @@ export class Values {
   }
 
   #add(addPieces: () => void): void {
-    const { numbers, starts } = this.layout;
-    const start = numbers.push(0, 0) - 2;
-    const index = starts.push(start) - 1;
+    const numbers = this.#numbers;
+    const start = (this.#start = numbers.length);
+    const index = this.layout.starts.push(start) - 1;
+    numbers.addPair(0, 0);
     try {
       addPieces();
       const count = (numbers.length - start - 2) / 3;
@@ -133,24 +141,24 @@ export class Values {
         const message = `a value of ${count} pieces is over the limit of ${limits.piecesPerValue}`;
         throw new FarlaneError('LIMIT_EXCEEDED', message);
       }
-      numbers[start + 1] = count;
+      numbers.items[start + 1] = count;
     } catch (error) {
       if (!(error instanceof FarlaneError)) throw error;
       this.failures.set(index, error);
       numbers.length = start + 2;
-      numbers[start] = 0;
+      numbers.items[start] = 0;
     }
+    this.layout.numbers = numbers.items;
   }
 
   #addPiece(local: number, offset: number, length: number): void {
     if (length === 0) return;
-    const { numbers, starts } = this.layout;
-    const start = starts[starts.length - 1]!;
-    const last = numbers.length - 3;
-    numbers[start]! += length;
-    const goesOn = last > start && numbers[last] === local && numbers[last + 1]! + numbers[last + 2]! === offset;
-    if (goesOn) numbers[last + 2]! += length;
-    else numbers.push(local, offset, length);
+    const { items } = this.#numbers;
+    const last = this.#numbers.length - 3;
+    items[this.#start]! += length;
+    const goesOn = last > this.#start && items[last] === local && items[last + 1]! + items[last + 2]! === offset;
+    if (goesOn) items[last + 2]! += length;
+    else this.#numbers.addTriple(local, offset, length);
   }
 
   #locate(name: string, memory: unknown): [local: number, offset: number, byteLength: number] {

@@ -20,6 +20,8 @@ import { Placement } from './placement.js';
 
 type Requests = typeof holderRequests;
 
+const MARK_RANGE = Float64Array.of(0, 0, FREED_MARK_BYTES);
+
 /** The requests and reads by which one engine uses a holder. */
 export class HolderConnection {
   readonly peer: Peer;
@@ -61,7 +63,7 @@ export class HolderConnection {
   }
 
   /** The bytes count only once `findChanged` has passed them. */
-  async read(local: Region | Uint8Array, ranges: number[], deadline: Deadline, background = false): Promise<void> {
+  async read(local: Region | Uint8Array, ranges: Float64Array, deadline: Deadline, background = false): Promise<void> {
     const signal = signalOf(deadline);
     const pool = (this.#pool ??= await this.peer.region(this.#regionName, { follow: false, signal }));
     if (ranges.length > 3) return pool.readRanges(local, { ranges, background, signal });
@@ -71,7 +73,7 @@ export class HolderConnection {
   /** After the listing's values at these positions have been read: those that did not stand throughout. */
   async findChanged(keys: KeyList, listing: Listing, positions: number[], deadline: Deadline): Promise<number[]> {
     const mark = Buffer.allocUnsafe(FREED_MARK_BYTES);
-    await this.read(mark, [0, 0, FREED_MARK_BYTES], deadline);
+    await this.read(mark, MARK_RANGE, deadline);
     if (readFreedMark(mark) < listing.stamp) return [];
     const now = await this.lookUp(keys.pick(positions), 0, deadline);
     return positions.filter(

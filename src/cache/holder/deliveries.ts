@@ -13,7 +13,8 @@ import type { Links } from '../cluster/links.js';
 import { PLACEMENT_SEED, type HolderInfo } from '../cluster/placement.js';
 import { SilenceWatch } from '../cluster/silence-watch.js';
 import { BATCH, limits } from '../limits.js';
-import { addRanges, Layout } from '../protocol/layout.js';
+import { Layout, rangesOf } from '../protocol/layout.js';
+import type { Numbers } from '../protocol/numbers.js';
 import { Listing, Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { HandOver } from './hand-over.js';
 import { Intake, type Delivery } from './intake.js';
@@ -45,11 +46,13 @@ function checkReplicas(replicas: number | undefined): number {
   throw protocolError('a malformed count of replicas');
 }
 
-function rangesOf(indexes: number[], room: Layout, source: Layout): Map<number, number[]> {
-  const ranges = new Map<number, number[]>();
-  indexes.forEach((index, position) => addRanges(ranges, room, position, source, index));
-  return ranges;
-}
+const rangesInto = (room: Layout, source: Layout, indexes: number[]): Map<number, Numbers> =>
+  rangesOf(
+    room,
+    indexes.map((_, position) => position),
+    source,
+    indexes,
+  );
 
 export class Deliveries {
   putCount = 0;
@@ -77,9 +80,9 @@ export class Deliveries {
     let grants: RemoteRegion[] = [];
     const fetch = (indexes: number[], room: Layout): Promise<number[]> =>
       writer.watch.run(life, async (deadline) => {
-        const read = ([token, ranges]: [number, number[]]): Promise<void> =>
-          grants[token]!.readRanges(memory.region, { ranges, signal: signalOf(deadline) });
-        await finishAll(Array.from(rangesOf(indexes, room, source), read));
+        const read = ([token, ranges]: [number, Numbers]): Promise<void> =>
+          grants[token]!.readRanges(memory.region, { ranges: ranges.all, signal: signalOf(deadline) });
+        await finishAll(Array.from(rangesInto(room, source, indexes), read));
         return [];
       });
     // Opening a grant takes the writer's event loop, so no room is held for it meanwhile.
@@ -121,8 +124,8 @@ export class Deliveries {
       const covered = removals.covered(keys).filter((index) => indexes.includes(index));
       beingRemoved.push(...covered);
       return links.of(sender!).run(life, async (connection, deadline) => {
-        const ranges = rangesOf(indexes, room, listing.layout).get(0);
-        if (ranges) await connection.read(memory.region, ranges, deadline, !isFresh);
+        const ranges = rangesInto(room, listing.layout, indexes).get(0);
+        if (ranges) await connection.read(memory.region, ranges.all, deadline, !isFresh);
         return [...covered, ...(await connection.findChanged(keys, listing, indexes, deadline))];
       });
     };

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { allowBriefly, Backoff, Condition, finishAll, ignore, type Deadline } from '../../core/index.js';
 import type { Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
+import type { Numbers } from '../protocol/numbers.js';
 import { MAX_PACKET_NUMBERS, Outcome, pack, StandingFlag } from '../protocol/packets.js';
 import type { HandOverProgress } from '../types.js';
 import type { LentMemory } from './lent-memory.js';
@@ -207,7 +208,11 @@ export class HandOver {
     const { pool } = this.#memory;
     const { entries, versions, isTaken, hasFailed, remainder } = consignment;
     for (let next = 0; next < positions.length;) {
-      const numbers = this.#memory.beginListing(this.#standing.flags, this.#links.roster.placement.digest);
+      const numbers = this.#memory.beginListing(
+        this.#standing.flags,
+        this.#links.roster.placement.digest,
+        positions.length,
+      );
       const offered: number[] = [];
       for (let bytes = 0; next < positions.length && bytes < BYTES_PER_OFFER && numbers.length < MAX_PACKET_NUMBERS;) {
         const position = positions[next++]!;
@@ -236,15 +241,16 @@ export class HandOver {
   /** Gives no outcomes if the holder could not be asked. */
   async #send(
     holder: HolderInfo,
-    listing: number[],
+    listing: Numbers,
     entries: number[],
     isFresh: boolean,
     parent: Deadline,
   ): Promise<ArrayLike<number>> {
     const { pool } = this.#memory;
     if (entries.length === 0 || this.#standing.doubt) return [];
-    listing.push(Number(isFresh), ...entries.map((entry) => pool.replicasOf(entry)));
-    const packet = pack(listing, pool.keysOf(entries), [this.#self.id]);
+    listing.add(Number(isFresh));
+    for (const entry of entries) listing.add(pool.replicasOf(entry));
+    const packet = pack(listing.all, pool.keysOf(entries), [this.#self.id]);
     try {
       const link = this.#links.of(holder);
       const { numbers } = await link.run(parent, (connection, deadline) => connection.send('offer', packet, deadline));

@@ -108,9 +108,9 @@ export class Holder {
   #servePackets(): { close(): void }[] {
     const { engine, roster } = this.#links;
     const lookUp = ({ numbers: [flags = 0], keys }: Packet): Buffer => {
-      const numbers = this.#memory.beginListing(this.standing.flags, roster.placement.digest);
+      const numbers = this.#memory.beginListing(this.standing.flags, roster.placement.digest, keys.count);
       this.#memory.lookUp(numbers, keys, flags);
-      return pack(numbers);
+      return pack(numbers.all);
     };
     const handlers: Record<PacketType, RequestHandler> = {
       lookup: (request) => this.standing.whenSure(() => lookUp(unpack(request))),

@@ -3,6 +3,7 @@ import { Condition, type Deadline } from '../../core/index.js';
 import type { KeyList } from '../keys.js';
 import { Refusal, State } from '../memory/pool.js';
 import { Layout } from '../protocol/layout.js';
+import { Numbers } from '../protocol/numbers.js';
 import { Outcome } from '../protocol/packets.js';
 import type { LentMemory } from './lent-memory.js';
 
@@ -38,7 +39,7 @@ export class Intake {
   /** Fills in the outcomes. It rejects if a fetch does, and what has no outcome then was not taken. */
   async admit(delivery: Delivery): Promise<void> {
     const { outcomes } = delivery;
-    let indexes = outcomes.flatMap((outcome, index) => (outcome === undefined ? index : []));
+    let indexes = outcomes.map((_, index) => index).filter((index) => outcomes[index] === undefined);
     try {
       while (indexes.length > 0) {
         delivery.signal.throwIfAborted();
@@ -57,7 +58,8 @@ export class Intake {
     const { pool } = this.#memory;
     const { keys, source, outcomes, isFresh } = delivery;
     // Those that are there come first, so that making room for the others does not evict them.
-    const absent = indexes.filter((index) => !this.#isThere(delivery, index));
+    const found = pool.findAll(keys);
+    const absent = indexes.filter((index) => found[index] === 0 || !this.#isThere(delivery, index));
     const [reserved, entries]: [number[], number[]] = [[], []];
     const [firstInLine = delivery] = this.#waitingForRoom;
     let refusal: number = isFresh && firstInLine !== delivery ? Refusal.noRoom : 0;
@@ -95,14 +97,16 @@ export class Intake {
 
   async #fill(delivery: Delivery, indexes: number[], entries: number[]): Promise<void> {
     const { pool } = this.#memory;
-    const room = new Layout<number[]>([]);
+    const numbers = new Numbers(5 * entries.length);
+    const room = new Layout(numbers.items);
     const fetched = indexes.filter((_, position) => {
       const entry = entries[position]!;
       if (pool.sizeOf(entry) > pool.allocator.capacity) return false;
-      room.starts.push(room.numbers.length);
-      pool.describe(entry, room.numbers);
+      room.starts.push(numbers.length);
+      pool.describe(entry, numbers);
       return true;
     });
+    room.numbers = numbers.items;
     let gone: Set<number>;
     try {
       gone = new Set(await delivery.fetch(fetched, room));

@@ -2,6 +2,7 @@ import { signalOf, type Deadline } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import type { KeyList } from '../keys.js';
 import { HEADER_BYTES, Pool, State } from '../memory/pool.js';
+import { Numbers } from '../protocol/numbers.js';
 import { Found, FREED_MARK_BYTES, LookupFlag, MAX_PACKET_NUMBERS, writeFreedMark } from '../protocol/packets.js';
 
 /** A holder's region, which peers only read, together with the bookkeeping of what lies in it. */
@@ -59,32 +60,33 @@ export class LentMemory {
   }
 
   /** The numbers of a `Listing` begin with these. The entries that are added to them get its stamp. */
-  beginListing(standing: number, digest: number): number[] {
-    return [standing, digest, ++this.pool.clock];
+  beginListing(standing: number, digest: number, keyCount: number): Numbers {
+    const numbers = new Numbers(8 * keyCount + 4);
+    numbers.addTriple(standing, digest, ++this.pool.clock);
+    return numbers;
   }
 
-  addToListing(numbers: number[], entry: number): void {
+  addToListing(numbers: Numbers, entry: number): void {
     this.pool.stamp(entry);
-    numbers.push(Found.value, this.pool.versionOf(entry));
+    numbers.addPair(Found.value, this.pool.versionOf(entry));
     this.pool.describe(entry, numbers);
   }
 
-  lookUp(numbers: number[], keys: KeyList, flags: number): void {
+  lookUp(numbers: Numbers, keys: KeyList, flags: number): void {
     const { pool } = this;
     const entries: number[] = [];
-    for (let index = 0; index < keys.count; index++) {
-      const entry = pool.find(keys, index);
+    for (const entry of pool.findAll(keys)) {
       const state = entry === 0 ? State.free : pool.stateOf(entry);
-      if (state === State.free || state === State.pending) {
-        numbers.push(Found.nothing, 0, 0, 0);
+      const isThere = state === State.stored || state === State.pointer;
+      if (isThere) entries.push(entry);
+      const wantsPieces = state === State.stored && (flags & LookupFlag.wantsPieces) !== 0;
+      if (wantsPieces && numbers.length <= MAX_PACKET_NUMBERS) {
+        this.addToListing(numbers, entry);
         continue;
       }
-      entries.push(entry);
-      if (state === State.pointer) numbers.push(Found.pointer, 0, pool.sizeOf(entry), 0);
-      else if (!(flags & LookupFlag.wantsPieces))
-        numbers.push(Found.value, pool.versionOf(entry), pool.sizeOf(entry), 0);
-      else if (numbers.length > MAX_PACKET_NUMBERS) numbers.push(Found.askAgain, 0, 0, 0);
-      else this.addToListing(numbers, entry);
+      const found = wantsPieces ? Found.askAgain : state === State.pointer ? Found.pointer : Found.value;
+      numbers.addPair(isThere ? found : Found.nothing, isThere ? pool.versionOf(entry) : 0);
+      numbers.addPair(isThere ? pool.sizeOf(entry) : 0, 0);
     }
     if (flags & LookupFlag.refreshes) this.refresh(entries);
     if (!(flags & LookupFlag.counts)) return;
@@ -99,11 +101,6 @@ export class LentMemory {
 
   /** The entries of those keys that it has, in their order. */
   storedAmong(keys: KeyList): number[] {
-    const entries: number[] = [];
-    for (let index = 0; index < keys.count; index++) {
-      const entry = this.pool.find(keys, index);
-      if (entry !== 0 && this.pool.stateOf(entry) === State.stored) entries.push(entry);
-    }
-    return entries;
+    return this.pool.findAll(keys).filter((entry) => entry !== 0 && this.pool.stateOf(entry) === State.stored);
   }
 }

@@ -37,12 +37,28 @@ export class KeyTable {
   /** The entry, or 0. */
   find(keys: KeyList, index: number): number {
     const entries = this.#entries;
-    const hash = keys.hash(index, this.#seed);
+    const hash = keys.hashes(this.#seed)[index]!;
     let entry = this.#buckets.get(this.#bucketOf(hash), 0);
     while (entry !== 0 && !(entries.get(entry, HASH) === hash && this.#hasKey(entry, keys, index))) {
       entry = entries.get(entry, NEXT_IN_BUCKET);
     }
     return entry;
+  }
+
+  /** Each step is done for all keys in turn, so that the processor waits for their memory at the same time. */
+  findAll(keys: KeyList): number[] {
+    const entries = this.#entries;
+    const hashes = keys.hashes(this.#seed);
+    const found = hashes.map((hash) => this.#buckets.get(this.#bucketOf(hash), 0));
+    for (let index = 0; index < found.length; index++) {
+      let entry = found[index]!;
+      while (entry !== 0 && entries.get(entry, HASH) !== hashes[index]) entry = entries.get(entry, NEXT_IN_BUCKET);
+      found[index] = entry;
+    }
+    for (let index = 0; index < found.length; index++) {
+      if (found[index] !== 0 && !this.#hasKey(found[index]!, keys, index)) found[index] = this.find(keys, index);
+    }
+    return found;
   }
 
   add(entry: number, keys: KeyList, index: number): void {
@@ -58,7 +74,7 @@ export class KeyTable {
       cell = next;
     }
     entries.set(entry, KEY_BYTES, keys.byteLengths[index]!);
-    entries.set(entry, HASH, keys.hash(index, this.#seed));
+    entries.set(entry, HASH, keys.hashes(this.#seed)[index]!);
     this.#link(entry);
     if (entries.count > this.#buckets.count) this.#split();
   }

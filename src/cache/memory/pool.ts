@@ -1,5 +1,6 @@
 import { BATCH, limits } from '../limits.js';
 import type { KeyList } from '../keys.js';
+import type { Numbers } from '../protocol/numbers.js';
 import { Allocator, roundUp } from './allocator.js';
 import { KEY_WORDS, KeyTable } from './key-table.js';
 import { RecordTable } from './record-table.js';
@@ -96,14 +97,15 @@ export class Pool {
   }
 
   /** Appends where the value lies, as a `Layout` has it. */
-  describe(entry: number, to: number[]): void {
+  describe(entry: number, to: Numbers): void {
     const { allocator } = this;
     let left = this.sizeOf(entry);
-    const countAt = to.push(left, 0) - 1;
+    to.addPair(left, 0);
+    const countAt = to.length - 1;
     for (let extent = this.#entries.get(entry, FIRST_EXTENT); extent !== 0; extent = allocator.nextOf(extent)) {
       const length = Math.min(left, allocator.lengthOf(extent));
-      to.push(0, allocator.offsetOf(extent), length);
-      to[countAt]!++;
+      to.addTriple(0, allocator.offsetOf(extent), length);
+      to.items[countAt]!++;
       left -= length;
     }
   }
@@ -114,6 +116,16 @@ export class Pool {
     if (entry === 0 || !this.#isCleared(entry)) return entry;
     this.remove(entry);
     return 0;
+  }
+
+  /** The same for each key, which is quicker for many. */
+  findAll(keys: KeyList): number[] {
+    const entries = this.#keys.findAll(keys);
+    // Those from before a clear are left to `find`, since two of the keys may be the same.
+    for (let index = 0; index < entries.length; index++) {
+      if (entries[index] !== 0 && this.#isCleared(entries[index]!)) entries[index] = 0;
+    }
+    return entries;
   }
 
   /** Whether it still holds the value that it held at that version. */

@@ -45,7 +45,7 @@ export interface Packet {
 const HEAD_BYTES = 16;
 const NO_KEYS = new KeyList(new Int32Array(), []);
 
-export function pack(numbers: readonly number[], keys = NO_KEYS, texts?: readonly string[]): Buffer {
+export function pack(numbers: ArrayLike<number>, keys = NO_KEYS, texts?: readonly string[]): Buffer {
   const text = texts?.length ? JSON.stringify(texts) : '';
   const wordsAt = HEAD_BYTES + 8 * numbers.length;
   const textAt = wordsAt + 4 * (keys.count + keys.words.length);

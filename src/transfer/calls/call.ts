@@ -222,6 +222,12 @@ export function describePages(
   };
 }
 
+function checkRangeNumber(value: unknown, index: number): number {
+  return Number.isSafeInteger(value) && (value as number) >= 0
+    ? (value as number)
+    : wholeNumber(`ranges[${index}]`, value);
+}
+
 export function describeRangeList(
   handle: RegionHandle,
   isWrite: boolean,
@@ -234,22 +240,20 @@ export function describeRangeList(
     throw invalid('ranges', 'a Float64Array or an array with three numbers for each range', ranges);
   }
   checkRangeCount(ranges.length / 3);
-  const triples = new Float64Array(ranges.length);
-  let [bytes, lastOffset, lastLength] = [0, 0, 0];
-  const numberAt = (index: number): number => {
-    const value: unknown = ranges[index];
-    return (triples[index] =
-      Number.isSafeInteger(value) && (value as number) >= 0
-        ? (value as number)
-        : wholeNumber(`ranges[${index}]`, value));
-  };
-  for (let at = 0; at < ranges.length; at += 3) {
-    const localOffset = numberAt(at);
-    const remoteOffset = numberAt(at + 1);
-    const length = numberAt(at + 2);
+  const triples = ranges instanceof Float64Array ? ranges : new Float64Array(ranges.length);
+  if (triples !== ranges) for (let at = 0; at < ranges.length; at++) triples[at] = checkRangeNumber(ranges[at], at);
+  let bytes = 0;
+  let lastOffset = 0;
+  let lastLength = 0;
+  for (let at = 0; at < triples.length; at += 3) {
+    const localOffset = checkRangeNumber(triples[at], at);
+    const remoteOffset = checkRangeNumber(triples[at + 1], at + 1);
+    const length = checkRangeNumber(triples[at + 2], at + 2);
     checkRange('the local memory', localOffset, length, local.byteLength);
     bytes += length;
-    if (remoteOffset + length > lastOffset + lastLength) [lastOffset, lastLength] = [remoteOffset, length];
+    if (remoteOffset + length <= lastOffset + lastLength) continue;
+    lastOffset = remoteOffset;
+    lastLength = length;
   }
   const isBackground = flagOr(false, 'background', options.background);
   const layout = { kind: 'list', triples } as const;

@@ -17,7 +17,7 @@ export interface Chunk {
 
 /** The call's ranges, in a copy of their own. */
 export function triplesOf({ layout, bytes }: Pick<Call, 'layout' | 'bytes'>): Float64Array {
-  if (layout.kind === 'list') return layout.triples;
+  if (layout.kind === 'list') return layout.triples.slice();
   if (layout.kind === 'range') return Float64Array.of(layout.localOffset, layout.remoteOffset, bytes);
   const triples = new Float64Array(3 * layout.localPages.length);
   layout.localPages.forEach((localPage, index) => {
