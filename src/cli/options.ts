@@ -94,6 +94,12 @@ export function sizeValue(text: string): number {
   return bytes;
 }
 
+export function sizeOrNothing(text: string): number {
+  const bytes = parseSize(text);
+  if (bytes === undefined) throw new InvalidArgumentError('Give a size such as 0, 4096, 64k or 1MiB.');
+  return bytes;
+}
+
 export function countValue(limit: number): (text: string) => number {
   return (text) => {
     const count = /^\d+$/.test(text) ? Number(text) : 0;

@@ -12,6 +12,7 @@ const commands: Record<string, CommandEntry> = {
   bench: { summary: 'measure throughput and latency, and check the bytes', load: () => import('./commands/bench.js') },
   doctor: { summary: 'check the RDMA set-up, and the paths to a peer', load: () => import('./commands/doctor.js') },
   explain: { summary: 'rank the causes of the RDMA errors in a log', load: () => import('./commands/explain.js') },
+  cache: { summary: 'serve, inspect and measure a shared KV cache', load: () => import('./commands/cache.js') },
   publish: { summary: 'serve a file or a folder as a checkpoint', load: () => import('./commands/publish.js') },
   pull: { summary: 'copy a checkpoint into a folder, from all its holders', load: () => import('./commands/pull.js') },
   list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },

@@ -1,3 +1,5 @@
+import type { LatencySummary } from '../core/index.js';
+
 export const KIB = 2 ** 10;
 export const MIB = 2 ** 20;
 export const GIB = 2 ** 30;
@@ -43,6 +45,11 @@ export function formatCount(count: number): string {
 
 export function formatDuration(microseconds: number): string {
   return scale(microseconds, 1000, ['µs', 'ms', 's']);
+}
+
+export function formatLatencies({ p50, p90, p99, p999, max }: LatencySummary): string {
+  const percentiles = Object.entries({ p50, p90, p99, 'p99.9': p999, max });
+  return percentiles.map(([name, value]) => `${name} ${formatDuration(value)}`).join(', ');
 }
 
 export function formatTimeLeft(seconds: number): string {

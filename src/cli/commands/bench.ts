@@ -19,7 +19,7 @@ import {
 } from '../options.js';
 import { printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
-import { formatCount, formatDuration, formatSize, formatThroughput, GIB, KIB } from '../units.js';
+import { formatCount, formatLatencies, formatSize, formatThroughput, GIB, KIB } from '../units.js';
 
 const MAX_BATCH = 1_000_000;
 const MAX_CONCURRENCY = 1024;
@@ -146,14 +146,12 @@ async function measure(engine: Engine, address: string, flags: BenchFlags): Prom
 }
 
 function printSummary(result: BenchResult): void {
-  const { p50, p90, p99, p999, max } = result.latencyMicroseconds;
-  const percentiles = Object.entries({ p50, p90, p99, 'p99.9': p999, max });
   printTable([
     ['path', `${result.op} ${result.op === 'read' ? 'from' : 'to'} ${result.peer} over ${result.transport}`],
     ['load', describeShape(result, result.concurrency)],
     ['throughput', formatThroughput(result.bytesPerSecond)],
     ['requests', `${formatCount(result.requestsPerSecond)} a second`],
-    ['call latency', percentiles.map(([name, value]) => `${name} ${formatDuration(value)}`).join(', ')],
+    ['call latency', formatLatencies(result.latencyMicroseconds)],
     ['check', `ok: ${formatSize(result.checkedBytes)} compared, of ${formatSize(result.bytes)} moved`],
   ]);
 }

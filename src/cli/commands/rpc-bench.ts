@@ -1,6 +1,6 @@
-import { InvalidArgumentError, Option, type Command } from 'commander';
+import { Option, type Command } from 'commander';
 import { randomSecret, SecondProcess } from '../load/second-process.js';
-import { countValue, secondsValue } from '../options.js';
+import { countValue, secondsValue, sizeOrNothing } from '../options.js';
 import { printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
 import {
@@ -13,7 +13,7 @@ import {
 } from '../rpc/connecting.js';
 import { wrongCall } from '../rpc/files.js';
 import { ECHO_METHODS, runLoad, type EchoMethod, type LoadResult } from '../rpc/load.js';
-import { formatCount, formatDuration, formatSize, formatThroughput, GIB, KIB, parseSize } from '../units.js';
+import { formatCount, formatLatencies, formatSize, formatThroughput, GIB, KIB } from '../units.js';
 
 const MAX_IN_FLIGHT = 4096;
 const MAX_BYTES_IN_FLIGHT = 4 * GIB;
@@ -26,12 +26,6 @@ interface BenchFlags extends ClientFlags {
   readonly seconds: number;
   readonly method: EchoMethod;
   readonly json?: boolean;
-}
-
-function sizeOrNothing(text: string): number {
-  const bytes = parseSize(text);
-  if (bytes === undefined) throw new InvalidArgumentError('Give a size such as 0, 4096, 64k or 1MiB.');
-  return bytes;
 }
 
 export function defineBench(command: Command): void {
@@ -100,14 +94,12 @@ async function measure(address: string, flags: BenchFlags, credentials?: string)
 }
 
 function printSummary(result: LoadResult): void {
-  const { p50, p90, p99, p999, max } = result.latencyMicroseconds;
-  const percentiles = Object.entries({ p50, p90, p99, 'p99.9': p999, max });
   printTable([
     ['path', `${result.method} at ${result.server} over ${result.transport}`],
     ['load', `${formatSize(result.sizeBytes)} each way, ${result.concurrency} in flight`],
     ['calls', `${formatCount(result.callsPerSecond)} a second`],
     ['throughput', `${formatThroughput(result.bytesPerSecond)} each way`],
-    ['latency', percentiles.map(([name, value]) => `${name} ${formatDuration(value)}`).join(', ')],
+    ['latency', formatLatencies(result.latencyMicroseconds)],
     ['check', `ok: all ${result.calls} replies compared, ${formatSize(result.checkedBytes)}`],
   ]);
 }

@@ -1,0 +1,52 @@
+// How the commands find a cache.
+import { Option, type Command } from 'commander';
+import type { Cache, HolderStats } from '../../cache/index.js';
+import { hasCode } from '../../core/index.js';
+import { parseMetadataUrl } from '../../metadata/index.js';
+import { Engine } from '../../transfer/index.js';
+import { CommandError, describeFailure } from '../failure.js';
+import { addEngineOptions, engineSettings, metadataOption, type EngineFlags } from '../options.js';
+
+/** Where a `cache serve` with no options listens. */
+export const DEFAULT_ADDRESS = '127.0.0.1:7400';
+const DEFAULT_METADATA = `farlane://${DEFAULT_ADDRESS}`;
+
+export interface CacheFlags extends EngineFlags {
+  readonly cache: string;
+  readonly metadata?: string;
+  readonly json?: boolean;
+}
+
+export const cacheOption = (): Option => new Option('--cache <name>', 'the name of the cache').default('kv');
+
+export function addClientOptions(command: Command): Command {
+  const metadata = metadataOption(
+    `the metadata service: farlane://, etcd:// or redis:// (default: ${DEFAULT_METADATA})`,
+  );
+  return addEngineOptions(command.addOption(cacheOption()).addOption(metadata)).option(
+    '--json',
+    'print the result as JSON',
+  );
+}
+
+export async function startClientEngine(flags: CacheFlags): Promise<Engine> {
+  const { metadata = DEFAULT_METADATA } = flags;
+  if (parseMetadataUrl(metadata).isHead) {
+    const hint = 'Give the URL that "farlane cache serve" has printed, such as --metadata farlane://HEAD:7400.';
+    throw new CommandError({ code: 'INVALID_ARGUMENT', message: 'there is nowhere to look for a cache', hint });
+  }
+  return Engine.start({ ...engineSettings(flags), metadata }).catch((error: unknown) => {
+    if (flags.metadata !== undefined || !hasCode(error, 'PEER_UNREACHABLE')) throw error;
+    const hint = 'Start a cache with "farlane cache serve", or say where one is with --metadata URL.';
+    throw new CommandError({ ...describeFailure(error), hint });
+  });
+}
+
+export const noHolderText = ({ name }: Cache): string => `no holder of the cache ${JSON.stringify(name)} is listed`;
+
+export async function requireHolders(cache: Cache): Promise<HolderStats[]> {
+  const { holders } = await cache.stats();
+  if (holders.length > 0) return holders;
+  const hint = 'Check --cache and --metadata. "farlane members" shows what the service lists.';
+  throw new CommandError({ message: noHolderText(cache), hint });
+}
