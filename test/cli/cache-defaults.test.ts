@@ -4,7 +4,7 @@ import { test } from 'node:test';
 import { describeInOwnNetwork } from '../support/own-network.js';
 import { farlane, RunningCommand } from './run-command.js';
 
-await describeInOwnNetwork('farlane cache with no options', { file: import.meta.url, requirements: ['unshare'] }, () => {
+await describeInOwnNetwork('farlane cache with no options', { file: import.meta.url, requirements: ['root'] }, () => {
   test('serve gives a cache that stats, bench and clear find', async () => {
     await using server = new RunningCommand('cache serve');
     assert.equal(await server.address(), '127.0.0.1:7400');
