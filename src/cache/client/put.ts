@@ -16,7 +16,7 @@ import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
 import { Numbers } from '../protocol/numbers.js';
-import { Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
+import { Outcome, packForNow, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { Grants, Permit } from './grants.js';
 import { Search } from './search.js';
 import type { Values } from './values.js';
@@ -180,7 +180,7 @@ export class Put {
     layout.copyTo(numbers, valueIndexes, permitNumberOf);
     try {
       const tokens = (await Promise.all(permits.map(({ grant }) => grant))).map(({ token }) => token);
-      const reply = await connection.send('put', pack(numbers.all, this.#keys.pick(indexes), tokens), deadline);
+      const reply = await connection.send('put', packForNow(numbers.all, this.#keys.pick(indexes), tokens), deadline);
       if (reply.numbers.length !== 1 + indexes.length) throw protocolError('a malformed reply to a put');
       return reply;
     } catch (error) {

@@ -8,7 +8,7 @@ import {
   handlerNameOf,
   Listing,
   LookupFlag,
-  pack,
+  packForNow,
   readFreedMark,
   regionNameOf,
   serviceNameOf,
@@ -52,7 +52,7 @@ export class HolderConnection {
   }
 
   async lookUp(keys: KeyList, flags: number, deadline: Deadline): Promise<Listing> {
-    const { numbers } = await this.send('lookup', pack([flags], keys), deadline);
+    const { numbers } = await this.send('lookup', packForNow([flags], keys), deadline);
     return new Listing(numbers, keys.count, (flags & LookupFlag.wantsPieces) !== 0);
   }
 

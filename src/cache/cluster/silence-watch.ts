@@ -3,6 +3,7 @@ import type { Peer } from '../../transfer/index.js';
 import { SILENCE_LIMIT_MS } from '../limits.js';
 
 const TICK_MS = 100;
+const SPARE_DEADLINES = 16;
 
 /**
  * Ends the work that waits for a peer whose event loop has stopped. A slow answer is not silence: while work waits, the
@@ -14,6 +15,8 @@ export class SilenceWatch {
   readonly #title: string;
   readonly #onSilence: (error: FarlaneError) => void;
   readonly #running = new Set<Deadline>();
+  /** Used again with their signals, since making an AbortSignal takes as long as the rest of a small call. */
+  readonly #spare: Deadline[] = [];
   #timer: NodeJS.Timeout | undefined;
   #silentMs = 0;
   #probed: Peer | undefined;
@@ -23,10 +26,10 @@ export class SilenceWatch {
     this.#onSilence = onSilence;
   }
 
-  /** The work's deadline ends with `parent`, or with the peer's silence. */
+  /** The work's deadline ends with `parent`, or with the peer's silence. It is the work's only until that has settled. */
   async run<Result>(parent: Deadline, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
     parent.throwIfExpired();
-    const deadline = new Deadline(this.#title);
+    const deadline = this.#spare.pop() ?? new Deadline(this.#title);
     const follow = (): void => deadline.expire(parent.reason);
     parent.addListener(follow);
     this.#running.add(deadline);
@@ -38,6 +41,7 @@ export class SilenceWatch {
     } finally {
       this.#running.delete(deadline);
       parent.removeListener(follow);
+      if (!deadline.expired && this.#spare.length < SPARE_DEADLINES) this.#spare.push(deadline);
     }
   }
 

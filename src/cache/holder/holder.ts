@@ -7,12 +7,12 @@ import { WATCH_LAG_MS } from '../cluster/roster.js';
 import { holderRequests, type HolderFigures } from '../protocol/messages.js';
 import {
   handlerNameOf,
-  pack,
+  packForNow,
   regionNameOf,
   serviceNameOf,
   StandingFlag,
   unpack,
-  type Packet,
+  unpackForNow,
   type PacketType,
 } from '../protocol/packets.js';
 import type { CloseOptions } from '../types.js';
@@ -107,13 +107,11 @@ export class Holder {
 
   #servePackets(): { close(): void }[] {
     const { engine, roster } = this.#links;
-    const lookUp = ({ numbers: [flags = 0], keys }: Packet): Buffer => {
-      const numbers = this.#memory.beginListing(this.standing.flags, roster.placement.digest, keys.count);
-      this.#memory.lookUp(numbers, keys, flags);
-      return pack(numbers.all);
-    };
+    const lookUp = (request: Buffer): Buffer =>
+      packForNow(this.#memory.lookUp(unpackForNow(request), this.standing.flags, roster.placement.digest));
     const handlers: Record<PacketType, RequestHandler> = {
-      lookup: (request) => this.standing.whenSure(() => lookUp(unpack(request))),
+      lookup: (request) =>
+        this.standing.doubt ? this.standing.whenSure(() => Buffer.from(lookUp(request))) : lookUp(request),
       put: (request, context) => this.standing.whenSure(() => this.#deliveries.put(unpack(request), context)),
       offer: (request, context) => this.standing.whenSure(() => this.#deliveries.offer(unpack(request), context)),
     };

@@ -3,7 +3,14 @@ import type { Engine, Region } from '../../transfer/index.js';
 import type { KeyList } from '../keys.js';
 import { HEADER_BYTES, Pool, State } from '../memory/pool.js';
 import { Numbers } from '../protocol/numbers.js';
-import { Found, FREED_MARK_BYTES, LookupFlag, MAX_PACKET_NUMBERS, writeFreedMark } from '../protocol/packets.js';
+import {
+  Found,
+  FREED_MARK_BYTES,
+  LookupFlag,
+  MAX_PACKET_NUMBERS,
+  writeFreedMark,
+  type Packet,
+} from '../protocol/packets.js';
 
 /** A holder's region, which peers only read, together with the bookkeeping of what lies in it. */
 export class LentMemory {
@@ -12,6 +19,7 @@ export class LentMemory {
   readonly pool: Pool;
   readonly region: Region;
   readonly #mark: BigInt64Array;
+  readonly #reply = new Numbers();
   #markedUpTo = -1;
 
   private constructor(pool: Pool, region: Region) {
@@ -72,8 +80,12 @@ export class LentMemory {
     this.pool.describe(entry, numbers);
   }
 
-  lookUp(numbers: Numbers, keys: KeyList, flags: number): void {
+  /** Gives the numbers of a `Listing`, which the next lookup overwrites. */
+  lookUp({ numbers: [flags = 0], keys }: Packet, standing: number, digest: number): Float64Array {
     const { pool } = this;
+    const numbers = this.#reply;
+    numbers.length = 0;
+    numbers.addTriple(standing, digest, ++pool.clock);
     const entries: number[] = [];
     for (const entry of pool.findAll(keys)) {
       const state = entry === 0 ? State.free : pool.stateOf(entry);
@@ -89,9 +101,11 @@ export class LentMemory {
       numbers.addPair(isThere ? pool.sizeOf(entry) : 0, 0);
     }
     if (flags & LookupFlag.refreshes) this.refresh(entries);
-    if (!(flags & LookupFlag.counts)) return;
-    this.hitCount += entries.length;
-    this.missCount += keys.count - entries.length;
+    if (flags & LookupFlag.counts) {
+      this.hitCount += entries.length;
+      this.missCount += keys.count - entries.length;
+    }
+    return numbers.all;
   }
 
   /** The first becomes the hottest, since the tail of a prefix is of no use without its head. */

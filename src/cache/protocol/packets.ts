@@ -45,11 +45,25 @@ export interface Packet {
 const HEAD_BYTES = 16;
 const NO_KEYS = new KeyList(new Int32Array(), []);
 
-export function pack(numbers: ArrayLike<number>, keys = NO_KEYS, texts?: readonly string[]): Buffer {
+// Each large buffer brings the next full collection nearer, which in a holder's small heap costs a fifth of its time.
+const SCRATCH_BYTES = 256 * 2 ** 10;
+let scratch: Buffer | undefined;
+
+function scratchFor(byteLength: number): Buffer {
+  if (byteLength > SCRATCH_BYTES) return Buffer.allocUnsafe(byteLength);
+  return (scratch ??= Buffer.allocUnsafeSlow(SCRATCH_BYTES)).subarray(0, byteLength);
+}
+
+export function pack(numbers: ArrayLike<number>, keys?: KeyList, texts?: readonly string[]): Buffer {
+  return Buffer.from(packForNow(numbers, keys, texts));
+}
+
+/** The next packing overwrites it. It is for a request or a reply that is made at once, since the engine copies those. */
+export function packForNow(numbers: ArrayLike<number>, keys = NO_KEYS, texts?: readonly string[]): Buffer {
   const text = texts?.length ? JSON.stringify(texts) : '';
   const wordsAt = HEAD_BYTES + 8 * numbers.length;
   const textAt = wordsAt + 4 * (keys.count + keys.words.length);
-  const bytes = Buffer.allocUnsafe(textAt + Buffer.byteLength(text));
+  const bytes = scratchFor(textAt + Buffer.byteLength(text));
   const words = new Int32Array(bytes.buffer, bytes.byteOffset, textAt / 4);
   words[0] = numbers.length;
   words[1] = keys.count;
@@ -60,6 +74,13 @@ export function pack(numbers: ArrayLike<number>, keys = NO_KEYS, texts?: readonl
   words.set(keys.words, wordsAt / 4 + keys.count);
   if (text) bytes.write(text, textAt);
   return bytes;
+}
+
+/** The next packing overwrites it. */
+export function unpackForNow(payload: Buffer): Packet {
+  const bytes = scratchFor(payload.length);
+  bytes.set(payload);
+  return unpack(bytes);
 }
 
 export function unpack(payload: Buffer): Packet {

@@ -51,7 +51,7 @@ export function decodeCount(body: Buffer): number {
   return Number(body.readBigUInt64LE());
 }
 
-/** Cuts a stream into frames, however it arrives. Each body is a copy, so keeping it keeps nothing else. */
+/** Cuts a stream into frames, however it arrives. Keeping a body keeps nothing else. */
 export class FrameDecoder {
   maxBodyBytes: number;
   #input: Buffer = Buffer.alloc(0);
@@ -103,9 +103,11 @@ export class FrameDecoder {
     if (bodyStart > this.#input.length) return undefined;
     const length = this.#input.readUInt32LE(this.#start);
     if (length > this.maxBodyBytes || bodyStart + length > this.#input.length) return undefined;
-    const body = Buffer.allocUnsafe(length);
-    this.#start = bodyStart + this.#input.copy(body, 0, bodyStart, bodyStart + length);
-    return { kind: this.#input[bodyStart - 1]!, body };
+    const input = this.#input;
+    const body = input.subarray(bodyStart, (this.#start = bodyStart + length));
+    // Each large buffer brings the next full collection nearer, and a lone frame has nothing else to keep.
+    const isAlone = input.buffer.byteLength === HEAD_BYTES + length;
+    return { kind: input[bodyStart - 1]!, body: isAlone ? body : Buffer.from(body) };
   }
 
   #fill(): boolean {
