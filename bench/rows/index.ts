@@ -1,4 +1,5 @@
 import type { Row } from '../row.js';
+import { cacheSpeedRows } from './cache-speed.js';
 import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
@@ -42,6 +43,7 @@ export const rows: readonly Row[] = [
   idle,
   ...flatPages,
   ...flatPeers,
+  ...cacheSpeedRows,
   storeMemory,
   storeFolder,
   storeSwarm,

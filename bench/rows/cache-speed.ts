@@ -1,0 +1,169 @@
+import assert from 'node:assert/strict';
+import type { Transport } from 'farlane';
+import { formatSize, KIB, MIB } from '#src/cli/units.js';
+import { IN_OWN_NETWORK } from '../../test/support/own-network.js';
+import { needs } from '../../test/support/requirements.js';
+import { CacheRig } from '../cache/cache-rig.js';
+import { BATCH_KEYS, KEY_LENGTH } from '../cache/keys.js';
+import { CacheMover, engineMover, PagedValues, putAndGet, timePasses } from '../cache/paged-load.js';
+import { MooncakeStore } from '../references/mooncake-store.js';
+import { Redis, REDIS_METHOD } from '../references/redis.js';
+import type { Report, Series } from '../report.js';
+import type { Row } from '../row.js';
+
+/** So that all the values fit, and the next ones evict them. */
+const LENT_SHARE = 1.125;
+/** Mooncake begins to evict at 90%, and its puts fail when that lags. */
+const MOONCAKE_LENT_SHARE = 2;
+const MOONCAKE_PUT_SECONDS = 1;
+const mooncakeFolder = process.env.MOONCAKE_STORE || undefined;
+
+type Operation = 'get' | 'put' | 'lookup';
+type ByOperation<Value> = Partial<Record<Operation, Value>>;
+
+interface Case {
+  readonly transport: Transport;
+  readonly pageSize: number;
+  readonly layerCount?: number;
+  /** The least multiple of each reference. With a target for lookups, those are measured too. */
+  readonly ofEngine?: ByOperation<number>;
+  readonly ofMooncake?: ByOperation<number>;
+}
+
+/** One contender after another, each with a series for each operation. */
+class Contest {
+  readonly operations: Operation[];
+
+  constructor(
+    private readonly report: Report,
+    private readonly values: PagedValues,
+    readonly hasLookups: boolean,
+  ) {
+    this.operations = hasLookups ? ['get', 'put', 'lookup'] : ['get', 'put'];
+  }
+
+  /** `sample` gives keys a second. */
+  add(
+    owner: string,
+    method: string,
+    sample: () => Promise<ByOperation<number>>,
+    operations = this.operations,
+  ): Map<Operation, Series> {
+    const { report, values } = this;
+    const unitOf = (operation: Operation) =>
+      operation === 'lookup' || values.valueBytes <= 4 * KIB ? 'keys/s' : 'GB/s';
+    const all = new Map(
+      operations.map((each) => [each, report.series({ label: `${owner} ${each}`, unit: unitOf(each), method })]),
+    );
+    report.everyRound(async () => {
+      const rates = await sample();
+      for (const [operation, { unit, samples }] of all) {
+        samples.push(rates[operation]! * (unit === 'GB/s' ? values.valueBytes / 1e9 : 1));
+      }
+    });
+    return all;
+  }
+
+  compare(ours: Map<Operation, Series>, reference?: Map<Operation, Series>, targets?: ByOperation<number>): void {
+    for (const [operation, series] of reference ?? []) {
+      const atLeast = targets?.[operation];
+      this.report.ratio(ours.get(operation)!, series, atLeast === undefined ? undefined : { atLeast });
+    }
+  }
+}
+
+async function addMooncake(report: Report, contest: Contest, values: PagedValues, store: MooncakeStore) {
+  const { seconds } = report.settings;
+  const putSeconds = Math.max(seconds, MOONCAKE_PUT_SECONDS);
+  const shape = { values: values.valueCount, pieces: values.layerCount, pieceBytes: values.pageSize };
+  const client = await store.startClient({
+    ...shape,
+    batch: BATCH_KEYS,
+    seconds,
+    putSeconds,
+    lookups: contest.hasLookups,
+  });
+  return contest.add(
+    'Mooncake',
+    'the same batches from Python, over tcp, connection pool on, no eviction',
+    async () => {
+      const rates = await client.runRound();
+      if (rates.storedShare < 1) report.note(`Mooncake reads only the values that it could put in ${putSeconds} s`);
+      return rates;
+    },
+  );
+}
+
+async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngine, ofMooncake }: Case): Promise<void> {
+  const { seconds } = report.settings;
+  const values = new PagedValues(pageSize, layerCount);
+  const contest = new Contest(report, values, ofMooncake?.lookup !== undefined);
+  await using rig = await CacheRig.start(transport, [values.totalBytes * LENT_SHARE]);
+  const local = await rig.engine.allocate(values.totalBytes);
+
+  const mover = new CacheMover(rig.cache, local, values);
+  const method = `${BATCH_KEYS} keys of ${KEY_LENGTH} characters a call over ${formatSize(values.totalBytes)}, one at a time`;
+  const ours = contest.add('cache', method, async () => ({
+    ...(await putAndGet(mover, local, values, seconds)),
+    lookup: contest.hasLookups ? await timePasses(values, seconds, (batch) => mover.lookUp(batch)) : undefined,
+  }));
+
+  await rig.firstHolder.expose('pages', values.totalBytes);
+  const remote = await (await rig.engine.connect(rig.firstHolder.address)).region('pages');
+  assert.equal(remote.transport, transport);
+  const bare = engineMover(remote, local, values);
+  const sampleEngine = () => putAndGet(bare, local, values, seconds);
+  const engine = contest.add('engine', 'readPages and writePages of the same pages', sampleEngine, ['get', 'put']);
+
+  const folder = transport === 'tcp' ? mooncakeFolder : undefined;
+  await using store = folder ? await MooncakeStore.start(folder, values.totalBytes * MOONCAKE_LENT_SHARE) : undefined;
+  const mooncake = store && (await addMooncake(report, contest, values, store));
+  if (transport === 'tcp' && !store) report.note('not compared with Mooncake Store: set MOONCAKE_STORE');
+
+  // Redis cannot scatter a value.
+  const wantsRedis = transport === 'tcp' && layerCount === 1;
+  const { skip } = needs('redis-server');
+  if (wantsRedis && skip) report.note(`not compared with Redis: it ${skip}`);
+  await using server = wantsRedis && !skip ? await Redis.start(values.valueCount, values.valueBytes) : undefined;
+  const redis =
+    server &&
+    contest.add('Redis', REDIS_METHOD, async () => ({
+      put: await server.rate('set'),
+      get: await server.rate('get'),
+      lookup: contest.hasLookups ? await server.lookupRate(BATCH_KEYS) : undefined,
+    }));
+  if (redis && contest.hasLookups) report.note(`Redis's lookup is one EXISTS of ${BATCH_KEYS} keys at a time`);
+
+  await putAndGet(mover, local, values, 0);
+  await report.warmUp();
+  assert.ok((await rig.cache.stats()).holders[0]!.evictions > 0, 'the pool is not full');
+  await report.runRounds();
+  contest.compare(ours, engine, ofEngine);
+  contest.compare(ours, mooncake, ofMooncake);
+  contest.compare(ours, redis);
+}
+
+function row(name: string, values: string, spec: Case): Row {
+  return {
+    name: `cache-${spec.transport}-${name}`,
+    title: `the cache over ${spec.transport}, values of ${values}`,
+    launcher: mooncakeFolder && spec.transport === 'tcp' ? IN_OWN_NETWORK : undefined,
+    run: (report) => run(report, spec),
+  };
+}
+
+const LARGE = { transport: 'tcp', ofEngine: { get: 0.8, put: 0.7 } } as const;
+const LAYERED = { pageSize: 4 * KIB, layerCount: 160, ofEngine: { get: 0.7, put: 0.7 } };
+
+export const cacheSpeedRows: readonly Row[] = [
+  row('4k', '4 KiB, and prefixLength', {
+    transport: 'tcp',
+    pageSize: 4 * KIB,
+    ofMooncake: { get: 10, put: 6, lookup: 2 },
+  }),
+  row('64k', '64 KiB', { ...LARGE, pageSize: 64 * KIB }),
+  row('1m', '1 MiB', { ...LARGE, pageSize: MIB }),
+  row('layers', '160 pieces of 4 KiB', { ...LAYERED, transport: 'tcp' }),
+  row('64k', '64 KiB', { transport: 'shm', pageSize: 64 * KIB, ofEngine: { get: 0.7 } }),
+  row('layers', '160 pieces of 4 KiB', { ...LAYERED, transport: 'shm' }),
+];
