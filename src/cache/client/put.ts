@@ -43,6 +43,8 @@ export class Put {
   readonly #valueIndexes: readonly number[];
   readonly #results: (boolean | undefined)[];
   readonly #failureCounts = new Map<string, number>();
+  /** Keys that a lookup has found. Their holder may have handed them on by the time that it is sent them. */
+  readonly #found = new Set<number>();
   #lastFailure: FarlaneError | undefined;
   #looksFirst: boolean;
 
@@ -110,6 +112,7 @@ export class Put {
       // A holder that has the key is still sent it, so that it makes up for a replica that was lost.
       if (foundAt && replicas > 1 && placement.get(foundAt.id)) routes.add(foundAt, index);
       else if (foundAt) this.#results[this.#valueIndexes[index]!] = false;
+      if (foundAt) this.#found.add(index);
       if (foundAt) continue;
       const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
       const size = this.#sizeOf(index);
@@ -139,7 +142,7 @@ export class Put {
       indexes.forEach((index, position) => {
         const outcome = numbers[1 + position];
         if (outcome === Outcome.stored || outcome === Outcome.present) {
-          this.#results[this.#valueIndexes[index]!] = outcome === Outcome.stored;
+          this.#results[this.#valueIndexes[index]!] = outcome === Outcome.stored && !this.#found.has(index);
         } else if (outcome === Outcome.unsure && !hasLooked) {
           this.#looksFirst = true;
         } else {
