@@ -1,10 +1,11 @@
 // Draws docs/headline.svg from the files of `npm run bench -- --output FILE`, and keeps its figures in docs/headline.json.
 //   FILE...        results. Of a row that was measured in several, the last counts. With none, it draws headline.json again
 //   --into FOLDER  in place of docs
-import { readFileSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { drawBars } from './lib/bar-chart.js';
+import { findRow, readJson, readRun } from './lib/bench-runs.js';
 import { root } from './lib/files.js';
 
 /** A bar names a row of the benchmark, and one of its comparisons in which more is better for Farlane. */
@@ -38,30 +39,10 @@ const headlines = {
   ],
 };
 
-function readJson(path) {
-  const text = readFileSync(path, 'utf8');
-  try {
-    return JSON.parse(text);
-  } catch (error) {
-    throw new Error(`${path} is not JSON: ${error.message}`, { cause: error });
-  }
-}
-
-function readRun(path) {
-  const run = readJson(path);
-  if (typeof run?.host !== 'string' || !Array.isArray(run.rows)) {
-    throw new Error(`${path} does not hold the results of \`npm run bench\``);
-  }
-  return run;
-}
-
 /** Gives the ratio, or else a sentence on why there is none. */
 function findRatio(rows, { row: name, comparison }) {
-  const tries = rows.filter((row) => row.name === name);
-  const row = tries.findLast(({ skipped, failure }) => !skipped && !failure) ?? tries.at(-1);
-  if (!row) return { problem: `${name} is in none of the files` };
-  if (row.skipped) return { problem: `${name} was skipped: ${row.skipped}` };
-  if (row.failure) return { problem: `${name} failed: ${row.failure}` };
+  const { row, problem } = findRow(rows, name);
+  if (problem) return { problem };
   const value = row.comparisons.find(({ label }) => comparison.test(label))?.value;
   if (value > 0) return { ratio: Number(value.toPrecision(3)) };
   return { problem: [`${name} has no comparison like ${comparison}`, ...row.notes].join('; ') };

@@ -1,5 +1,9 @@
 import type { Row } from '../row.js';
+import { cacheChurn } from './cache-churn.js';
+import { cacheHolders } from './cache-holders.js';
+import { cacheKeys } from './cache-keys.js';
 import { cacheSpeedRows } from './cache-speed.js';
+import { cacheTraceRows } from './cache-trace.js';
 import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
@@ -44,6 +48,10 @@ export const rows: readonly Row[] = [
   ...flatPages,
   ...flatPeers,
   ...cacheSpeedRows,
+  ...cacheTraceRows,
+  cacheKeys,
+  cacheChurn,
+  cacheHolders,
   storeMemory,
   storeFolder,
   storeSwarm,

@@ -1,29 +1,9 @@
 // Ratios as SVG bars on a logarithmic scale. Each starts at 1x, so that a loss points the other way.
-const WIDTH = 760;
-const MARGIN = 20;
+import { drawCard, element, MARGIN } from './svg.js';
+
 const PLOT = { left: 320, right: 690, top: 66 };
 const ROW_HEIGHT = 19;
 const GROUP_GAP = 8;
-
-// It has a background of its own, because a page's theme need not be the one that the browser reports.
-const STYLE = `
-text { font: 13px system-ui, sans-serif; fill: #1f2328 }
-.heading { font-weight: 600 } .note { font-size: 11px; fill: #59636e }
-.card { fill: #fff } .grid { stroke: #d1d9e0 } .even { stroke: #1f2328 } .faster { fill: #0969da } .slower { fill: #bc4c00 }
-@media (prefers-color-scheme: dark) {
-  text { fill: #f0f6fc } .note { fill: #9198a1 }
-  .card { fill: #0d1117 } .grid { stroke: #3d444d } .even { stroke: #f0f6fc } .faster { fill: #4493f8 } .slower { fill: #f0883e }
-}
-`;
-
-const escape = (text) => text.replace(/[&<>"]/g, (character) => `&#${character.charCodeAt(0)};`);
-
-function element(name, attributes, text) {
-  const pairs = Object.entries(attributes).map(
-    ([key, value]) => ` ${key}="${typeof value === 'number' ? Number(value.toFixed(1)) : escape(value)}"`,
-  );
-  return `<${name}${pairs.join('')}${text === undefined ? '/>' : `>${escape(text)}</${name}>`}`;
-}
 
 /** Two digits, since no ratio is steadier than that. A loss is never rounded up to a draw. */
 function formatRatio(ratio) {
@@ -66,16 +46,5 @@ export function drawBars({ title, footnote, groups }) {
     element('line', { class: tick === 1 ? 'even' : 'grid', x1: xOf(tick), x2: xOf(tick), y1: PLOT.top, y2: y }),
     element('text', { class: 'note', x: xOf(tick), y: PLOT.top - 6, 'text-anchor': 'middle' }, `${tick}x`),
   ]);
-  const height = y + 38;
-  return [
-    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
-    element('title', {}, title),
-    `<style>${STYLE}</style>`,
-    element('rect', { class: 'card', width: WIDTH, height, rx: 6 }),
-    element('text', { class: 'heading', x: MARGIN, y: 30 }, `${title} (logarithmic scale)`),
-    ...grid,
-    ...rows,
-    element('text', { class: 'note', x: MARGIN, y: y + 22 }, footnote),
-    '</svg>\n',
-  ].join('\n');
+  return drawCard({ title, heading: `${title} (logarithmic scale)`, footnote, bottom: y }, [...grid, ...rows]);
 }
