@@ -7,7 +7,7 @@ import { NOISE, ZONE_BYTES, type CallPlan, type Move } from './call-plan.js';
 import type { Piece } from './memory-model.js';
 import { after } from './timing.js';
 
-const POISON_BYTE = 0xa5;
+export const POISON_BYTE = 0xa5;
 const POISON = Buffer.alloc(ZONE_BYTES, POISON_BYTE);
 const ABORT_REASON = new Error('aborted as planned');
 
@@ -106,12 +106,17 @@ export class Caller {
   }
 }
 
-function waitOptionsOf({ cancel }: CallPlan): WaitOptions {
+export function waitOptionsOf({ cancel }: Pick<CallPlan, 'cancel'>): WaitOptions {
   if (!cancel) return {};
   if (cancel.by === 'timeout') return { timeoutMs: cancel.afterMs };
   const controller = new AbortController();
   void after(cancel.afterMs).then(() => controller.abort(ABORT_REASON));
   return { signal: controller.signal };
+}
+
+export function isPlannedCancel(error: unknown, { cancel }: Pick<CallPlan, 'cancel'>): boolean {
+  if (cancel?.by === 'abort') return error === ABORT_REASON;
+  return cancel?.by === 'timeout' && error instanceof FarlaneError && error.code === 'TIMEOUT';
 }
 
 function errorsByMove(error: unknown, { moves }: CallPlan): unknown[] {
@@ -122,8 +127,8 @@ function errorsByMove(error: unknown, { moves }: CallPlan): unknown[] {
 /** Faults heal, so none of them excuses a rejection. */
 function checkError(error: unknown, move: Move, { cancel, shape }: CallPlan, context: CallContext): void {
   if (error === undefined) return assert.ok(!move.isOutOfRange, `a ${move.op} past the end of the region resolved`);
-  if (error === ABORT_REASON && cancel?.by === 'abort') return;
-  const allowed = [...context.excuses(), cancel?.by === 'timeout' && 'TIMEOUT', move.isOutOfRange && 'OUT_OF_RANGE'];
+  if (isPlannedCancel(error, { cancel })) return;
+  const allowed = [...context.excuses(), move.isOutOfRange && 'OUT_OF_RANGE'];
   if (error instanceof FarlaneError && allowed.includes(error.code)) return;
   assert.fail(`a ${move.op} (${shape}) was rejected without cause: ${inspect(error)}`);
 }

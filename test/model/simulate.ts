@@ -2,6 +2,8 @@ import { inspect } from 'node:util';
 import type { Transport } from 'farlane';
 import type { SimulatedFabric } from '../support/simulated-fabric.js';
 import { assertNoMisuse } from '../support/simulation.js';
+import { planCacheRounds, type CacheRound, type Phase } from './cache-plan.js';
+import { CacheWorld } from './cache-world.js';
 import { planRounds, type Round } from './schedule.js';
 import { withoutHanging } from './timing.js';
 import { World } from './world.js';
@@ -44,7 +46,44 @@ export async function simulate({ seed, transport, fabric, roundCount = 200, befo
       notifications: world.ledger.arrivalCount,
     };
   } catch (error) {
-    const replay = `FARLANE_SEED=${seed} npm run simulate -- --transport ${transport}`;
-    throw new Error(`${inspect(error)}\nin ${stage}\nReplay: ${replay}`, { cause: error });
+    throw failureOf(error, stage, seed, `--transport ${transport} --subject engine`);
   }
+}
+
+function describeCacheRound({ callsByUser, ...rest }: CacheRound): string {
+  const users = callsByUser.map((calls) =>
+    calls.map(({ op, keys, cancel }) => `${op} ${keys.join()}${cancel ? ` (${cancel.by})` : ''}`).join('; '),
+  );
+  return inspect({ ...rest, users }, { depth: 4, breakLength: 200 });
+}
+
+export interface CacheSimulationOptions extends Omit<SimulationOptions, 'beforeRound'> {
+  phase: Phase;
+  beforeRound?: (world: CacheWorld, index: number) => Promise<void>;
+}
+
+/** The same for a cache. The ids of its holders, and so where each key lies, differ from run to run. */
+export async function simulateCache(options: CacheSimulationOptions) {
+  const { seed, transport, phase, fabric, roundCount = 100, beforeRound } = options;
+  let stage = 'the start';
+  try {
+    await using world = await CacheWorld.start(transport, phase, fabric);
+    await withoutHanging('the start', world.prepare());
+    for (const [index, round] of planCacheRounds(seed, transport, phase, roundCount).entries()) {
+      stage = `round ${index} of the ${phase} cache: ${describeCacheRound(round)}`;
+      await beforeRound?.(world, index);
+      await withoutHanging('the round', world.play(round));
+    }
+    stage = `the end of the ${phase} cache`;
+    await withoutHanging('the end', world.finish());
+    if (fabric) assertNoMisuse(fabric);
+    return world.counts;
+  } catch (error) {
+    throw failureOf(error, stage, seed, `--transport ${transport} --subject cache`);
+  }
+}
+
+function failureOf(error: unknown, stage: string, seed: number, flags: string): Error {
+  const replay = `FARLANE_SEED=${seed} npm run simulate -- ${flags}`;
+  return new Error(`${inspect(error)}\nin ${stage}\nReplay: ${replay}`, { cause: error });
 }

@@ -11,6 +11,8 @@ export interface Member {
   addresses: [Transport, string][];
 }
 
+export const secretOf = (seed: number): string => `soak ${seed}`;
+
 /** Each member has a region of its own at every other, so that it alone knows what that must hold. */
 export const scratchName = (memberId: number): string => `scratch-${memberId}`;
 export const initialScratch = (memberId: number): Buffer => pattern(SCRATCH_BYTES, memberId + 1);

@@ -5,14 +5,19 @@ import { Engine, type FarlaneError, type Notification, type Region, type Transpo
 import { serveGrantTrials } from '../model/grant-trial.js';
 import { Random } from '../model/random.js';
 import { withoutHanging } from '../model/timing.js';
+import { freePort } from '../support/metadata-servers.js';
 import { Driver } from '../support/remote-calls.js';
-import { initialScratch, SCRATCH_BYTES, scratchName, type Member, type Message } from './member.js';
+import { CacheLoad } from './cache-load.js';
+import { initialScratch, SCRATCH_BYTES, scratchName, secretOf, type Member, type Message } from './member.js';
 import { Pacer } from './pacer.js';
 import { noTraffic, Stream, type Traffic } from './stream.js';
 import { measureUsage } from './usage.js';
 
 /** Three participants and their supervisor share one core. */
 const CORE_SHARE = 0.27;
+
+/** The longer stops outlast it, so that a holder drops off the list and comes back. */
+const LEASE_MS = 1000;
 
 /** What a participant holds for one other, on one transport. */
 interface Relation {
@@ -28,6 +33,7 @@ interface Relation {
 export class Participant extends Driver {
   readonly #engines = new Map<Transport, Engine>();
   readonly #traffic = new Map<Transport, Traffic>();
+  readonly #cacheLoads = new Map<Transport, CacheLoad>();
   readonly #pacer = new Pacer(CORE_SHARE);
   #relations: Relation[] = [];
   #id = 0;
@@ -35,10 +41,21 @@ export class Participant extends Driver {
   #isPaused = false;
   readonly #rounds = new Set<Promise<void>>();
 
-  async start(id: number, seed: number, transports: Transport[]): Promise<Member['addresses']> {
+  /** Others reach each engine through its proxy. Gives the addresses that the engines listen on. */
+  async start({ id, addresses }: Member, seed: number, headAddress: string): Promise<Member['addresses']> {
     [this.#id, this.#seed] = [id, seed];
-    for (const transport of transports) {
-      const engine = await Engine.start({ transports: [transport], secret: `soak ${seed}` });
+    const metadata = { url: `farlane://${headAddress}`, leaseMs: LEASE_MS };
+    const listening: Member['addresses'] = [];
+    for (const [transport, advertise] of addresses) {
+      const listen = `127.0.0.1:${await freePort()}`;
+      const engine = await Engine.start({
+        transports: [transport],
+        secret: secretOf(seed),
+        listen,
+        advertise,
+        metadata,
+      });
+      listening.push([transport, listen]);
       this.#engines.set(
         transport,
         engine.on('notification', (notification) => this.#receive(transport, notification)),
@@ -46,7 +63,21 @@ export class Participant extends Driver {
       serveGrantTrials(engine);
       this.#traffic.set(transport, noTraffic());
     }
-    return [...this.#engines].map(([transport, engine]) => [transport, engine.address]);
+    return listening;
+  }
+
+  /** Resolves once a first round has passed in the cache of every transport. */
+  async joinCaches(): Promise<void> {
+    const starts = [...this.#engines].map(async ([transport, engine], index) => {
+      const random = new Random(this.#seed ^ Math.imul(~((this.#id << 2) + index), 0x9e3779b1));
+      const load = await CacheLoad.open(engine, transport, this.#id, random);
+      this.#cacheLoads.set(transport, load);
+      await load.playRound();
+      this.#run(load).catch((error: unknown) => {
+        throw new Error(`the cache of process ${this.#id} over ${transport} failed`, { cause: error });
+      });
+    });
+    await Promise.all(starts);
   }
 
   async makeRoomFor(memberId: number): Promise<void> {
@@ -97,7 +128,7 @@ export class Participant extends Driver {
   async sample() {
     this.#isPaused = true;
     await Promise.all(this.#rounds);
-    return measureUsage().finally(() => (this.#isPaused = false));
+    return measureUsage([...this.#engines.values()]).finally(() => (this.#isPaused = false));
   }
 
   totals() {
@@ -107,10 +138,11 @@ export class Participant extends Driver {
       ...counts,
       retries: this.#engines.get(transport)!.stats().retries,
     }));
-    return { traffic, cpuSeconds: (user + system) / 1e6 };
+    const caches = [...this.#cacheLoads].map(([transport, { counts }]) => ({ transport, ...counts }));
+    return { traffic, caches, cpuSeconds: (user + system) / 1e6 };
   }
 
-  async #run(stream: Stream): Promise<void> {
+  async #run(stream: { hasEnded?: boolean; playRound(): Promise<void> }): Promise<void> {
     while (!stream.hasEnded) {
       await this.#pacer.wait();
       while (this.#isPaused) await sleep(10);

@@ -34,7 +34,7 @@ export class Seat {
     return new Seat(new Map(proxies), onCrash);
   }
 
-  async start(id: number, seed: number, env: NodeJS.ProcessEnv | undefined): Promise<void> {
+  async start(id: number, seed: number, headAddress: string, env: NodeJS.ProcessEnv | undefined): Promise<void> {
     const child = fork(new URL('participant-main.js', import.meta.url), {
       execArgv: ['--expose-gc'],
       env: { ...process.env, ...env },
@@ -49,10 +49,10 @@ export class Seat {
     const channel = { incoming: child, send: (message: object) => child.send(message, () => {}) };
     const participant = await withoutHanging(`starting process ${id}`, connectCalls<Participant>(channel, this.#ended));
     this.participant = watched(participant, id);
-    for (const [transport, address] of await this.participant.start(id, seed, [...this.proxies.keys()])) {
+    this.member = { id, addresses: [...this.proxies].map(([transport, proxy]) => [transport, proxy.address]) };
+    for (const [transport, address] of await this.participant.start(this.member, seed, headAddress)) {
       this.proxies.get(transport)!.target = address;
     }
-    this.member = { id, addresses: [...this.proxies].map(([transport, proxy]) => [transport, proxy.address]) };
   }
 
   signal(name: 'SIGSTOP' | 'SIGCONT'): void {

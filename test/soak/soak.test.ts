@@ -11,6 +11,13 @@ test('a short soak survives stops, kills and broken paths, with every process ca
   for (const { transport, rounds } of report.totals.flatMap(({ traffic }) => traffic)) {
     assert.ok(rounds >= 2, `a process finished ${rounds} rounds over ${transport}`);
   }
+  const caches = report.totals.flatMap((total) => total.caches);
+  for (const { transport } of report.totals[0]!.traffic) {
+    assert.ok(
+      caches.some((cache) => cache.transport === transport && cache.hits > 0),
+      `no hit over ${transport}`,
+    );
+  }
   assert.match(summarize(report), /^tcp: [\d.]+ GiB checked, [1-9]/m);
 });
 
@@ -22,6 +29,7 @@ test('steady growth counts as a leak, and one spike does not', () => {
       descriptors: descriptorsAt(index),
       threads: 12,
       handles: 50,
+      grants: 10,
     }));
   assert.throws(
     () =>

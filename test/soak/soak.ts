@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Transport } from 'farlane';
+import { Engine, type Transport } from 'farlane';
 import { inject, planFault } from '../model/faults.js';
 import { Random } from '../model/random.js';
 import { SimulatedFabric } from '../support/simulated-fabric.js';
-import { assertNoMisuse } from '../support/simulation.js';
+import { assertNoMisuse, installFabric } from '../support/simulation.js';
+import { secretOf } from './member.js';
 import type { Participant } from './participant.js';
 import { Seat } from './seat.js';
 import { assertFlat, type Usage } from './usage.js';
@@ -20,7 +21,10 @@ export interface SoakReport {
   samples: Usage[][];
 }
 
-/** Three processes that all call each other. Two live throughout, and the third is killed at the end of each cycle. */
+/**
+ * Three processes that all call each other, and share a cache on each transport. Two live throughout, and the third is
+ * killed at the end of each cycle.
+ */
 class Soak {
   readonly report: SoakReport = { seconds: 0, faults: {}, totals: [], samples: [[], []] };
   readonly #random: Random;
@@ -29,6 +33,7 @@ class Soak {
   constructor(
     readonly seed: number,
     readonly seats: Seat[],
+    readonly headAddress: string,
     readonly fabric: SimulatedFabric | undefined,
   ) {
     this.#random = new Random(seed);
@@ -53,6 +58,7 @@ class Soak {
   async #begin(): Promise<void> {
     await Promise.all(this.seats.map((seat) => this.#start(seat)));
     for (const [index, seat] of this.seats.entries()) await this.#introduce(seat, this.seats.slice(0, index));
+    await Promise.all(this.seats.map(({ participant }) => participant.joinCaches()));
   }
 
   async #cycle(survivors: Seat[], victim: Seat): Promise<void> {
@@ -92,11 +98,12 @@ class Soak {
     await victim.kill();
     await this.#start(victim);
     await this.#introduce(victim, survivors);
+    await victim.participant.joinCaches();
     await Promise.all(survivors.map(({ participant }) => participant.forget(id)));
   }
 
   #start(seat: Seat): Promise<void> {
-    return seat.start(this.#startedCount++, this.seed, this.fabric?.env);
+    return seat.start(this.#startedCount++, this.seed, this.headAddress, this.fabric?.env);
   }
 
   /** The side that dials first makes every connection of the pair, and it learns of a death in another way. */
@@ -117,13 +124,15 @@ class Soak {
 
 /** Runs whole cycles until the time is up. It rejects on a wrong byte, a hang, a crash or a leak. */
 export async function soak(seed: number, seconds: number, onCycle?: (report: SoakReport) => void): Promise<SoakReport> {
-  using fabric = SimulatedFabric.isBuilt ? SimulatedFabric.create() : undefined;
+  // The head moves no bytes, but it must have a transport in common with each member.
+  const fabric = SimulatedFabric.isBuilt ? installFabric() : undefined;
   const transports: Transport[] = fabric ? ['shm', 'tcp', 'rdma'] : ['shm', 'tcp'];
+  await using head = await Engine.start({ transports, secret: secretOf(seed), metadata: 'embedded' });
   let onCrash!: (error: Error) => void;
   const crash = new Promise<never>((_, reject) => (onCrash = reject));
   const seats = await Promise.all([0, 1, 2].map(() => Seat.create(transports, onCrash)));
   try {
-    return await Promise.race([new Soak(seed, seats, fabric).run(seconds, onCycle), crash]);
+    return await Promise.race([new Soak(seed, seats, head.address, fabric).run(seconds, onCycle), crash]);
   } catch (error) {
     throw new Error(`the soak failed with FARLANE_SEED=${seed}`, { cause: error });
   } finally {

@@ -1,3 +1,4 @@
+import type { CacheCounts } from '../model/cache-user.js';
 import { GiB } from '../support/bytes.js';
 import type { SoakReport } from './soak.js';
 import { figures, trendOf } from './usage.js';
@@ -14,6 +15,14 @@ export function summarize({ seconds, faults, totals, samples }: SoakReport): str
     const calls = `${total('resolved')} calls and items resolved, ${total('rejected')} rejected with cause`;
     return `${name}: ${(total('bytes') / GiB).toFixed(2)} GiB checked, ${calls}, ${total('grants')} grants closed under load, ${total('retries')} retries`;
   });
+  const caches = totals.flatMap((total) => total.caches);
+  const cacheLines = [...new Set(caches.map(({ transport }) => transport))].map((name) => {
+    const total = (field: keyof CacheCounts) =>
+      sum(caches.filter(({ transport }) => transport === name).map((counts) => counts[field]));
+    const keys = `${total('puts')} puts, ${total('hits')} hits (${total('hitsAfterRemoval')} after a removal), ${total('misses')} misses`;
+    const calls = `${total('removals')} removals resolved, ${total('excused')} rejected with cause, ${total('cancelled')} calls cancelled`;
+    return `cache on ${name}: ${(total('bytes') / GiB).toFixed(2)} GiB checked, ${keys}, ${calls}`;
+  });
   const usageLines = samples.map((usages, index) => {
     const trends = figures.map((figure) => {
       const { early, late } = trendOf(usages, figure);
@@ -25,6 +34,7 @@ export function summarize({ seconds, faults, totals, samples }: SoakReport): str
   return [
     `${seconds.toFixed(0)} s on ${cores.toFixed(2)} cores: no wrong byte, no hang, no leak`,
     ...trafficLines,
+    ...cacheLines,
     `faults: ${faultCounts.join(', ')}`,
     ...usageLines,
   ].join('\n');

@@ -1,16 +1,17 @@
 import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Engine } from 'farlane';
 import { addon } from '#src/core/addon.js';
 import { MiB } from '../support/bytes.js';
 
 /** How far each figure may wander without a leak: lanes come and go, and the allocator keeps what was freed. */
-const SLACK = { residentMiB: 64, heapMiB: 4, descriptors: 16, threads: 2, handles: 32 };
+const SLACK = { residentMiB: 64, heapMiB: 4, descriptors: 16, threads: 2, handles: 32, grants: 8 };
 
 export type Usage = typeof SLACK;
 export const figures = Object.keys(SLACK) as (keyof Usage)[];
 
-export async function measureUsage(): Promise<Usage> {
+export async function measureUsage(engines: Engine[]): Promise<Usage> {
   // Finalizers run after a collection, and what they release goes in the next.
   gc!();
   await sleep(10);
@@ -22,6 +23,7 @@ export async function measureUsage(): Promise<Usage> {
     descriptors: readdirSync('/proc/self/fd').length,
     threads: readdirSync('/proc/self/task').length,
     handles: addon.handleCount(),
+    grants: engines.reduce((total, engine) => total + engine.stats().grants, 0),
   };
 }
 
