@@ -9,6 +9,7 @@ import { projectRoot } from '../support/requirements.js';
 const outputs: Record<string, RegExp> = {
   'kv-cache.js':
     /^(?=[^]*"Never mind": cancelled)(?=[^]*"In their place": 8 layers of 3 pages arrived over shm)(.*\n){4}$/,
+  'shared-prefixes.js': /^worker 1: 0 blocks .* 6 were computed\nworker 2: 4 .* 2 were .*\nworker 3: 6 .* 2 were .*\n$/,
   'weights.js': /^step 1: 3 workers .* 32 MiB\nstep 2: .* 2 MiB\nstep 3: .* 2 MiB\n$/,
   'rpc-attachments/main.js': /^small: 1 MiB came back intact.*\nlarge: 32 MiB came back intact.*\n$/,
   'sparql-cluster.js': /^(http:\S+ answers: Person 4, Person 5, Person 6, Person 7\n){3}$/,
