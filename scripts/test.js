@@ -17,6 +17,7 @@ const LONG_FILE_LIMIT_MS = 1_560_000;
 // A few files of each layer, for what differs between versions of Node: buffers, workers, sockets, streams and exits.
 const QUICK = [
   ...['contract/shm', 'contract/tcp', 'engine/exit', 'engine/worker', 'engine/large-regions', 'verbs/simulated-card'],
+  ...['cache/calls', 'cache/transports'],
   ...['store/buffers', 'store/folders', 'store/transports'],
   ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/http', 'rpc/streams'],
   ...['graph/graph', 'graph/loading-files', 'graph/lubm', 'graph/protocol'],

@@ -31,6 +31,11 @@ test('importing farlane and starting an engine loads no RDF, protobuf or Redis c
   assert.deepEqual(loaded, ['dist/core', 'dist/metadata', 'dist/rdma', 'dist/transfer', 'valibot']);
 });
 
+test('farlane/cache loads nothing else that the engine does not', async () => {
+  const loaded = await loadedBy("await import('farlane/cache')");
+  assert.deepEqual(loaded, ['dist/cache', 'dist/core', 'dist/metadata', 'dist/rdma', 'dist/transfer', 'valibot']);
+});
+
 test('farlane/rpc loads protobuf, and not its compressor or checksum', async () => {
   const packages = (await loadedBy("await import('farlane/rpc')")).filter((name) => !name.startsWith('dist/'));
   assert.deepEqual(packages, ['@bufbuild/protobuf', 'valibot']);

@@ -4,6 +4,7 @@
 export const entryPoints: Record<string, string[]> = {
   'docs/rpc.md': ['farlane/rpc'],
   'docs/rpc-rdma.md': ['farlane/rpc'],
+  'docs/cache.md': ['farlane', 'farlane/cache'],
   'docs/store.md': ['farlane', 'farlane/store'],
   'docs/verbs.md': ['farlane/verbs'],
   'docs/graph.md': ['farlane/graph'],
@@ -25,6 +26,7 @@ export const variables: Record<string, Record<string, string>> = {
     ...{ region, peer: "import('farlane').Peer" },
     ...{ localPages: 'Uint32Array', remotePages: 'Uint32Array' },
   },
+  'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache", secret: 'string' },
   'docs/clusters.md': { node: "import('farlane').Engine", signal: 'AbortSignal' },
   'docs/graph.md': { graph },
   'docs/graph-cluster.md': { graph, secret: 'string' },
