@@ -88,18 +88,28 @@ export function engineMover(remote: RemoteRegion, local: Region, values: PagedVa
   };
 }
 
-/** Goes through all batches, one at a time, and again until `seconds` are used. Gives keys a second. */
+export interface Pace {
+  readonly seconds: number;
+  /** Calls in flight. */
+  readonly concurrency: number;
+}
+
+/** Goes through all batches, and again until the seconds are used. Gives keys a second. */
 export async function timePasses(
   values: PagedValues,
-  seconds: number,
+  { seconds, concurrency }: Pace,
   call: (batch: number) => Promise<void>,
   prepare?: () => void,
 ): Promise<number> {
   let [keyCount, usedMs] = [0, 0];
   do {
     prepare?.();
+    const batches = values.pagesByBatch.keys();
+    const callInTurn = async (): Promise<void> => {
+      for (const batch of batches) await call(batch);
+    };
     const startedAtMs = performance.now();
-    for (let batch = 0; batch < values.pagesByBatch.length; batch++) await call(batch);
+    await Promise.all(Array.from({ length: concurrency }, callInTurn));
     usedMs += performance.now() - startedAtMs;
     keyCount += values.valueCount;
   } while (usedMs < seconds * 1000);
@@ -111,18 +121,18 @@ export async function putAndGet(
   mover: Mover,
   local: Region,
   values: PagedValues,
-  seconds: number,
+  pace: Pace,
 ): Promise<{ put: number; get: number }> {
   const pattern = new Pattern();
   pattern.fill(local, values.totalBytes);
   const put = await timePasses(
     values,
-    seconds,
+    pace,
     (batch) => mover.put(batch),
     () => mover.renew?.(),
   );
   clear(local, values.totalBytes);
-  const get = await timePasses(values, seconds, (batch) => mover.get(batch));
+  const get = await timePasses(values, pace, (batch) => mover.get(batch));
   expectPattern(pattern, local, 0, values.totalBytes);
   return { put, get };
 }

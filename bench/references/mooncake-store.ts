@@ -49,9 +49,10 @@ export class StoreProgram implements AsyncDisposable {
     return new StoreProgram(program);
   }
 
-  async runRound(): Promise<StoreRates> {
+  /** Each thread keeps one batch in flight. */
+  async runRound(threadCount: number): Promise<StoreRates> {
     const round = this.#roundCount++;
-    this.program.sendLine('');
+    this.program.sendLine(String(threadCount));
     return JSON.parse(await this.program.until(({ stdout }) => stdout.match(/^\{.*\}$/gm)?.[round])) as StoreRates;
   }
 

@@ -1,7 +1,8 @@
 """Lends memory to, or measures, whichever `mooncake.store` is on PYTHONPATH.
 
 It prints "ready", and ends with its input. With --lend-bytes it only lends. Otherwise
-each line of input starts a round, whose rates it prints as a line of JSON.
+each line of input is a number of threads and starts a round, whose rates it prints as
+a line of JSON.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -41,15 +43,25 @@ def expect_zero(what: str, code: int) -> None:
 
 
 def time_calls(
-    call: Callable[[Batch], list[int]], batches: Iterable[Batch], limit_seconds: float
+    call: Callable[[Batch], list[int]],
+    batches: Iterable[Batch],
+    limit_seconds: float,
+    thread_count: int,
 ) -> tuple[list[list[int]], float]:
-    """Gives the results of each call that it had time for, and the seconds taken."""
+    """Gives the results of the leading batches that it had time for, and the seconds."""
     results = []
+    remaining = iter(batches)
     started_at = time.perf_counter()
-    for batch in batches:
-        results.append(call(batch))
-        if time.perf_counter() - started_at >= limit_seconds:
-            break
+
+    def call_in_turn() -> None:
+        for batch in remaining:
+            results.append(call(batch))
+            if time.perf_counter() - started_at >= limit_seconds:
+                break
+
+    with ThreadPoolExecutor(thread_count) as threads:
+        for future in [threads.submit(call_in_turn) for _ in range(thread_count)]:
+            future.result()
     return results, time.perf_counter() - started_at
 
 
@@ -115,7 +127,7 @@ class Load:
             if not tiles.startswith(ctypes.string_at(address, piece_bytes), phase):
                 sys.exit(f"wrong bytes at offset {address - self.address}")
 
-    def run_round(self) -> dict[str, float]:
+    def run_round(self, thread_count: int) -> dict[str, float]:
         """Puts new values until all are in or the time is up, and then reads those."""
         options = self.options
         if options.empty:
@@ -129,6 +141,7 @@ class Load:
             lambda batch: self.put(batch.keys, batch.addresses, batch.sizes),
             self.batches,
             options.put_seconds,
+            thread_count,
         )
         for code in (code for codes in puts for code in codes):
             expect_zero("a put", code)
@@ -139,6 +152,7 @@ class Load:
             lambda batch: self.get(batch.keys, batch.addresses, batch.sizes),
             cycle(stored),
             options.seconds,
+            thread_count,
         )
         if {size for sizes in gets for size in sizes} != {
             options.pieces * options.piece_bytes
@@ -156,6 +170,7 @@ class Load:
                 lambda batch: self.store.batch_is_exist(batch.keys),
                 cycle(stored),
                 options.seconds,
+                thread_count,
             )
             if {answer for answers in lookups for answer in answers} != {1}:
                 sys.exit("a lookup has missed")
@@ -195,9 +210,9 @@ def main() -> None:
     )
     load = None if options.lend_bytes else Load(store, options)
     print("ready", flush=True)
-    for _ in sys.stdin:
+    for line in sys.stdin:
         if load:
-            print(json.dumps(load.run_round()), flush=True)
+            print(json.dumps(load.run_round(int(line))), flush=True)
     store.close()
 
 

@@ -10,12 +10,13 @@ import { MooncakeStore } from '../references/mooncake-store.js';
 import { Redis, REDIS_METHOD } from '../references/redis.js';
 import type { Report, Series } from '../report.js';
 import type { Row } from '../row.js';
+import { CALLS_IN_FLIGHT } from './throughput.js';
 
 /** So that all the values fit, and the next ones evict them. */
 const LENT_SHARE = 1.125;
 /** Mooncake begins to evict at 90%, and its puts fail when that lags. */
 const MOONCAKE_LENT_SHARE = 2;
-const MOONCAKE_PUT_SECONDS = 1;
+const MOONCAKE_PUT_SECONDS = 0.5;
 const mooncakeFolder = process.env.MOONCAKE_STORE || undefined;
 
 type Operation = 'get' | 'put' | 'lookup';
@@ -25,8 +26,9 @@ interface Case {
   readonly transport: Transport;
   readonly pageSize: number;
   readonly layerCount?: number;
-  /** The least multiple of each reference. With a target for lookups, those are measured too. */
+  /** The least multiple of the engine, with as many calls in flight as in its own rows. */
   readonly ofEngine?: ByOperation<number>;
+  /** And of Mooncake, one call at a time. With a target for lookups, those are measured too. */
   readonly ofMooncake?: ByOperation<number>;
 }
 
@@ -45,6 +47,7 @@ class Contest {
   /** `sample` gives keys a second. */
   add(
     owner: string,
+    suffix: string,
     method: string,
     sample: () => Promise<ByOperation<number>>,
     operations = this.operations,
@@ -53,7 +56,10 @@ class Contest {
     const unitOf = (operation: Operation) =>
       operation === 'lookup' || values.valueBytes <= 4 * KIB ? 'keys/s' : 'GB/s';
     const all = new Map(
-      operations.map((each) => [each, report.series({ label: `${owner} ${each}`, unit: unitOf(each), method })]),
+      operations.map((each) => [
+        each,
+        report.series({ label: `${owner} ${each}${suffix}`, unit: unitOf(each), method }),
+      ]),
     );
     report.everyRound(async () => {
       const rates = await sample();
@@ -72,53 +78,51 @@ class Contest {
   }
 }
 
-async function addMooncake(report: Report, contest: Contest, values: PagedValues, store: MooncakeStore) {
-  const { seconds } = report.settings;
-  const putSeconds = Math.max(seconds, MOONCAKE_PUT_SECONDS);
-  const shape = { values: values.valueCount, pieces: values.layerCount, pieceBytes: values.pageSize };
-  const client = await store.startClient({
-    ...shape,
-    batch: BATCH_KEYS,
-    seconds,
-    putSeconds,
-    lookups: contest.hasLookups,
-  });
-  return contest.add(
-    'Mooncake',
-    'the same batches from Python, over tcp, connection pool on, no eviction',
-    async () => {
-      const rates = await client.runRound();
-      if (rates.storedShare < 1) report.note(`Mooncake reads only the values that it could put in ${putSeconds} s`);
-      return rates;
-    },
-  );
-}
-
 async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngine, ofMooncake }: Case): Promise<void> {
   const { seconds } = report.settings;
   const values = new PagedValues(pageSize, layerCount);
   const contest = new Contest(report, values, ofMooncake?.lookup !== undefined);
   await using rig = await CacheRig.start(transport, [values.totalBytes * LENT_SHARE]);
   const local = await rig.engine.allocate(values.totalBytes);
-
   const mover = new CacheMover(rig.cache, local, values);
-  const method = `${BATCH_KEYS} keys of ${KEY_LENGTH} characters a call over ${formatSize(values.totalBytes)}, one at a time`;
-  const ours = contest.add('cache', method, async () => ({
-    ...(await putAndGet(mover, local, values, seconds)),
-    lookup: contest.hasLookups ? await timePasses(values, seconds, (batch) => mover.lookUp(batch)) : undefined,
-  }));
 
   await rig.firstHolder.expose('pages', values.totalBytes);
   const remote = await (await rig.engine.connect(rig.firstHolder.address)).region('pages');
   assert.equal(remote.transport, transport);
   const bare = engineMover(remote, local, values);
-  const sampleEngine = () => putAndGet(bare, local, values, seconds);
-  const engine = contest.add('engine', 'readPages and writePages of the same pages', sampleEngine, ['get', 'put']);
 
   const folder = transport === 'tcp' ? mooncakeFolder : undefined;
   await using store = folder ? await MooncakeStore.start(folder, values.totalBytes * MOONCAKE_LENT_SHARE) : undefined;
-  const mooncake = store && (await addMooncake(report, contest, values, store));
   if (transport === 'tcp' && !store) report.note('not compared with Mooncake Store: set MOONCAKE_STORE');
+  const putSeconds = Math.max(seconds, MOONCAKE_PUT_SECONDS);
+  const shape = { values: values.valueCount, pieces: layerCount, pieceBytes: pageSize, batch: BATCH_KEYS };
+  const client = await store?.startClient({ ...shape, seconds, putSeconds, lookups: contest.hasLookups });
+
+  function addContenders(concurrency: number) {
+    const pace = { seconds, concurrency };
+    const suffix = concurrency === 1 ? ', one at a time' : '';
+    const keys = `${BATCH_KEYS} keys of ${KEY_LENGTH} characters a call`;
+    const cache = contest.add(
+      'cache',
+      suffix,
+      `${keys} over ${formatSize(values.totalBytes)}, ${concurrency} in flight`,
+      async () => ({
+        ...(await putAndGet(mover, local, values, pace)),
+        lookup: contest.hasLookups ? await timePasses(values, pace, (batch) => mover.lookUp(batch)) : undefined,
+      }),
+    );
+    const sampleEngine = () => putAndGet(bare, local, values, pace);
+    const engine = contest.add('engine', suffix, 'readPages and writePages, likewise', sampleEngine, ['get', 'put']);
+    const mooncake =
+      client &&
+      contest.add('Mooncake', suffix, 'from Python, a thread for each call, pool on, no eviction', async () => {
+        const rates = await client.runRound(concurrency);
+        if (rates.storedShare < 1) report.note(`Mooncake reads only the values that it could put in ${putSeconds} s`);
+        return rates;
+      });
+    return { cache, engine, mooncake };
+  }
+  const [busy, single] = [addContenders(CALLS_IN_FLIGHT), addContenders(1)];
 
   // Redis cannot scatter a value.
   const wantsRedis = transport === 'tcp' && layerCount === 1;
@@ -127,20 +131,21 @@ async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngi
   await using server = wantsRedis && !skip ? await Redis.start(values.valueCount, values.valueBytes) : undefined;
   const redis =
     server &&
-    contest.add('Redis', REDIS_METHOD, async () => ({
+    contest.add('Redis', '', REDIS_METHOD, async () => ({
       put: await server.rate('set'),
       get: await server.rate('get'),
       lookup: contest.hasLookups ? await server.lookupRate(BATCH_KEYS) : undefined,
     }));
   if (redis && contest.hasLookups) report.note(`Redis's lookup is one EXISTS of ${BATCH_KEYS} keys at a time`);
 
-  await putAndGet(mover, local, values, 0);
   await report.warmUp();
   assert.ok((await rig.cache.stats()).holders[0]!.evictions > 0, 'the pool is not full');
   await report.runRounds();
-  contest.compare(ours, engine, ofEngine);
-  contest.compare(ours, mooncake, ofMooncake);
-  contest.compare(ours, redis);
+  contest.compare(busy.cache, busy.engine, ofEngine);
+  contest.compare(single.cache, single.engine);
+  contest.compare(busy.cache, busy.mooncake);
+  contest.compare(single.cache, single.mooncake, ofMooncake);
+  contest.compare(busy.cache, redis);
 }
 
 function row(name: string, values: string, spec: Case): Row {

@@ -9,7 +9,7 @@ import { GIGABYTES_A_SECOND } from '../rig.js';
 import type { Row } from '../row.js';
 
 /** The ceilings never wait for a reply, so Farlane too keeps its path busy. One call at a time is shown beside it. */
-const CALLS_IN_FLIGHT = 4;
+export const CALLS_IN_FLIGHT = 4;
 export const MOONCAKE_THREAD_COUNTS = [1, 2, 4];
 
 interface Case {
