@@ -32,7 +32,7 @@ void exportMemory(Exports& exports) {
               [](Scope, std::span<uint8_t> bytes) { return Memory::borrow(bytes.data(), bytes.size()); });
 
   exports.add("mapFilePart", [](Scope, int file, uint64_t offset, uint64_t byteLength) {
-    return Memory::mapPart(copyOf(file), offset, byteLength, true);
+    return Memory::mapPart(copyOf(file), offset, byteLength, true, true);
   });
 
   exports.add("sliceMemory", [](Scope, Held<Memory> whole, uint64_t offset, uint64_t byteLength) {

@@ -18,6 +18,15 @@ void exportShm(Exports& exports) {
 
   exports.add("localHungUp", [](Scope, Held<LocalSocket> socket) { return socket->hungUp(); });
 
+  exports.add("pairLocal", [](Scope, int stream) { return LocalSocket::pairOver(stream); });
+
+  exports.add("receiveDescriptor",
+              [](Scope, Held<LocalSocket> socket, uint64_t tag) -> ssize_t { return socket->receive(tag).release(); });
+
+  exports.add("socketHasSameUser", [](Scope, int socket) { return isSameUser(socket); });
+
+  exports.add("socketHungUp", [](Scope, int socket) { return hasHungUp(socket); });
+
   exports.add("sendMemory", [](Scope, Held<LocalSocket> socket, Held<Memory> memory, uint64_t tag) {
     memory->noteUse();
     socket->send(*memory, tag);
@@ -29,7 +38,7 @@ void exportShm(Exports& exports) {
 
   exports.add("receiveFilePart",
               [](Scope, Held<LocalSocket> socket, uint64_t tag, uint64_t offset, uint64_t byteLength, bool writable) {
-                return Memory::mapPart(socket->receive(tag), offset, byteLength, writable);
+                return Memory::mapPart(socket->receive(tag), offset, byteLength, writable, false);
               });
 
   exports.add("createShmChannel", [](Scope, Held<Runtime> runtime, Held<Memory> board, Held<Memory> gate) {

@@ -81,7 +81,8 @@ std::shared_ptr<Memory> Memory::map(const Descriptor& file, uint64_t byteLength,
   return memory;
 }
 
-std::shared_ptr<Memory> Memory::mapPart(Descriptor file, uint64_t fileOffset, uint64_t byteLength, bool writable) {
+std::shared_ptr<Memory> Memory::mapPart(Descriptor file, uint64_t fileOffset, uint64_t byteLength, bool writable,
+                                        bool isOwn) {
   require(fits(fileOffset, byteLength, INT64_MAX), "a part of a file");
   auto memory = std::make_shared<Memory>();
   memory->mapFile(file, fileOffset, byteLength, writable);
@@ -90,7 +91,12 @@ std::shared_ptr<Memory> Memory::mapPart(Descriptor file, uint64_t fileOffset, ui
   int seals = fcntl(memory->file_.get(), F_GET_SEALS);
   struct stat status;
   checked(fstat(memory->file_.get(), &status), "fstat");
-  if (seals >= 0 && (seals & F_SEAL_SHRINK) && static_cast<uint64_t>(status.st_size) >= memory->fileEnd_) return memory;
+  if (seals >= 0 && (seals & F_SEAL_SHRINK) && static_cast<uint64_t>(status.st_size) >= memory->fileEnd_) {
+    // A sealed memfd is just like allocated memory, whichever process has made it.
+    bool isPaged = writable && fileOffset == 0 && pageBytesOf(memory->file_) < kHugePageBytes;
+    if (isPaged) memory->startPager(isOwn ? memory->file_.get() : -1);
+    return memory;
+  }
   memory->guard_ = std::make_unique<FaultGuard>(memory->mapping_.data(), memory->mapping_.size());
   return memory;
 }

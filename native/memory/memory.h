@@ -21,7 +21,8 @@ class Memory : public Resource {
   // A peer's memfd.
   static std::shared_ptr<Memory> map(const Descriptor& file, uint64_t byteLength, bool writable);
   // Part of any file, which may shrink while it is mapped.
-  static std::shared_ptr<Memory> mapPart(Descriptor file, uint64_t fileOffset, uint64_t byteLength, bool writable);
+  static std::shared_ptr<Memory> mapPart(Descriptor file, uint64_t fileOffset, uint64_t byteLength, bool writable,
+                                         bool isOwn);
   // Part of another memory, which it keeps mapped.
   static std::shared_ptr<Memory> slice(std::shared_ptr<Memory> whole, uint64_t offset, uint64_t byteLength);
   // Bytes of its own on the heap, which are not initialised.

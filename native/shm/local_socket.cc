@@ -44,14 +44,38 @@ Descriptor openSocket() {
   return Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
 }
 
-bool isSameUser(const Descriptor& socket) {
-  ucred credentials;
-  socklen_t length = sizeof credentials;
-  checked(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &length), "getsockopt(SO_PEERCRED)");
-  return credentials.uid == geteuid();
+void sendFile(int socket, FileMessage& message, int file) {
+  auto* rights = reinterpret_cast<cmsghdr*>(message.control);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  memcpy(CMSG_DATA(rights), &file, sizeof file);
+  checked(sendmsg(socket, &message.header, MSG_NOSIGNAL), "sendmsg");
 }
 
 }  // namespace
+
+bool isSameUser(int socket) {
+  ucred credentials;
+  socklen_t length = sizeof credentials;
+  checked(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &length), "getsockopt(SO_PEERCRED)");
+  return credentials.uid == geteuid();
+}
+
+bool hasHungUp(int socket) {
+  pollfd request{.fd = socket, .events = POLLRDHUP, .revents = 0};
+  return poll(&request, 1, 0) > 0;
+}
+
+std::shared_ptr<LocalSocket> LocalSocket::pairOver(int stream) {
+  int ends[2];
+  checked(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), "socketpair");
+  Descriptor ours(ends[0]), theirs(ends[1]);
+  FileMessage message;
+  message.body.iov_len = 1;
+  sendFile(stream, message, theirs.get());
+  return std::make_shared<LocalSocket>(std::move(ours));
+}
 
 std::shared_ptr<LocalSocket> LocalSocket::listen(const std::string& name) {
   Descriptor socket = openSocket();
@@ -65,7 +89,7 @@ std::shared_ptr<LocalSocket> LocalSocket::connect(const std::string& name, const
   Descriptor socket = openSocket();
   AbstractAddress address(name);
   checked(::connect(socket.get(), address.get(), address.length), "connect");
-  if (!isSameUser(socket)) throw Failure{"connect", EACCES};
+  if (!isSameUser(socket.get())) throw Failure{"connect", EACCES};
   checked(::send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL), "send");
   return std::make_shared<LocalSocket>(std::move(socket));
 }
@@ -74,7 +98,7 @@ std::shared_ptr<LocalSocket> LocalSocket::accept(const std::string& token) {
   for (int attempt = 0; attempt <= kBacklog; attempt++) {
     Descriptor socket(checked(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC), "accept"));
     std::string sent(token.size(), '\0');
-    if (isSameUser(socket) && recv(socket.get(), sent.data(), sent.size(), 0) > 0 && sent == token) {
+    if (isSameUser(socket.get()) && recv(socket.get(), sent.data(), sent.size(), 0) > 0 && sent == token) {
       return std::make_shared<LocalSocket>(std::move(socket));
     }
   }
@@ -84,13 +108,7 @@ std::shared_ptr<LocalSocket> LocalSocket::accept(const std::string& token) {
 void LocalSocket::send(const Memory& memory, uint64_t tag) {
   FileMessage message;
   message.tag = tag;
-  auto* rights = reinterpret_cast<cmsghdr*>(message.control);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(sizeof(int));
-  int file = memory.file().get();
-  memcpy(CMSG_DATA(rights), &file, sizeof file);
-  checked(sendmsg(socket_.get(), &message.header, MSG_NOSIGNAL), "sendmsg");
+  sendFile(socket_.get(), message, memory.file().get());
 }
 
 Descriptor LocalSocket::receive(uint64_t tag) {
@@ -111,11 +129,6 @@ Descriptor LocalSocket::receive(uint64_t tag) {
     if (number < 0 || message.tag != tag) throw Failure{"recvmsg", EPROTO};
     return file;
   }
-}
-
-bool LocalSocket::hungUp() {
-  pollfd request{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
-  return poll(&request, 1, 0) > 0;
 }
 
 }  // namespace farlane

@@ -6,6 +6,10 @@
 
 namespace farlane {
 
+// These two are for any Unix socket.
+bool isSameUser(int socket);
+bool hasHungUp(int socket);
+
 // An abstract Unix socket that carries memfds, between processes of one user. No call blocks: each is made after the
 // control connection has said that the other side did its part.
 class LocalSocket : public Resource {
@@ -13,6 +17,8 @@ class LocalSocket : public Resource {
   explicit LocalSocket(Descriptor socket) : socket_(std::move(socket)) {}
   static std::shared_ptr<LocalSocket> listen(const std::string& name);
   static std::shared_ptr<LocalSocket> connect(const std::string& name, const std::string& token);
+  // Makes a connected pair, and sends the other end over a Unix stream socket, with one byte.
+  static std::shared_ptr<LocalSocket> pairOver(int stream);
   void close() override { socket_.reset(); }
 
   // Takes the waiting connection that sent the token.
@@ -22,7 +28,7 @@ class LocalSocket : public Resource {
   // Skips files with lower tags, whose receiver gave up on them.
   Descriptor receive(uint64_t tag);
   // True once every thread of the other process has ended, or it has closed its end.
-  bool hungUp();
+  bool hungUp() { return hasHungUp(socket_.get()); }
 
  private:
   Descriptor socket_;

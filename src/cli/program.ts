@@ -13,6 +13,7 @@ const commands: Record<string, CommandEntry> = {
   doctor: { summary: 'check the RDMA set-up, and the paths to a peer', load: () => import('./commands/doctor.js') },
   explain: { summary: 'rank the causes of the RDMA errors in a log', load: () => import('./commands/explain.js') },
   cache: { summary: 'serve, inspect and measure a shared KV cache', load: () => import('./commands/cache.js') },
+  agent: { summary: 'serve an engine and its caches to Python', load: () => import('./commands/agent.js') },
   publish: { summary: 'serve a file or a folder as a checkpoint', load: () => import('./commands/publish.js') },
   pull: { summary: 'copy a checkpoint into a folder, from all its holders', load: () => import('./commands/pull.js') },
   list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },

@@ -148,6 +148,13 @@ interface ShmFunctions {
   connectLocal(name: string, token: string): Handle<'localSocket'>;
   acceptLocal(listener: Handle<'localSocket'>, token: string): Handle<'localSocket'>;
   localHungUp(socket: Handle<'localSocket'>): boolean;
+  /** Makes a connected pair, and sends the other end over a Unix stream socket that has nothing left to send. */
+  pairLocal(stream: number): Handle<'localSocket'>;
+  /** The caller closes it. */
+  receiveDescriptor(socket: Handle<'localSocket'>, tag: number): number;
+  /** These two take a Unix socket of Node's. */
+  socketHasSameUser(socket: number): boolean;
+  socketHungUp(socket: number): boolean;
   sendMemory(socket: Handle<'localSocket'>, memory: Handle<'memory'>, tag: number): void;
   receiveMemory(socket: Handle<'localSocket'>, tag: number, byteLength: number, writable: boolean): Handle<'memory'>;
   receiveFilePart(

@@ -27,6 +27,7 @@ import type { MetadataSettings } from './options.js';
 import { hasEnded, ownIdentity } from './process-identity.js';
 import { Publisher } from './publisher.js';
 import type { EngineRequests, Entry, Holder, MetadataStore } from './store.js';
+import { urlToShow } from './url.js';
 
 /** Who answers at a member's address: that very engine, another engine, or nobody that says who it is. */
 export type Answerer = 'member' | 'another' | 'nobody';
@@ -109,9 +110,10 @@ export class Cluster {
     });
   }
 
-  /** Without its user and password. */
+  /** What other engines give as `metadata`, without a user and a password. */
   get url(): string {
-    return this.#settings.shown;
+    const { isHead, shown, prefix } = this.#settings;
+    return urlToShow(isHead ? `farlane://${this.#address}` : shown, prefix);
   }
 
   /** Rejects unless the service answers, and lets us in. */

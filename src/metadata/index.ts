@@ -4,4 +4,4 @@ export type { MetadataStatus } from './member-watch.js';
 export { readLabels, type Labels, type Member } from './members.js';
 export { readMetadata, type MetadataOption, type MetadataOptions, type MetadataSettings } from './options.js';
 export { SILENCE_LIMIT_MS, type EngineRequests, type Entry, type MetadataStore } from './store.js';
-export { parseMetadataUrl } from './url.js';
+export { parseMetadataUrl, urlToShow } from './url.js';

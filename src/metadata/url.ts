@@ -116,3 +116,7 @@ export function parseMetadataUrl(url: string): MetadataUrl {
     shown: `${scheme}://${endpoints.map(formatAddress).join(',')}${path}`,
   };
 }
+
+export function urlToShow(shown: string, prefix: string | undefined): string {
+  return prefix === undefined ? shown : `${shown}?prefix=${encodeURIComponent(prefix)}`;
+}

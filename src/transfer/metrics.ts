@@ -86,10 +86,16 @@ export async function renderMetrics({ stats, latencies, eventCounts, sources }: 
     LATENCY_BOUNDS_SECONDS,
     Object.entries(latencies).map(([op, { counts, totalMs }]) => ({ labels: { op }, counts, sum: totalMs / 1000 })),
   );
-  const addForSource: AddMetric = (name, help, samples) => {
+  ownNames.add('call_duration_seconds');
+  const checked = (name: string): string => {
     if (ownNames.has(name)) throw new FarlaneError('NAME_IN_USE', `the engine has a metric farlane_${name} of its own`);
-    addAny(name, help, samples);
+    return name;
   };
-  for (const source of sources) source(addForSource, addHistogram);
+  for (const source of sources) {
+    source(
+      (name, ...rest) => addAny(checked(name), ...rest),
+      (name, ...rest) => addHistogram(checked(name), ...rest),
+    );
+  }
   return text();
 }

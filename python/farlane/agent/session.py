@@ -1,0 +1,245 @@
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import socket
+import struct
+import subprocess
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..errors import FarlaneError
+from .connection import AgentLost, Connection, Fields, Reply, encode_frame
+from .deadline import Deadline
+from .launch import start_agent
+
+Result = TypeVar("Result")
+
+_PROTOCOL_VERSION = 1
+# An agent of our own that has not let go of the caller's memory by then is stopped, and is killed.
+_LET_GO_SECONDS = 5.0
+_CLOSE_SECONDS = 5.0
+_MAX_IDLE_CONNECTIONS = 64
+
+_open_sessions: set[Session] = set()
+
+
+class Session:
+    """This process as a client of one agent, which frees all that it holds for us when our first connection ends."""
+
+    def __init__(self, path: str | None, engine_options: Fields, deadline: Deadline) -> None:
+        """Joins the agent at the path, or starts one."""
+        self.process: subprocess.Popen[bytes] | None = None
+        self._refusal: tuple[str, str, str | None] | None = None
+        self._idle: list[Connection] = []
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._descriptor_lock = threading.Lock()
+        self._last_tag = 0
+        self._pid = os.getpid()
+        self._address: str | bytes
+        if path is None:
+            self.process, self._address, stream = start_agent()
+            self._first = Connection(stream)
+        else:
+            self._address = path
+            self._first = _join(path)
+        self._sockets.add(self._first.socket)
+        _open_sessions.add(self)
+        try:
+            self._first.send({"op": "hello", "version": _PROTOCOL_VERSION, "engine": engine_options}, deadline)
+            descriptor = self._first.receive_descriptor(deadline)
+            if descriptor is not None:
+                self._descriptors = socket.socket(fileno=descriptor)
+                self._sockets.add(self._descriptors)
+            fields = self._first.receive(deadline).fields
+        except BaseException as error:
+            lost = self._lost() if isinstance(error, AgentLost) else None
+            self._end(0)
+            if lost:
+                raise lost from None
+            raise
+        self._first.socket.setblocking(False)
+        self._token: str = fields["session"]
+        self.engine: Fields = fields["engine"]
+
+    def check_open(self) -> None:
+        if self._pid != os.getpid():
+            self._disown()
+        if self._refusal:
+            raise FarlaneError(*self._refusal)
+
+    def run(self, deadline: Deadline, work: Callable[[Connection], Result]) -> Result:
+        """Lends `work` a connection. However it ends, the agent no longer touches the caller's memory afterwards."""
+        self.check_open()
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+                connection.send({"op": "hello", "version": _PROTOCOL_VERSION, "session": self._token}, deadline)
+                try:
+                    connection.receive(deadline)
+                except FarlaneError:
+                    connection.socket.close()
+                    raise
+            return work(connection)
+        except AgentLost:
+            raise self._lost() from None
+        finally:
+            if connection is not None:
+                self._take_back(connection)
+
+    def ask(self, fields: Fields, deadline: Deadline, binary: bytes = b"", *, is_direct: bool = False) -> Reply:
+        def exchange(connection: Connection) -> Reply:
+            connection.send(fields, deadline, binary, is_direct=is_direct)
+            return connection.receive(deadline)
+
+        return self.run(deadline, exchange)
+
+    def ask_with_descriptor(self, fields: Fields, descriptor: int, deadline: Deadline) -> Reply:
+        self.check_open()
+        seconds_left = deadline.seconds_left()
+        # The agent skips descriptors with lower tags, so they must be asked for in order.
+        if not self._descriptor_lock.acquire(timeout=-1 if seconds_left is None else seconds_left):
+            raise FarlaneError("TIMEOUT", f"the agent has not answered in {deadline.timeout} s")
+        try:
+            self._last_tag += 1
+            socket.send_fds(self._descriptors, [struct.pack("<Q", self._last_tag)], [descriptor])
+            return self.ask({**fields, "tag": self._last_tag}, deadline)
+        except ConnectionError:
+            raise self._lost() from None
+        finally:
+            self._descriptor_lock.release()
+
+    def tell(self, fields: Fields) -> None:
+        """Sends a request that gets no reply. It neither waits nor locks, so a finalizer may call it."""
+        if not self._refusal and self._pid == os.getpid():
+            # The kernel takes so small a frame whole or not at all.
+            with contextlib.suppress(OSError):
+                self._first.socket.send(encode_frame(0, fields), socket.MSG_NOSIGNAL)
+
+    def release(self, resource: int, deadline: Deadline) -> None:
+        """Closes something that the agent holds for us. If the session has ended, so has that."""
+        if not self._refusal and self._pid == os.getpid():
+            self.ask({"op": "release", "resource": resource}, deadline)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Calls in flight may finish, and an agent of our own hands on what it holds, until the timeout."""
+        deadline = Deadline(_CLOSE_SECONDS if timeout is None else timeout)
+        if self._pid != os.getpid():
+            self._disown()
+        if self not in _open_sessions:
+            return
+        try:
+            with contextlib.suppress(FarlaneError):
+                self.ask({"op": "close"}, deadline)
+        finally:
+            self._end(_CLOSE_SECONDS)
+
+    def _connect(self) -> Connection:
+        try:
+            connection = Connection.open(self._address)
+        except (ConnectionError, FileNotFoundError):
+            raise AgentLost from None
+        except OSError as error:
+            raise FarlaneError("SYSTEM_ERROR", f"cannot open a connection to the agent: {error.strerror}") from error
+        self._sockets.add(connection.socket)
+        return connection
+
+    def _take_back(self, connection: Connection) -> None:
+        if connection.socket.fileno() < 0:
+            return
+        if not connection.unanswered and not self._refusal and len(self._idle) < _MAX_IDLE_CONNECTIONS:
+            self._idle.append(connection)
+            return
+        interruption = None
+        while True:
+            try:
+                if connection.cancel() and not connection.wait_for_end(_LET_GO_SECONDS if self.process else None):
+                    self._refuse(
+                        "PEER_UNREACHABLE", "the agent was killed, since it stood still in the middle of a call"
+                    )
+                    self._end(0)
+                break
+            except BaseException as error:
+                # A second Ctrl-C must not hand back memory that is still being written.
+                if connection.socket.fileno() < 0:
+                    raise
+                interruption = error
+        connection.socket.close()
+        if interruption:
+            raise interruption
+
+    def _refuse(self, code: str, message: str, hint: str | None = None) -> None:
+        self._refusal = self._refusal or (code, message, hint)
+
+    def _lost(self) -> FarlaneError:
+        how = ""
+        if self.process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = self.process.wait(0.1)
+                how = f" by signal {-status}" if status < 0 else f" with status {status}"
+        hint = "What it has printed, on standard error, may say why. Connect again for a new one."
+        self._refuse("PEER_UNREACHABLE", f"the agent has ended{how}", hint)
+        assert self._refusal
+        return FarlaneError(*self._refusal)
+
+    def _end(self, wait_seconds: float) -> None:
+        self._refuse("CLOSED", "the connection to the agent is closed")
+        _open_sessions.discard(self)
+        # Those that calls are using stay theirs, and the agent closes them once it has let go.
+        for stream in [self._first.socket, *(connection.socket for connection in self._idle)]:
+            stream.close()
+        if hasattr(self, "_descriptors"):
+            self._descriptors.close()
+        if self.process:
+            try:
+                self.process.wait(wait_seconds)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+
+    def _disown(self) -> None:
+        """In a forked child. Its copies of the sockets would keep the agent from seeing the parent end."""
+        self._refusal = (
+            "CLOSED",
+            "this connection to the agent belongs to the process that this one was forked from",
+            "Call farlane.connect() again in the child.",
+        )
+        self._pid = os.getpid()
+        _open_sessions.discard(self)
+        for stream in list(self._sockets):
+            stream.close()
+        if self.process:
+            # It is not this process's child, so it must not be reported as one that still runs.
+            self.process.returncode = 0
+            self.process = None
+
+
+def _join(path: str) -> Connection:
+    try:
+        return Connection.open(path)
+    except OSError as error:
+        raise FarlaneError(
+            "ACCESS_DENIED" if isinstance(error, PermissionError) else "PEER_UNREACHABLE",
+            f"cannot join the agent at {path}: {error.strerror or error}",
+            "Run `farlane agent` as this user, or unset FARLANE_AGENT for an agent of this process's own.",
+        ) from None
+
+
+def _disown_all() -> None:
+    for session in list(_open_sessions):
+        session._disown()
+
+
+@atexit.register
+def _close_all() -> None:
+    for session in list(_open_sessions):
+        session.close()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,197 @@
+"""Has the agent move the values of one call: in place where it has the memory too, and through slots otherwise."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..agent.connection import Connection, Fields
+from ..agent.deadline import Deadline
+from ..agent.session import Session
+from ..errors import FarlaneError, error_from
+from .buffer import Buffer, Mapping, mappings
+from .slots import SLOT_BYTES, Slots, copy_pieces
+from .spans import Spans
+
+# One slot is copied while the others travel.
+_SLOTS_IN_FLIGHT = 3
+# A request costs about as much as copying this does, so a call is not cut finer.
+_LEAST_STEP_BYTES = 2**20
+
+
+class Route(NamedTuple):
+    """What one kind of call asks of the agent, which replies with `results` and perhaps `failures`, by value."""
+
+    # Gives the request for the values with these indexes.
+    request_for: Callable[[Sequence[int]], Fields]
+    # The agent writes the memory, and each result is the number of bytes written, or None.
+    is_written: bool
+    # A larger value is refused, and no larger room is needed.
+    max_value_bytes: int
+
+
+class _Step(NamedTuple):
+    indexes: Sequence[int]
+    spans: Spans
+    slot: Buffer | None
+
+
+def _binary(addresses: array[int], lengths: array[int]) -> bytes:
+    return addresses.tobytes() + lengths.tobytes()
+
+
+class Move:
+    """One call. A value that fails alone is noted among the failures of its spans."""
+
+    def __init__(self, session: Session, slots: Slots, spans: Spans, route: Route, deadline: Deadline) -> None:
+        self._session = session
+        self._slots = slots
+        self._spans = spans
+        self._route = route
+        self._deadline = deadline
+        self._results: list[Any] = [None] * len(spans.counts)
+        self._in_flight: dict[int, _Step] = {}
+        # So that none is collected, and its address used again, while the agent works on it.
+        self._kept: list[Buffer | None] = []
+
+    def run(self) -> list[Any]:
+        self._session.check_open()
+        direct, staged = self._sort()
+        if direct or staged:
+            self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, staged))
+        return self._results
+
+    def _sort(self) -> tuple[Sequence[int], Sequence[int]]:
+        """Gives the values that lie wholly in shared memory, and the others."""
+        spans = self._spans
+        if not self._route.is_written and max(spans.sizes, default=0) > self._route.max_value_bytes:
+            self._refuse_large_values()
+        indexes: Sequence[int] = range(len(spans.counts))
+        if spans.failures:
+            indexes = [index for index in indexes if index not in spans.failures]
+        if not spans.addresses:
+            return indexes, ()
+        lowest, highest = min(spans.addresses), max(map(operator.add, spans.addresses, spans.lengths))
+        if mapping := mappings.find(lowest, highest):
+            self._share(mapping)
+            return indexes, ()
+        if not mappings.overlaps(lowest, highest):
+            return (), indexes
+        starts = spans.starts()
+        sorted_out: tuple[list[int], list[int]] = ([], [])
+        shared: set[Mapping] = set()
+        for index in indexes:
+            used = self._mappings_of(starts[index], starts[index + 1])
+            sorted_out[used is None].append(index)
+            shared.update(used or ())
+        for mapping in shared:
+            self._share(mapping)
+        return sorted_out
+
+    def _mappings_of(self, first: int, end: int) -> list[Mapping] | None:
+        used: list[Mapping] = []
+        for piece in range(first, end):
+            address = self._spans.addresses[piece]
+            after = address + self._spans.lengths[piece]
+            if used and used[-1].start <= address and after <= used[-1].end:
+                continue
+            if not (mapping := mappings.find(address, after)):
+                return None
+            used.append(mapping)
+        return used
+
+    def _refuse_large_values(self) -> None:
+        limit = self._route.max_value_bytes
+        for index, size in enumerate(self._spans.sizes):
+            if size > limit:
+                message = f"a value of {size} bytes can never fit: the limit is {limit}"
+                self._spans.failures[index] = FarlaneError("LIMIT_EXCEEDED", message, "Cut the value into several.")
+
+    def _share(self, mapping: Mapping) -> None:
+        self._kept.append(mapping.buffer())
+        mapping.share_with(self._session, self._deadline)
+
+    def _exchange(self, connection: Connection, direct: Sequence[int], staged: Sequence[int]) -> None:
+        starts = self._spans.starts()
+        if direct:
+            spans = self._spans if len(direct) == len(self._results) else self._spans.pick(direct, starts)
+            request = self._route.request_for(direct)
+            if len(spans.addresses) != len(direct) or max(spans.counts) != 1:
+                request["counts"] = spans.counts
+            request_id = connection.send(
+                request, self._deadline, _binary(spans.addresses, spans.lengths), is_direct=True
+            )
+            self._in_flight[request_id] = _Step(direct, spans, None)
+        for indexes in self._steps(staged):
+            if len(self._in_flight) >= _SLOTS_IN_FLIGHT:
+                self._finish_one(connection)
+            self._stage(connection, indexes, self._spans.pick(indexes, starts))
+        while self._in_flight:
+            self._finish_one(connection)
+
+    def _steps(self, indexes: Sequence[int]) -> Iterator[Sequence[int]]:
+        """A value is never cut, since only the whole of it can be checked."""
+        sizes = self._spans.sizes
+        ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
+        step_bytes = min(SLOT_BYTES, max(_LEAST_STEP_BYTES, ends[-1] // 4)) if ends else 0
+        first = 0
+        while first < len(indexes):
+            end = max(first + 1, bisect.bisect_right(ends, (ends[first - 1] if first else 0) + step_bytes))
+            yield indexes[first:end]
+            first = end
+
+    def _stage(self, connection: Connection, indexes: Sequence[int], spans: Spans) -> None:
+        rooms = spans.sizes if len(indexes) > 1 else [min(spans.sizes[0], self._route.max_value_bytes)]
+        slot = self._slots.take(sum(rooms))
+        slot.mapping.share_with(self._session, self._deadline)
+        if not self._route.is_written:
+            copy_pieces(slot, 0, spans.addresses, spans.lengths, into_slot=True)
+        addresses = array("Q", itertools.accumulate(rooms[:-1], initial=slot.address))
+        binary = _binary(addresses, array("Q", rooms))
+        self._in_flight[connection.send(self._route.request_for(indexes), self._deadline, binary)] = _Step(
+            indexes, spans, slot
+        )
+
+    def _finish_one(self, connection: Connection) -> None:
+        reply = connection.receive(self._deadline)
+        indexes, spans, slot = self._in_flight.pop(reply.id)
+        results = reply.fields["results"]
+        if isinstance(indexes, range):
+            self._results[indexes.start : indexes.stop] = results
+        else:
+            for index, result in zip(indexes, results, strict=True):
+                self._results[index] = result
+        for failure in reply.fields.get("failures", ()):
+            self._spans.failures[indexes[failure["index"]]] = error_from(failure["error"])
+        if slot is None:
+            return
+        if self._route.is_written:
+            _copy_out(slot, spans, results)
+        self._slots.give_back(slot)
+
+
+def _copy_out(slot: Buffer, spans: Spans, written: list[int | None]) -> None:
+    """Only the bytes that were written leave the slot, whose other bytes are those of earlier calls."""
+    starts = spans.starts()
+    offsets = [0, *itertools.accumulate(spans.sizes)]
+    first = 0
+    # Each run of values that fill their room is one copy.
+    short = (
+        [] if written == spans.sizes else [index for index, size in enumerate(written) if size != spans.sizes[index]]
+    )
+    for end in [*short, len(written)]:
+        addresses, lengths = spans.addresses[starts[first] : starts[end]], spans.lengths[starts[first] : starts[end]]
+        left = (written[end] or 0) if end < len(written) else 0
+        for piece in itertools.count(starts[end]):
+            if not left:
+                break
+            addresses.append(spans.addresses[piece])
+            lengths.append(min(left, spans.lengths[piece]))
+            left -= lengths[-1]
+        if lengths:
+            copy_pieces(slot, offsets[first], addresses, lengths, into_slot=False)
+        first = end + 1

@@ -1,0 +1,89 @@
+"""Shared memory through which other buffers reach the agent, and the copies to and from it."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import time
+from array import array
+
+from ..errors import FarlaneError, invalid
+from .buffer import Buffer
+
+# Up to this size the agent copies through the processor's cache, where the bytes then are for our own copy.
+SLOT_BYTES = 4 * 2**20
+# New memory is slow to fill, so slots are kept, but no more than this.
+_MAX_IDLE_BYTES = 512 * 2**20
+
+_IOV_MAX = 1024
+# The kernel moves no more than 2 GiB less a page in one call.
+_MAX_VECTOR_BYTES = 2**30
+# From here on one call for each piece is faster than the kernel's copy of many.
+_LARGE_PIECE_BYTES = 32 * 2**10
+# A thread that is busy in Python keeps the interpreter for 5 ms each time that we let go of it.
+_CONTENDED_SECONDS = 0.003
+
+_vectored = ctypes.CFUNCTYPE(
+    ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_long, use_errno=True
+)
+_libc = ctypes.CDLL(None)
+_preadv, _pwritev = _vectored(("preadv", _libc)), _vectored(("pwritev", _libc))
+_contended_until = 0.0
+
+
+def copy_pieces(slot: Buffer, offset: int, addresses: array[int], lengths: array[int], *, into_slot: bool) -> None:
+    """Copies between the pieces and the slot, where they lie one after another from the offset. The GIL is released."""
+    global _contended_until
+    total_bytes = sum(lengths)
+    now = time.monotonic()
+    is_few = total_bytes >= _LARGE_PIECE_BYTES * len(lengths) or len(lengths) == 1
+    if total_bytes <= _MAX_VECTOR_BYTES and not (is_few and now > _contended_until):
+        return _copy_vectored(slot, offset, addresses, lengths, into_slot)
+    for index, (address, length) in enumerate(zip(addresses, lengths, strict=True)):
+        there = slot.address + offset
+        ctypes.memmove(*((there, address) if into_slot else (address, there)), length)
+        offset += length
+        before, now = now, time.monotonic()
+        if now - before > _CONTENDED_SECONDS + length / 1e9 and total_bytes <= _MAX_VECTOR_BYTES:
+            _contended_until = now + 0.1
+            return _copy_vectored(slot, offset, addresses[index + 1 :], lengths[index + 1 :], into_slot)
+    return None
+
+
+def _copy_vectored(slot: Buffer, offset: int, addresses: array[int], lengths: array[int], into_slot: bool) -> None:
+    vectors = addresses * 2
+    vectors[0::2], vectors[1::2] = addresses, lengths
+    for first in range(0, len(lengths), _IOV_MAX):
+        some = lengths[first : first + _IOV_MAX]
+        wanted = sum(some)
+        copy = _pwritev if into_slot else _preadv
+        copied = copy(slot.mapping.descriptor, vectors.buffer_info()[0] + 16 * first, len(some), offset)
+        if copied < 0 and ctypes.get_errno() != errno.EFAULT:
+            raise FarlaneError("SYSTEM_ERROR", f"cannot copy the bytes: {os.strerror(ctypes.get_errno())}")
+        if copied != wanted:
+            raise invalid(f"an address leads to no memory that this process can {'read' if into_slot else 'write'}")
+        offset += wanted
+
+
+class Slots:
+    """It makes more rather than waits, so that no call is held up by another."""
+
+    def __init__(self) -> None:
+        # By size. A list's own methods need no lock.
+        self._idle: dict[int, list[Buffer]] = {}
+
+    def take(self, byte_length: int) -> Buffer:
+        size = max(SLOT_BYTES, 1 << (byte_length - 1).bit_length())
+        try:
+            return self._idle[size].pop()
+        except (KeyError, IndexError):
+            return Buffer.allocate(size)
+
+    def give_back(self, slot: Buffer) -> None:
+        """Only once the agent has answered for it. Any other is left to the collector."""
+        if len(slot) + sum(size * len(slots) for size, slots in list(self._idle.items())) <= _MAX_IDLE_BYTES:
+            self._idle.setdefault(len(slot), []).append(slot)
+
+    def clear(self) -> None:
+        self._idle = {}

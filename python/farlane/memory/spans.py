@@ -1,0 +1,222 @@
+"""From the caller's buffers, arrays, tensors and pointers to plain addresses."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import FarlaneError, invalid
+from .buffer import whole_number
+
+
+class Pointer(NamedTuple):
+    """Memory by its address. It must stay valid until the call returns."""
+
+    address: int
+    byte_length: int
+
+
+class _BufferInfo(ctypes.Structure):
+    """CPython's `Py_buffer`, of which only the address is needed."""
+
+    _fields_ = (("address", ctypes.c_void_p), ("rest", ctypes.c_void_p * 9))
+
+
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_BufferInfo), ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.POINTER(_BufferInfo))(("PyBuffer_Release", ctypes.pythonapi))
+_first_byte_of = ctypes.c_char.from_buffer
+
+
+def address_of(view: memoryview) -> int:
+    """Of a view that is contiguous and not empty."""
+    if not view.readonly:
+        return ctypes.addressof(_first_byte_of(view))
+    info = _BufferInfo()
+    _get_buffer(view, info, 0)
+    address: int = info.address
+    _release_buffer(info)
+    return address
+
+
+def _not_contiguous(value: object) -> FarlaneError:
+    hint = (
+        "Pass .contiguous() of a tensor, or numpy.ascontiguousarray() of an array. To get, give one that is contiguous."
+    )
+    return invalid(
+        f"the bytes of a {type(value).__name__} do not lie one after another, in the order of its rows", hint
+    )
+
+
+def _read_only(value: object) -> FarlaneError:
+    return invalid(
+        f"cannot write to a {type(value).__name__} that is read-only", "Give a bytearray, or an array of your own."
+    )
+
+
+def _holds_objects(value: object) -> FarlaneError:
+    return invalid(f"a {type(value).__name__} of Python objects holds their addresses, and not their bytes")
+
+
+def _locate_tensor(tensor: Any) -> Pointer:
+    if tensor.device.type != "cpu":
+        raise FarlaneError("UNSUPPORTED", f"cannot move a tensor on the device {tensor.device}", "Pass .cpu() of it.")
+    if str(tensor.layout) != "torch.strided" or tensor.is_quantized or tensor.is_nested:
+        raise invalid("a tensor that is sparse, quantized or nested is more than one run of bytes")
+    if not tensor.is_contiguous():
+        raise _not_contiguous(tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        raise invalid("the tensor's bytes are not its values", "Pass .resolve_conj().resolve_neg() of it.")
+    pointer = Pointer(tensor.data_ptr(), tensor.numel() * tensor.element_size())
+    if pointer.byte_length and not pointer.address:
+        raise invalid(f"a {type(tensor).__name__} has no memory of its own", "Of a DTensor, pass .to_local().")
+    return pointer
+
+
+def _locate_array(value: Any, interface: dict[str, Any], is_written: bool) -> Pointer:
+    """For numpy's types that the buffer protocol has no name for, such as bfloat16 and dates."""
+    address, is_read_only = interface["data"]
+    if getattr(getattr(value, "dtype", None), "hasobject", False):
+        raise _holds_objects(value)
+    if interface.get("strides") is not None:
+        raise _not_contiguous(value)
+    if is_written and is_read_only:
+        raise _read_only(value)
+    return Pointer(address, math.prod(interface["shape"]) * value.itemsize)
+
+
+class Spans:
+    """The values of one call, or the room for them. Value i is the next `counts[i]` pieces, joined."""
+
+    def __init__(self) -> None:
+        self.addresses = array("Q")
+        self.lengths = array("Q")
+        self.counts: list[int] = []
+        self.sizes: list[int] = []
+        # A value that fails its checks fails alone, and has no pieces.
+        self.failures: dict[int, FarlaneError] = {}
+        # A view keeps its buffer from being resized or freed.
+        self._views: list[memoryview] = []
+
+    @classmethod
+    def of_values(cls, values: Iterable[Any], *, is_written: bool) -> Spans:
+        """Each value is one buffer, or a list or tuple of them."""
+        spans = cls()
+        for index, value in enumerate(values):
+            pieces = value if isinstance(value, (list, tuple)) and not isinstance(value, Pointer) else (value,)
+            try:
+                pointers = [pointer for piece in pieces if (pointer := spans.locate(piece, is_written))[1]]
+            except FarlaneError as error:
+                spans.failures[index] = error
+                pointers = []
+            size = 0
+            for address, length in pointers:
+                spans.addresses.append(address)
+                spans.lengths.append(length)
+                size += length
+            spans.counts.append(len(pointers))
+            spans.sizes.append(size)
+        return spans
+
+    @classmethod
+    def of_pointers(cls, addresses: Iterable[int], lengths: Iterable[int], counts: Iterable[int] | None) -> Spans:
+        spans = cls()
+        spans.addresses, spans.lengths = numbers_of("addresses", addresses), numbers_of("lengths", lengths)
+        piece_count = len(spans.addresses)
+        spans.counts = [1] * piece_count if counts is None else numbers_of("counts", counts).tolist()
+        if len(spans.lengths) != piece_count or sum(spans.counts) != piece_count:
+            raise invalid(
+                f"there are {piece_count} addresses, {len(spans.lengths)} lengths and {sum(spans.counts)} pieces"
+            )
+        if counts is None:
+            spans.sizes = spans.lengths.tolist()
+        else:
+            spans.sizes = [sum(spans.lengths[start:end]) for start, end in itertools.pairwise(spans.starts())]
+        if 0 in spans.addresses and any(
+            length and not address for address, length in zip(spans.addresses, spans.lengths, strict=True)
+        ):
+            raise invalid("an address is 0")
+        return spans
+
+    @classmethod
+    def of_pages(
+        cls, memory: Any, page_size: int, pages: Iterable[int], offsets: Iterable[int], *, is_written: bool
+    ) -> Spans:
+        spans = cls()
+        base, byte_length = spans.locate(memory, is_written)
+        page_size = whole_number("page_size", page_size, 1)
+        pages, offsets = numbers_of("pages", pages), numbers_of("offsets", offsets)
+        if not offsets:
+            raise invalid("offsets must not be empty")
+        last_end = max(offsets) + page_size
+        for index, page in enumerate(pages):
+            start = page * page_size
+            fits = start + last_end <= byte_length
+            if fits:
+                spans.addresses.extend([base + start + offset for offset in offsets])
+            else:
+                message = f"page {page} ends at byte {start + last_end}, outside the memory, which has {byte_length}"
+                spans.failures[index] = FarlaneError("OUT_OF_RANGE", message)
+            spans.counts.append(len(offsets) if fits else 0)
+        spans.lengths = array("Q", [page_size]) * len(spans.addresses)
+        spans.sizes = [count * page_size for count in spans.counts]
+        return spans
+
+    def locate(self, value: Any, is_written: bool) -> tuple[int, int]:
+        """Gives the address and the length of one buffer, and keeps that in place until `release`."""
+        if isinstance(value, Pointer):
+            return whole_number("an address", value.address, int(bool(value.byte_length))), whole_number(
+                "a length", value.byte_length
+            )
+        if hasattr(value, "data_ptr"):
+            return _locate_tensor(value)
+        try:
+            view = memoryview(value)
+        except (TypeError, ValueError, BufferError):
+            if hasattr(value, "__cuda_array_interface__"):
+                raise FarlaneError("UNSUPPORTED", f"cannot move a {type(value).__name__} on a GPU") from None
+            if isinstance(getattr(value, "__array_interface__", {}).get("data"), tuple):
+                return _locate_array(value, value.__array_interface__, is_written)
+            hint = "Encode it." if isinstance(value, str) else None
+            raise invalid(f"a value must be bytes, an array or a tensor, not a {type(value).__name__}", hint) from None
+        self._views.append(view)
+        if not view.c_contiguous:
+            raise _not_contiguous(value)
+        if is_written and view.readonly:
+            raise _read_only(value)
+        if "O" in view.format and getattr(getattr(value, "dtype", None), "hasobject", True):
+            raise _holds_objects(value)
+        return (address_of(view), view.nbytes) if view.nbytes else (0, 0)
+
+    def starts(self) -> list[int]:
+        """Of each value among the pieces, and lastly the end of all."""
+        return [0, *itertools.accumulate(self.counts)]
+
+    def pick(self, indexes: Sequence[int], starts: list[int]) -> Spans:
+        """The indexes are ascending."""
+        picked = Spans()
+        first, last = indexes[0], indexes[-1]
+        runs = [(first, last + 1)] if last - first + 1 == len(indexes) else [(index, index + 1) for index in indexes]
+        for begin, end in runs:
+            picked.addresses += self.addresses[starts[begin] : starts[end]]
+            picked.lengths += self.lengths[starts[begin] : starts[end]]
+            picked.counts += self.counts[begin:end]
+            picked.sizes += self.sizes[begin:end]
+        return picked
+
+    def release(self) -> None:
+        for view in self._views:
+            view.release()
+
+
+def numbers_of(name: str, numbers: Any) -> array[int]:
+    """It takes numpy arrays and torch tensors too."""
+    try:
+        return array("Q", numbers.tolist() if hasattr(numbers, "tolist") else list(numbers))
+    except (TypeError, OverflowError) as error:
+        raise invalid(f"{name} must be whole numbers, 0 or more: {error}") from None

@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .agent.deadline import Deadline
+from .agent.names import camel_cased
+from .agent.session import Session
+from .cache import Cache
+from .errors import invalid
+from .memory.buffer import Buffer, whole_number
+from .memory.slots import Slots
+
+
+def connect(
+    *, agent: str | os.PathLike[str] | None = None, timeout: float | None = None, **engine_options: Any
+) -> Node:
+    """
+    Joins the agent at the socket `agent`, or at FARLANE_AGENT. With neither it starts one that ends with this process.
+
+    The other options are the engine's, with underscores: `metadata`, `listen`, `advertise`, `name`, `labels`,
+    `transports`, `devices`, `secret` and so on. `secret` defaults to FARLANE_SECRET. The host's agent has its own, and
+    refuses a `metadata` or a `name` that is not its own.
+    """
+    path = os.environ.get("FARLANE_AGENT") if agent is None else os.fspath(agent)
+    options = camel_cased(engine_options)
+    if isinstance(options.get("metadata"), Mapping):
+        options["metadata"] = camel_cased(options["metadata"])
+    if os.environ.get("FARLANE_SECRET"):
+        options.setdefault("secret", os.environ["FARLANE_SECRET"])
+    if os.environ.get("FARLANE_TRANSPORT"):
+        options.setdefault("transports", [os.environ["FARLANE_TRANSPORT"]])
+    if isinstance(options.get("secret"), bytes):
+        raise invalid("secret must be a string, or False")
+    return Node(Session(path or None, options, Deadline(timeout)))
+
+
+class Node:
+    """This process in a cluster. Its calls block, can come from many threads, and take a `timeout` in seconds."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._slots = Slots()
+        # These are the agent's engine's.
+        self.id: str = session.engine["id"]
+        self.name: str | None = session.engine.get("name")
+        self.address: str = session.engine["address"]
+        self.metadata: str | None = session.engine.get("metadata")
+        self.transports: tuple[str, ...] = tuple(session.engine["transports"])
+
+    @property
+    def agent_pid(self) -> int | None:
+        """Of an agent of this process's own."""
+        return self._session.process.pid if self._session.process else None
+
+    def allocate(self, byte_length: int, *, timeout: float | None = None) -> Buffer:
+        """Zeros that the agent has too, so that `numpy.frombuffer` and `torch.frombuffer` of them move with no copy."""
+        return self._share(Buffer.allocate(byte_length), timeout)
+
+    def map(
+        self,
+        file: int | str | os.PathLike[str],
+        *,
+        offset: int = 0,
+        byte_length: int | None = None,
+        timeout: float | None = None,
+    ) -> Buffer:
+        """The same for a file that others may have mapped too, such as one in /dev/shm, by its path or a descriptor."""
+        offset = whole_number("offset", offset)
+        if offset % mmap.PAGESIZE:
+            raise invalid(f"offset must be a multiple of {mmap.PAGESIZE}, not {offset}")
+        try:
+            with open(file, "r+b", buffering=0, closefd=not isinstance(file, int)) as opened:
+                length = 0 if byte_length is None else whole_number("byte_length", byte_length, 1)
+                buffer = Buffer.of_file(opened.fileno(), offset, length)
+        except (OSError, ValueError) as error:
+            raise invalid(f"cannot map {file!r}: {error}") from error
+        return self._share(buffer, timeout)
+
+    def cache(self, name: str = "kv", *, lend_bytes: int = 0, replicas: int = 1, timeout: float | None = None) -> Cache:
+        """With `lend_bytes` the agent holds values too. What the host's agent lends outlives this process."""
+        counts = {
+            "lendBytes": whole_number("lend_bytes", lend_bytes),
+            "replicas": whole_number("replicas", replicas, 1),
+        }
+        opened = self._session.ask({"op": "cache.open", "name": name, **counts}, Deadline(timeout)).fields
+        return Cache(self._session, self._slots, name, opened)
+
+    def members(self, labels: Mapping[str, str] | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """The engines of the cluster that have all of those labels."""
+        reply = self._session.ask({"op": "members", "labels": dict(labels or {})}, Deadline(timeout))
+        return [{"name": None, **member} for member in reply.fields["members"]]
+
+    def metrics(self, *, timeout: float | None = None) -> str:
+        """The agent's figures, in Prometheus's text format."""
+        return str(self._session.ask({"op": "metrics"}, Deadline(timeout)).fields["text"])
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """For 5 s or `timeout`, calls in flight may finish and an agent of its own hands its values on."""
+        self._session.close(timeout)
+        self._slots.clear()
+
+    def __enter__(self) -> Node:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def _share(self, buffer: Buffer, timeout: float | None) -> Buffer:
+        buffer.mapping.share_with(self._session, Deadline(timeout))
+        return buffer

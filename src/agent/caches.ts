@@ -1,0 +1,76 @@
+import * as v from 'valibot';
+import { BatchError, Cache } from '../cache/index.js';
+import { FarlaneError, SharedWork, whole, wholeNumberOr } from '../core/index.js';
+import type { Engine } from '../transfer/index.js';
+import { describeError } from './frames.js';
+import { operation, unchecked, type Call, type Operation, type Reply } from './operation.js';
+
+/** What the host's agent lends, which outlives the clients that have asked for it. */
+export class Lenders {
+  readonly #engine: Engine;
+  readonly #byName = new Map<string, { cache: Cache; lendBytes: number }>();
+  readonly #opening = new SharedWork<string, number>();
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  /** The first to ask decides how much, since a client that starts again asks again. Gives what is lent. */
+  async lend(name: string, lendBytes: number): Promise<number> {
+    const open = async (): Promise<number> => {
+      this.#byName.set(name, { cache: await Cache.open(this.#engine, { name, lendBytes }), lendBytes });
+      return lendBytes;
+    };
+    return this.#byName.get(name)?.lendBytes ?? (lendBytes === 0 ? 0 : this.#opening.run(name, open));
+  }
+}
+
+function cacheOf({ session }: Call, id: number): Cache {
+  const cache = session.resources.get(id);
+  if (cache instanceof Cache) return cache;
+  throw new FarlaneError('CLOSED', 'the cache is closed');
+}
+
+async function settle(batch: Promise<unknown[]>): Promise<Reply> {
+  try {
+    return { results: await batch };
+  } catch (error) {
+    if (!(error instanceof BatchError)) throw error;
+    const failures = error.failures.map(({ index, error: failure }) => ({ index, error: describeError(failure) }));
+    return { results: error.results, failures };
+  }
+}
+
+const ofCache = { cache: whole() };
+const withKeys = { ...ofCache, keys: unchecked<string[]>() };
+
+const moving = (method: 'putRanges' | 'getRanges'): Operation =>
+  operation({ ...withKeys, counts: unchecked<number[] | undefined>() }, ({ cache, keys, counts }, call) => {
+    const { regions, ranges } = call.session.memory.locate(call.binary);
+    return settle(cacheOf(call, cache)[method](keys, regions, { ranges, counts, ...call.wait }));
+  });
+
+export const cacheOperations: Record<string, Operation> = {
+  'cache.open': operation(
+    { name: v.string(), lendBytes: unchecked<number | undefined>(), replicas: unchecked<number | undefined>() },
+    async ({ name, lendBytes, replicas }, { session, wait }) => {
+      const wantedBytes = wholeNumberOr(0, 'lendBytes', lendBytes);
+      const { engine, lenders } = session;
+      const lentBytes = (await lenders?.lend(name, wantedBytes)) ?? wantedBytes;
+      const cache = await Cache.open(engine, { name, replicas, lendBytes: lenders ? 0 : wantedBytes, ...wait });
+      return { cache: await session.keep(cache, wait.signal), lendBytes: lentBytes };
+    },
+  ),
+  'cache.put': moving('putRanges'),
+  'cache.get': moving('getRanges'),
+  'cache.sizes': operation(withKeys, async ({ cache, keys }, call) => ({
+    results: await cacheOf(call, cache).sizes(keys, call.wait),
+  })),
+  'cache.remove': operation(withKeys, async ({ cache, keys }, call) => ({
+    results: await cacheOf(call, cache).remove(keys, call.wait),
+  })),
+  'cache.clear': operation(ofCache, async ({ cache }, call) => ({
+    count: await cacheOf(call, cache).clear(call.wait),
+  })),
+  'cache.stats': operation(ofCache, async ({ cache }, call) => ({ ...(await cacheOf(call, cache).stats(call.wait)) })),
+};
