@@ -1,12 +1,13 @@
 // Runs the built tests, each file in its own process. Arguments keep only the files whose path contains one of them.
 //   --quick                only the quick subset, which CI runs on each version of Node
+//   PYTHON=PATH            the Python for python/tests
 //   FARLANE_STRICT=1       a skipped test is a failure, unless it only lacks another project's program or data
 //   FARLANE_SKIP_GUEST=1   skips the tests that boot the Soft-RoCE guest
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
-import { isAllowedSkip } from '../build/test/support/requirements.js';
+import { isAllowedSkip, needs, python } from '../build/test/support/requirements.js';
 import { readResults, reporterFlags } from '../build/test/support/results.js';
 import { filesIn, root } from './lib/files.js';
 
@@ -27,6 +28,7 @@ const QUICK = [
 // These need the npm registry, so they run only when a word asks for them.
 const installsPackage = (file) => file.startsWith('build/test/install/');
 const bootsGuest = (file) => file.startsWith('build/test/soft-roce/');
+const isPython = (file) => file.endsWith('.py');
 const indent = (text) => text.trimEnd().replace(/^/gm, '    ');
 const runningGroups = new Set();
 
@@ -38,9 +40,18 @@ function killGroup(groupId) {
   }
 }
 
+function commandFor(file) {
+  if (!isPython(file)) return [process.execPath, ...reporterFlags, file];
+  const flags = ['-qq', '--no-summary', '--tb=short', '-p', 'no:cacheprovider', '-p', 'reporter'];
+  return ['env', 'PYTHONPATH=python/tests', python, '-m', 'pytest', ...flags, file];
+}
+
 async function runFile(file) {
+  const { skip } = isPython(file) ? needs('python3-numpy', 'python3-pytest') : {};
+  if (skip) return { results: [{ name: file, outcome: 'skipped', detail: skip }], output: '' };
+  const [program, ...words] = commandFor(file);
   // Its own process group, so that whatever a failed test leaves running ends with it.
-  const child = spawn(process.execPath, [...reporterFlags, file], {
+  const child = spawn(program, words, {
     cwd: root,
     detached: true,
     stdio: ['ignore', 'pipe', 'pipe'],
@@ -93,7 +104,8 @@ function printSummary(results) {
 const { values, positionals } = parseArgs({ options: { quick: { type: 'boolean' } }, allowPositionals: true });
 const filters = positionals.map((filter) => filter.replace(/\.ts$/, '.js'));
 // The guest takes longest, so it starts first and the rest runs beside it.
-const queue = (values.quick ? QUICK : filesIn('build/test', /\.test\.js$/))
+const allFiles = [...filesIn('build/test', /\.test\.js$/), ...filesIn('python/tests', /(^|\/)test_\w+\.py$/)];
+const queue = (values.quick ? QUICK : allFiles)
   .filter((file) => (filters.length === 0 ? !installsPackage(file) : filters.some((filter) => file.includes(filter))))
   .sort((left, right) => bootsGuest(right) - bootsGuest(left));
 if (queue.length === 0) {

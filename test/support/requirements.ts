@@ -23,6 +23,14 @@ function hasProgram(name: string): boolean {
   return folders.some((folder) => existsSync(join(folder, name)));
 }
 
+/** Debian's packages are for its own Python, which may not be the first on the path. */
+export const python = process.env.PYTHON || (existsSync('/usr/bin/python3') ? '/usr/bin/python3' : 'python3');
+
+function hasPythonModule(name: string): boolean {
+  const source = `import importlib.util, sys; sys.exit(not importlib.util.find_spec('${name}'))`;
+  return spawnSync(python, ['-c', source]).status === 0;
+}
+
 function hasHeader(name: string): boolean {
   return (
     spawnSync(process.env.CXX ?? 'c++', ['-E', '-x', 'c++', '-include', name, '/dev/null'], {
@@ -41,12 +49,17 @@ const optionalProbes = {
   'huge-pages': () =>
     release().localeCompare('6.1', 'en', { numeric: true }) >= 0 && existsSync('/sys/kernel/mm/transparent_hugepage'),
   'shared-data': () => existsSync(sharedData),
+  // CI runs the tests that need these once more, with a Python that has them.
+  torch: () => hasPythonModule('torch'),
+  safetensors: () => hasPythonModule('safetensors'),
 };
 
 /** Besides those: Debian's packages by name, and `root`. */
 const probes = {
   ...optionalProbes,
   python3: () => hasProgram('python3'),
+  'python3-numpy': () => hasPythonModule('numpy'),
+  'python3-pytest': () => hasPythonModule('pytest'),
   root: () => process.getuid?.() === 0,
   'busybox-static': () => hasProgram('busybox') && spawnSync('sh', ['-c', 'ldd "$(command -v busybox)"']).status !== 0,
   cpio: () => hasProgram('cpio'),

@@ -1,0 +1,113 @@
+"""The processes that tests start, and what can be seen of them from outside."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from farlane import FarlaneError
+from farlane.agent.launch import find_command
+
+MIB = 2**20
+# No test waits this long unless it fails.
+LIMIT_SECONDS = 30
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + LIMIT_SECONDS
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "it has not come true in time"
+        time.sleep(0.01)
+    return answer
+
+
+@contextlib.contextmanager
+def raises(code, match=None):
+    with pytest.raises(FarlaneError, match=match) as caught:
+        yield caught
+    assert caught.value.code == code
+
+
+def state_of(pid):
+    """The kernel's letter for it, or None once it has been reaped."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def descriptor_count(pid="self"):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: state_of(pid) == "T")
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+class Process(subprocess.Popen):
+    """It is killed at the end of its `with`."""
+
+    def __init__(self, command, *, env=None, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        super().__init__(command, env={**os.environ, **(env or {})}, text=True, **{**pipes, **options})
+
+    def read_line(self):
+        line = self.stdout.readline()
+        assert line, f"it has ended with {self.wait()}"
+        return line.rstrip("\n")
+
+    def __exit__(self, *details):
+        self.kill()
+        super().__exit__(*details)
+
+
+class Server(Process):
+    """A `farlane` command that serves. What it prints once it is ready become its `address`, `metadata` and so on."""
+
+    def __init__(self, *words, **options):
+        super().__init__([*find_command(), *map(str, words), "--json"], **options)
+        text = self.read_line()
+        while not text.endswith("}"):
+            text += self.read_line()
+        vars(self).update(json.loads(text))
+
+    @classmethod
+    def holder(cls, lend_bytes, *words, **options):
+        return cls("cache", "serve", "--listen", "127.0.0.1:0", "--lend", lend_bytes, *words, **options)
+
+    @classmethod
+    @contextlib.contextmanager
+    def agent(cls, *words, **options):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            cls("agent", "--socket", f"{folder}/agent.sock", *words, **options) as server,
+        ):
+            yield server
+
+
+def start_python(source, *arguments, **options):
+    """With every warning on."""
+    return Process([sys.executable, "-X", "dev", "-c", textwrap.dedent(source), *map(str, arguments)], **options)
+
+
+def run_python(source, *arguments, **options):
+    """Gives what it prints. It must succeed, with nothing on standard error."""
+    with start_python(source, *arguments, stderr=subprocess.PIPE, **options) as process:
+        output, errors = process.communicate(timeout=LIMIT_SECONDS)
+    assert (process.returncode, errors) == (0, ""), errors
+    return output
