@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import type { Region, RemoteRegion } from 'farlane';
-import type { Cache } from 'farlane/cache';
+import type { Cache, PagesOptions } from 'farlane/cache';
 import { clear, Pattern } from '#src/cli/load/pattern.js';
 import { BlockOrder, expectPattern } from '#src/cli/load/workload.js';
 import { MIB } from '#src/cli/units.js';
@@ -67,7 +67,7 @@ export class CacheMover implements Mover {
     assert.equal(await this.cache.prefixLength(this.#keys[batch]!), BATCH_KEYS);
   }
 
-  #pages(batch: number) {
+  #pages(batch: number): PagesOptions {
     const { pageSize, pagesByBatch, offsets } = this.values;
     return { pageSize, pages: pagesByBatch[batch]!, offsets };
   }

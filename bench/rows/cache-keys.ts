@@ -105,27 +105,36 @@ async function run(report: Report): Promise<void> {
     ),
   )) as [FullCache, FullCache];
   const holder = largeRig.firstHolder;
-  const pauses = report.series({ label: 'longest pause', unit: 'ms', method: 'of the larger holder, in each phase' });
+  const pausesMs: number[] = [];
+  const notePause = async (phase: string): Promise<void> => {
+    const pauseMs = await holder.takeLongestPauseMs();
+    pausesMs.push(pauseMs);
+    report
+      .series({ label: `longest pause, ${phase}`, unit: 'ms', method: 'of the larger holder' })
+      .samples.push(pauseMs);
+  };
+  await using idleRig = await CacheRig.start('tcp', [VALUE_BYTES]);
 
   await small.fill();
   const countBefore = await large.fill(small.keyCount);
   const bytesBefore = await holder.privateBytes();
-  await holder.takeLongestPauseMs();
+  await Promise.all([holder.takeLongestPauseMs(), idleRig.firstHolder.takeLongestPauseMs()]);
   const addedCount = (await large.fill()) - countBefore;
-  pauses.samples.push(await holder.takeLongestPauseMs());
+  await notePause('growth');
   const bytesPerKey = ((await holder.privateBytes()) - bytesBefore) / addedCount - KEY_LENGTH;
 
   for (const operation of ['lookup', 'get', 'put'] as const) {
     await compare(report, [small, large], operation);
-    pauses.samples.push(await holder.takeLongestPauseMs());
+    await notePause(operation);
   }
   assert.equal(await largeRig.cache.clear(), large.keyCount);
   await large.put();
-  pauses.samples.push(await holder.takeLongestPauseMs());
+  await notePause('clear');
 
-  report.judge("the holder's longest pause", Math.max(...pauses.samples), 'ms', { atMost: 10 });
+  report.judge("the holder's longest pause", Math.max(...pausesMs), 'ms', { atMost: 10 });
+  report.judge('that of an idle holder meanwhile', await idleRig.firstHolder.takeLongestPauseMs(), 'ms');
   report.judge('resident for each further key, besides its text and value', bytesPerKey, 'B', { atMost: 150 });
-  report.note('the phases are growth, lookups, gets, puts and a clear; a pause includes waiting for a core');
+  report.note('a pause includes waiting for a core');
 }
 
 export const cacheKeys: Row = { name: 'cache-keys', title: 'the cache, from 100,000 to 1,000,000 keys', run };

@@ -21,6 +21,7 @@ const mooncakeFolder = process.env.MOONCAKE_STORE || undefined;
 
 type Operation = 'get' | 'put' | 'lookup';
 type ByOperation<Value> = Partial<Record<Operation, Value>>;
+type Contender = Map<Operation, Series>;
 
 interface Case {
   readonly transport: Transport;
@@ -51,9 +52,9 @@ class Contest {
     method: string,
     sample: () => Promise<ByOperation<number>>,
     operations = this.operations,
-  ): Map<Operation, Series> {
+  ): Contender {
     const { report, values } = this;
-    const unitOf = (operation: Operation) =>
+    const unitOf = (operation: Operation): string =>
       operation === 'lookup' || values.valueBytes <= 4 * KIB ? 'keys/s' : 'GB/s';
     const all = new Map(
       operations.map((each) => [
@@ -70,7 +71,7 @@ class Contest {
     return all;
   }
 
-  compare(ours: Map<Operation, Series>, reference?: Map<Operation, Series>, targets?: ByOperation<number>): void {
+  compare(ours: Contender, reference?: Contender, targets?: ByOperation<number>): void {
     for (const [operation, series] of reference ?? []) {
       const atLeast = targets?.[operation];
       this.report.ratio(ours.get(operation)!, series, atLeast === undefined ? undefined : { atLeast });
@@ -98,7 +99,7 @@ async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngi
   const shape = { values: values.valueCount, pieces: layerCount, pieceBytes: pageSize, batch: BATCH_KEYS };
   const client = await store?.startClient({ ...shape, seconds, putSeconds, lookups: contest.hasLookups });
 
-  function addContenders(concurrency: number) {
+  function addContenders(concurrency: number): { cache: Contender; engine: Contender; mooncake?: Contender } {
     const pace = { seconds, concurrency };
     const suffix = concurrency === 1 ? ', one at a time' : '';
     const keys = `${BATCH_KEYS} keys of ${KEY_LENGTH} characters a call`;
@@ -111,7 +112,7 @@ async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngi
         lookup: contest.hasLookups ? await timePasses(values, pace, (batch) => mover.lookUp(batch)) : undefined,
       }),
     );
-    const sampleEngine = () => putAndGet(bare, local, values, pace);
+    const sampleEngine = (): Promise<ByOperation<number>> => putAndGet(bare, local, values, pace);
     const engine = contest.add('engine', suffix, 'readPages and writePages, likewise', sampleEngine, ['get', 'put']);
     const mooncake =
       client &&

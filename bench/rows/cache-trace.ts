@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
+import type { PagesOptions } from 'farlane/cache';
 import { needs, sharedData } from '../../test/support/requirements.js';
 import { CacheRig } from '../cache/cache-rig.js';
 import { makeKeys } from '../cache/keys.js';
@@ -52,7 +53,7 @@ async function hitsOfCache(requests: string[][], capacity: number): Promise<numb
   );
   const local = await rig.engine.allocate(Math.max(...requests.map(({ length }) => length)) * BLOCK_BYTES);
   const bytes = local.view();
-  const pagesOf = (keys: string[]) => ({ pageSize: BLOCK_BYTES, pages: keys.map((_, index) => index) });
+  const pagesOf = (keys: string[]): PagesOptions => ({ pageSize: BLOCK_BYTES, pages: keys.map((_, index) => index) });
   const textOf = (keys: string[]): string => keys.map((key) => key.padEnd(BLOCK_BYTES)).join('');
   let hitCount = 0;
   for (const keys of requests.filter(({ length }) => length > 0)) {
