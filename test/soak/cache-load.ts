@@ -14,7 +14,7 @@ const CALLS_PER_ROUND = 8;
  * are its own, so that it alone knows what they may hold, but they lie with all holders.
  */
 export class CacheLoad {
-  #removal: Promise<void> | undefined;
+  #isRemoving = false;
 
   private constructor(
     readonly random: Random,
@@ -37,14 +37,15 @@ export class CacheLoad {
     const use = async (user: CacheUser): Promise<void> => {
       for (let count = 0; count < CALLS_PER_ROUND; count++) await user.call(planTraffic(this.random));
     };
-    if (this.random.chance(0.3)) this.#removal ??= this.#remove();
+    if (this.random.chance(0.3) && !this.#isRemoving) void this.#remove();
     await Promise.all(this.users.map(use));
   }
 
   /** It may wait for seconds after a kill, so no round waits for it. If it fails, that ends the process. */
   async #remove(): Promise<void> {
+    this.#isRemoving = true;
     await after(this.random.between(1, 5));
     await withoutHanging('a removal', this.remover.call(planRemoval(this.random)));
-    this.#removal = undefined;
+    this.#isRemoving = false;
   }
 }
