@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Engine } from 'farlane';
+import { withCode } from '../support/errors.js';
 
 test('the histograms of several sources are one metric, with buckets that add up', async () => {
   await using engine = await Engine.start();
@@ -26,4 +27,18 @@ test('the histograms of several sources are one metric, with buckets that add up
   assert.deepEqual(await linesNow(), [...alone, ...others]);
   first.close();
   assert.deepEqual(await linesNow(), [...alone.slice(0, 2), ...others]);
+});
+
+test('no source can add to a metric of the engine', async () => {
+  await using engine = await Engine.start();
+  for (const name of ['call_duration_seconds', 'requests_total']) {
+    const histogram = engine.addMetrics((_, addHistogram) =>
+      addHistogram(name, 'Mine', [], [{ labels: {}, counts: [1], sum: 1 }]),
+    );
+    await assert.rejects(engine.metrics(), withCode('NAME_IN_USE'));
+    histogram.close();
+    const gauge = engine.addMetrics((add) => add(name, 'Mine', [[{}, 1]]));
+    await assert.rejects(engine.metrics(), withCode('NAME_IN_USE'));
+    gauge.close();
+  }
 });
