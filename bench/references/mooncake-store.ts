@@ -10,8 +10,7 @@ const SCRIPT = join(projectRoot, 'bench/references/mooncake_store.py');
 /** The options of mooncake_store.py. */
 export interface StoreLoad {
   readonly values: number;
-  readonly pieces: number;
-  readonly pieceBytes: number;
+  readonly valueBytes: number;
   readonly batch: number;
   readonly seconds: number;
   readonly putSeconds: number;

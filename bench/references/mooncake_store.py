@@ -30,11 +30,8 @@ PERIOD_BYTES = 1_048_573
 @dataclass
 class Batch:
     keys: list[str]
-    # For each value, the address of each piece.
-    pieces: list[list[int]]
-    # These two are in the form that the store's call takes.
-    addresses: list[Any]
-    sizes: list[Any]
+    addresses: list[int]
+    sizes: list[int]
 
 
 def expect_zero(what: str, code: int) -> None:
@@ -66,13 +63,12 @@ def time_calls(
 
 
 class Load:
-    """Values whose pieces lie on scattered pages, one in each layer of one memory."""
+    """Values on scattered pages of one memory."""
 
     def __init__(self, store: Any, options: argparse.Namespace) -> None:
         self.store = store
         self.options = options
-        self.layer_bytes: int = options.values * options.piece_bytes
-        self.size: int = options.pieces * self.layer_bytes
+        self.size: int = options.values * options.value_bytes
         self.owner: Any
         if options.allocator:
             self.owner = MooncakeHostMemAllocator()
@@ -81,11 +77,7 @@ class Load:
             self.owner = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE)
             self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.owner))
         expect_zero("register_buffer", store.register_buffer(self.address, self.size))
-        if options.pieces == 1:
-            self.put, self.get = store.batch_put_from, store.batch_get_into
-        else:
-            self.put = store.batch_put_from_multi_buffers
-            self.get = store.batch_get_into_multi_buffers
+        self.put, self.get = store.batch_put_from, store.batch_get_into
         self.batches = self.lay_out()
 
     def lay_out(self) -> list[Batch]:
@@ -93,38 +85,24 @@ class Load:
         step = round(options.values * 0.618034)
         while math.gcd(step, options.values) != 1:
             step += 1
-        layers = range(self.address, self.address + self.size, self.layer_bytes)
-        batches = []
-        for first in range(0, options.values, options.batch):
-            pages = [
-                i * step % options.values for i in range(first, first + options.batch)
-            ]
-            pieces = [
-                [at + page * options.piece_bytes for at in layers] for page in pages
-            ]
-            if options.pieces == 1:
-                addresses: list[Any] = [value[0] for value in pieces]
-                sizes: list[Any] = [options.piece_bytes] * options.batch
-            else:
-                addresses = pieces
-                sizes = [[options.piece_bytes] * options.pieces] * options.batch
-            batches.append(Batch([], pieces, addresses, sizes))
-        return batches
+        pages = (index * step % options.values for index in range(options.values))
+        addresses = [self.address + page * options.value_bytes for page in pages]
+        sizes = [options.value_bytes] * options.batch
+        return [
+            Batch([], addresses[first : first + options.batch], sizes)
+            for first in range(0, options.values, options.batch)
+        ]
 
     def fill(self, tile: bytes) -> None:
         for offset in range(0, self.size, PERIOD_BYTES):
-            ctypes.memmove(
-                self.address + offset, tile, min(PERIOD_BYTES, self.size - offset)
-            )
+            ctypes.memmove(self.address + offset, tile, min(PERIOD_BYTES, self.size - offset))
 
     def check(self, batches: list[Batch], tile: bytes) -> None:
-        piece_bytes = self.options.piece_bytes
-        tiles = tile * (2 + piece_bytes // PERIOD_BYTES)
-        for address in (
-            at for batch in batches for value in batch.pieces for at in value
-        ):
+        value_bytes = self.options.value_bytes
+        tiles = tile * (2 + value_bytes // PERIOD_BYTES)
+        for address in (at for batch in batches for at in batch.addresses):
             phase = (address - self.address) % PERIOD_BYTES
-            if not tiles.startswith(ctypes.string_at(address, piece_bytes), phase):
+            if not tiles.startswith(ctypes.string_at(address, value_bytes), phase):
                 sys.exit(f"wrong bytes at offset {address - self.address}")
 
     def run_round(self, thread_count: int) -> dict[str, float]:
@@ -135,7 +113,7 @@ class Load:
         tile = os.urandom(PERIOD_BYTES)
         self.fill(tile)
         for batch in self.batches:
-            batch.keys = [KEY_PREFIX + os.urandom(32).hex() for _ in batch.pieces]
+            batch.keys = [KEY_PREFIX + os.urandom(32).hex() for _ in batch.addresses]
 
         puts, put_seconds = time_calls(
             lambda batch: self.put(batch.keys, batch.addresses, batch.sizes),
@@ -154,9 +132,7 @@ class Load:
             options.seconds,
             thread_count,
         )
-        if {size for sizes in gets for size in sizes} != {
-            options.pieces * options.piece_bytes
-        }:
+        if {size for sizes in gets for size in sizes} != {options.value_bytes}:
             sys.exit("a get has missed")
         self.check(stored[: len(gets)], tile)
 
@@ -184,16 +160,13 @@ def parse_options() -> argparse.Namespace:
     add("--master", required=True, help="its host and port")
     add("--lend-bytes", type=int, default=0)
     add("--values", type=int, default=1024, help="how many a round puts at most")
-    add("--pieces", type=int, default=1, help="of each value")
-    add("--piece-bytes", type=int, default=4096)
+    add("--value-bytes", type=int, default=4096)
     add("--batch", type=int, default=128, help="keys in a call")
     add("--seconds", type=float, default=0.5, help="how long it gets, and looks up")
     add("--put-seconds", type=float, default=1, help="how long it puts at most")
     add("--lookups", action="store_true", help="also measure batch_is_exist")
     add("--empty", action="store_true", help="remove all keys before each round")
-    add(
-        "--allocator", action="store_true", help="use MooncakeHostMemAllocator's memory"
-    )
+    add("--allocator", action="store_true", help="use MooncakeHostMemAllocator's memory")
     options = parser.parse_args()
     if options.values % options.batch != 0:
         parser.error("--values must be a multiple of --batch")

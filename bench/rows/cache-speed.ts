@@ -92,11 +92,13 @@ async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngi
   assert.equal(remote.transport, transport);
   const bare = engineMover(remote, local, values);
 
-  const folder = transport === 'tcp' ? mooncakeFolder : undefined;
+  // Redis cannot scatter a value, and Mooncake did not finish a round of such batches in a minute.
+  const hasRivals = transport === 'tcp' && layerCount === 1;
+  const folder = hasRivals ? mooncakeFolder : undefined;
   await using store = folder ? await MooncakeStore.start(folder, values.totalBytes * MOONCAKE_LENT_SHARE) : undefined;
-  if (transport === 'tcp' && !store) report.note('not compared with Mooncake Store: set MOONCAKE_STORE');
+  if (hasRivals && !store) report.note('not compared with Mooncake Store: set MOONCAKE_STORE');
   const putSeconds = Math.max(seconds, MOONCAKE_PUT_SECONDS);
-  const shape = { values: values.valueCount, pieces: layerCount, pieceBytes: pageSize, batch: BATCH_KEYS };
+  const shape = { values: values.valueCount, valueBytes: pageSize, batch: BATCH_KEYS };
   const client = await store?.startClient({ ...shape, seconds, putSeconds, lookups: contest.hasLookups });
 
   function addContenders(concurrency: number): { cache: Contender; engine: Contender; mooncake?: Contender } {
@@ -125,11 +127,9 @@ async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngi
   }
   const [busy, single] = [addContenders(CALLS_IN_FLIGHT), addContenders(1)];
 
-  // Redis cannot scatter a value.
-  const wantsRedis = transport === 'tcp' && layerCount === 1;
   const { skip } = needs('redis-server');
-  if (wantsRedis && skip) report.note(`not compared with Redis: it ${skip}`);
-  await using server = wantsRedis && !skip ? await Redis.start(values.valueCount, values.valueBytes) : undefined;
+  if (hasRivals && skip) report.note(`not compared with Redis: it ${skip}`);
+  await using server = hasRivals && !skip ? await Redis.start(values.valueCount, values.valueBytes) : undefined;
   const redis =
     server &&
     contest.add('Redis', '', REDIS_METHOD, async () => ({
