@@ -7,21 +7,26 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
-from ..errors import FarlaneError
+from ..errors import FarlaneError, invalid
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _MAIN = Path("dist", "cli", "main.js")
+# Where scripts/build-wheels.js puts them in a platform wheel.
+_CARRIED = [str(_PACKAGE / "runtime" / "bin" / "node"), str(_PACKAGE / "runtime" / "farlane" / _MAIN)]
 
 
 def find_command() -> list[str]:
     """FARLANE_COMMAND comes first, then the Node that a platform wheel carries, a built checkout, and the path."""
-    if given := os.environ.get("FARLANE_COMMAND"):
-        return shlex.split(given)
-    carried = _PACKAGE / "runtime"
-    if (carried / "bin" / "node").exists():
-        return [str(carried / "bin" / "node"), str(carried / "farlane" / _MAIN)]
+    if given := os.environ.get("FARLANE_COMMAND", "").strip():
+        try:
+            return shlex.split(given)
+        except ValueError as error:
+            raise invalid(f"FARLANE_COMMAND is no command line: {error}") from None
+    if os.path.exists(_CARRIED[0]):
+        return _CARRIED
     checkout = _PACKAGE.parents[1]
     node = shutil.which("node")
     if node and _PACKAGE.parent.name == "python" and (checkout / _MAIN).exists():
@@ -34,6 +39,24 @@ def find_command() -> list[str]:
         "Install Farlane's platform wheel, which carries it, or run `npm install --global` with Farlane's tarball. "
         "FARLANE_COMMAND names the command where it is not on the path.",
     )
+
+
+def _carried_environment() -> dict[str, str]:
+    """Node's variables were set for the user's own Node and programs. Only the certificates that they trust hold."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("NODE_", "NAPI_RS_", "OPENSSL_")) or name == "NODE_EXTRA_CA_CERTS"
+    }
+    return {**environment, "NODE_OPTIONS": os.environ.get("FARLANE_NODE_OPTIONS", "")}
+
+
+def run_carried() -> None:
+    """The platform wheel's `farlane` command. It looks for no other, so FARLANE_COMMAND may name this one."""
+    try:
+        os.execve(_CARRIED[0], [*_CARRIED, *sys.argv[1:]], _carried_environment())
+    except OSError as error:
+        sys.exit(f"farlane: cannot run {_CARRIED[0]}: {error.strerror}")
 
 
 def start_agent() -> tuple[subprocess.Popen[bytes], bytes, socket.socket]:
@@ -51,6 +74,7 @@ def start_agent() -> tuple[subprocess.Popen[bytes], bytes, socket.socket]:
             process = subprocess.Popen(
                 [*command, "agent", "--owned-through", str(listener.fileno())],
                 pass_fds=[listener.fileno()],
+                env=_carried_environment() if command == _CARRIED else None,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 # Ctrl-C goes to all of a terminal's foreground processes, and is meant for the call alone.

@@ -1,0 +1,74 @@
+// What a platform wheel carries: Node, and the packed package with its dependencies.
+import { spawnSync } from 'node:child_process';
+import { chmodSync, copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
+import { realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { root } from './files.js';
+import { glibcNeededBy } from './manylinux.js';
+import { run } from './run.js';
+
+const LICENCE = /^(licen[cs]e|copying|notice)/i;
+const NEVER_LOADED = /\.(map|[cm]?ts)$/;
+
+/** Gives the paths of the program and its licence, or says why a wheel cannot carry it. */
+export function checkNode(given) {
+  try {
+    const program = realpathSync(given);
+    glibcNeededBy(program);
+    // Exactly the versions that package.json's `engines` allows have that feature.
+    const probe = ['-p', 'process.features.require_module && process.arch'];
+    if (spawnSync(program, probe, { encoding: 'utf8', env: {} }).stdout?.trim() !== process.arch) {
+      throw new Error(`${program} is not Node 20.19, 22.12 or later for ${process.arch}`);
+    }
+    const places = ['LICENSE', 'share/doc/nodejs/LICENSE'].map((name) => join(dirname(program), '..', name));
+    const licence = places.find(existsSync);
+    if (!licence) throw new Error(`Node's licence is neither at ${places.join(' nor at ')}`);
+    return { program, licence };
+  } catch (error) {
+    const hint = 'Unpack a build from nodejs.org, and name its bin/node with --node.';
+    throw new Error(`the wheel cannot carry this Node: ${error.message}\n${hint}`, { cause: error });
+  }
+}
+
+/** Fills `folder`, and gives the programs and libraries that it then holds. */
+export async function assembleRuntime(folder, { node, tarball }) {
+  const [program, farlane] = [join(folder, 'bin/node'), join(folder, 'farlane')];
+  for (const each of [dirname(program), farlane]) mkdirSync(each, { recursive: true });
+  copyFileSync(node.program, program);
+  chmodSync(program, 0o755);
+
+  await run('tar', ['--extract', '--file', tarball, '--directory', farlane, '--strip-components=1']);
+  copyFileSync(join(root, 'package-lock.json'), join(farlane, 'package-lock.json'));
+  // An npm that runs this hands down its own settings. A wheel cannot hold links.
+  const here = ['--prefix', farlane, '--global=false', '--dry-run=false', '--bin-links=false'];
+  const quiet = ['--prefer-offline', '--no-audit', '--no-fund', '--loglevel=error'];
+  await run('npm', ['ci', ...here, '--omit=dev', '--ignore-scripts', ...quiet]);
+  // npm installs the addons for musl too, unless the lock file says which C library each is for.
+  for (const path of packagesIn(farlane).filter((each) => each.endsWith('-musl'))) rmSync(path, { recursive: true });
+
+  const files = readdirSync(farlane, { recursive: true, withFileTypes: true })
+    .filter((entry) => entry.isFile())
+    .map((entry) => join(entry.parentPath, entry.name));
+  for (const file of files.filter((each) => NEVER_LOADED.test(each))) rmSync(file);
+  return [program, ...files.filter((file) => file.endsWith('.node'))];
+}
+
+/** Writes the licences of all that `assembleRuntime` put into `runtime`. */
+export function writeLicences(folder, { node, runtime }) {
+  const farlane = join(runtime, 'farlane');
+  const sections = packagesIn(farlane).map((path) => {
+    const { name, version, license } = JSON.parse(readFileSync(join(path, 'package.json'), 'utf8'));
+    const texts = readdirSync(path).filter((each) => LICENCE.test(each));
+    return [`== ${name} ${version}: ${license}`, ...texts.map((each) => readFileSync(join(path, each), 'utf8'))];
+  });
+  writeFileSync(join(folder, 'LICENSE.npm-packages'), `${sections.flat().join('\n\n')}\n`);
+  copyFileSync(node.licence, join(folder, 'LICENSE.node'));
+  copyFileSync(join(farlane, 'NOTICE'), join(folder, 'NOTICE'));
+}
+
+function packagesIn(project) {
+  const { packages } = JSON.parse(readFileSync(join(project, 'node_modules/.package-lock.json'), 'utf8'));
+  return Object.keys(packages)
+    .map((path) => join(project, path))
+    .filter(existsSync);
+}
