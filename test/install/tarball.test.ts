@@ -6,6 +6,7 @@ import { entryPoints } from '../support/entry-points.js';
 import { runProgram } from '../support/programs.js';
 import { needs, projectRoot } from '../support/requirements.js';
 import { assertBenchRuns, assertReadmeRuns, assertTypeChecks, Project } from './project.js';
+import { describeWheels } from './wheels.js';
 
 const PREBUILT = `prebuilds/linux-${process.arch}/farlane.node`;
 
@@ -97,4 +98,7 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
     const { stdout } = await project.run('npx farlane graph query query.rq --data data.ttl --format csv');
     assert.equal(stdout, 'name\r\nBea\r\n');
   });
+
+  // Here, so that the package is packed once.
+  describeWheels(() => ({ project, tarball: join(project.scratch, packed.filename) }));
 });

@@ -59,6 +59,7 @@ const probes = {
   ...optionalProbes,
   python3: () => hasProgram('python3'),
   'python3-numpy': () => hasPythonModule('numpy'),
+  'python3-pip': () => ['pip', 'setuptools', 'wheel'].every(hasPythonModule),
   'python3-pytest': () => hasPythonModule('pytest'),
   root: () => process.getuid?.() === 0,
   'busybox-static': () => hasProgram('busybox') && spawnSync('sh', ['-c', 'ldd "$(command -v busybox)"']).status !== 0,
