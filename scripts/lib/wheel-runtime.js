@@ -43,8 +43,10 @@ export async function assembleRuntime(folder, { node, tarball }) {
   const here = ['--prefix', farlane, '--global=false', '--dry-run=false', '--bin-links=false'];
   const quiet = ['--prefer-offline', '--no-audit', '--no-fund', '--loglevel=error'];
   await run('npm', ['ci', ...here, '--omit=dev', '--ignore-scripts', ...quiet]);
-  // npm installs the addons for musl too, unless the lock file says which C library each is for.
-  for (const path of packagesIn(farlane).filter((each) => each.endsWith('-musl'))) rmSync(path, { recursive: true });
+  // npm also installs the addons for musl, and our own tools where a package names them as optional peers.
+  for (const { path, devOptional } of packagesIn(farlane)) {
+    if (devOptional || path.endsWith('-musl')) rmSync(path, { recursive: true, force: true });
+  }
 
   const files = readdirSync(farlane, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
@@ -56,10 +58,11 @@ export async function assembleRuntime(folder, { node, tarball }) {
 /** Writes the licences of all that `assembleRuntime` put into `runtime`. */
 export function writeLicences(folder, { node, runtime }) {
   const farlane = join(runtime, 'farlane');
-  const sections = packagesIn(farlane).map((path) => {
-    const { name, version, license } = JSON.parse(readFileSync(join(path, 'package.json'), 'utf8'));
+  const sections = packagesIn(farlane).map(({ path }) => {
+    const { name, version, license, repository } = JSON.parse(readFileSync(join(path, 'package.json'), 'utf8'));
     const texts = readdirSync(path).filter((each) => LICENCE.test(each));
-    return [`== ${name} ${version}: ${license}`, ...texts.map((each) => readFileSync(join(path, each), 'utf8'))];
+    const heading = `== ${name} ${version}: ${license}\n${repository?.url ?? repository ?? ''}`;
+    return [heading, ...texts.map((each) => readFileSync(join(path, each), 'utf8'))];
   });
   writeFileSync(join(folder, 'LICENSE.npm-packages'), `${sections.flat().join('\n\n')}\n`);
   copyFileSync(node.licence, join(folder, 'LICENSE.node'));
@@ -68,7 +71,7 @@ export function writeLicences(folder, { node, runtime }) {
 
 function packagesIn(project) {
   const { packages } = JSON.parse(readFileSync(join(project, 'node_modules/.package-lock.json'), 'utf8'));
-  return Object.keys(packages)
-    .map((path) => join(project, path))
-    .filter(existsSync);
+  return Object.entries(packages)
+    .map(([path, { devOptional }]) => ({ path: join(project, path), devOptional }))
+    .filter(({ path }) => existsSync(path));
 }
