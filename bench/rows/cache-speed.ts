@@ -4,11 +4,12 @@ import { formatSize, KIB, MIB } from '#src/cli/units.js';
 import { IN_OWN_NETWORK } from '../../test/support/own-network.js';
 import { needs } from '../../test/support/requirements.js';
 import { CacheRig } from '../cache/cache-rig.js';
+import { type ByOperation, Contest } from '../cache/contest.js';
 import { BATCH_KEYS, KEY_LENGTH } from '../cache/keys.js';
 import { CacheMover, engineMover, PagedValues, putAndGet, timePasses } from '../cache/paged-load.js';
 import { MooncakeStore } from '../references/mooncake-store.js';
 import { Redis, REDIS_METHOD } from '../references/redis.js';
-import type { Report, Series } from '../report.js';
+import type { Report } from '../report.js';
 import type { Row } from '../row.js';
 import { CALLS_IN_FLIGHT } from './throughput.js';
 
@@ -19,10 +20,6 @@ const MOONCAKE_LENT_SHARE = 2;
 const MOONCAKE_PUT_SECONDS = 0.5;
 const mooncakeFolder = process.env.MOONCAKE_STORE || undefined;
 
-type Operation = 'get' | 'put' | 'lookup';
-type ByOperation<Value> = Partial<Record<Operation, Value>>;
-type Contender = Map<Operation, Series>;
-
 interface Case {
   readonly transport: Transport;
   readonly pageSize: number;
@@ -31,52 +28,6 @@ interface Case {
   readonly ofEngine?: ByOperation<number>;
   /** And of Mooncake, one call at a time. With a target for lookups, those are measured too. */
   readonly ofMooncake?: ByOperation<number>;
-}
-
-/** One contender after another, each with a series for each operation. */
-class Contest {
-  readonly operations: Operation[];
-
-  constructor(
-    private readonly report: Report,
-    private readonly values: PagedValues,
-    readonly hasLookups: boolean,
-  ) {
-    this.operations = hasLookups ? ['get', 'put', 'lookup'] : ['get', 'put'];
-  }
-
-  /** `sample` gives keys a second. */
-  add(
-    owner: string,
-    suffix: string,
-    method: string,
-    sample: () => Promise<ByOperation<number>>,
-    operations = this.operations,
-  ): Contender {
-    const { report, values } = this;
-    const unitOf = (operation: Operation): string =>
-      operation === 'lookup' || values.valueBytes <= 4 * KIB ? 'keys/s' : 'GB/s';
-    const all = new Map(
-      operations.map((each) => [
-        each,
-        report.series({ label: `${owner} ${each}${suffix}`, unit: unitOf(each), method }),
-      ]),
-    );
-    report.everyRound(async () => {
-      const rates = await sample();
-      for (const [operation, { unit, samples }] of all) {
-        samples.push(rates[operation]! * (unit === 'GB/s' ? values.valueBytes / 1e9 : 1));
-      }
-    });
-    return all;
-  }
-
-  compare(ours: Contender, reference?: Contender, targets?: ByOperation<number>): void {
-    for (const [operation, series] of reference ?? []) {
-      const atLeast = targets?.[operation];
-      this.report.ratio(ours.get(operation)!, series, atLeast === undefined ? undefined : { atLeast });
-    }
-  }
 }
 
 async function run(report: Report, { transport, pageSize, layerCount = 1, ofEngine, ofMooncake }: Case): Promise<void> {

@@ -14,6 +14,7 @@ import { latencyRows } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
 import { newRegionRows } from './new-region.js';
 import { ownCost } from './own-cost.js';
+import { pythonStoreRows } from './python-store.js';
 import { requestRows } from './requests.js';
 import { rpcOverTcp } from './rpc.js';
 import { rpcRoce } from './rpc-roce.js';
@@ -52,6 +53,7 @@ export const rows: readonly Row[] = [
   cacheKeys,
   cacheChurn,
   cacheHolders,
+  ...pythonStoreRows,
   storeMemory,
   storeFolder,
   storeSwarm,
