@@ -1,0 +1,85 @@
+// C5. A holder that was off the list empties itself, unless those that stayed confirm that it missed no removal.
+import assert from 'node:assert/strict';
+import { describe, test } from 'node:test';
+import { KiB } from '../../support/bytes.js';
+import { Cluster, resume, settle, SHORT_LEASE_MS, stop } from '../support/cluster.js';
+import { keysOf } from '../support/contents.js';
+
+const keys = keysOf('key', 200, KiB);
+
+async function startAbsentee(cluster: Cluster, cause: 'stopped' | 'cut off') {
+  const relay = await cluster.relay();
+  const holder = await cluster.holder({ isAlone: cause === 'stopped', relay });
+  return cause === 'stopped'
+    ? { leave: () => stop(holder), comeBack: () => resume(holder) }
+    : { leave: () => Promise.resolve(relay.cut()), comeBack: () => relay.mend() };
+}
+
+describe('a holder that was off the list', { concurrency: true }, () => {
+  for (const cause of ['stopped', 'cut off'] as const) {
+    test(`as it was ${cause} keeps its values until it misses a removal`, async () => {
+      await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
+      const [absentee] = await Promise.all([startAbsentee(cluster, cause), cluster.holder()]);
+      const client = await cluster.client();
+      await settle(client, 2);
+      await client.put(keys);
+      await absentee.leave();
+      await settle(client, 1);
+      absentee.comeBack();
+      await settle(client, 2);
+      assert.deepEqual(await client.get(keys), []);
+
+      await absentee.leave();
+      await settle(client, 1);
+      // The one that removes is gone by the time that anybody asks.
+      const remover = await cluster.client();
+      await remover.remove(keys);
+      await remover.closeEngine();
+      await client.put(keys, 1);
+      await client.closeCache();
+      await client.open({});
+      absentee.comeBack();
+      await settle(client, 2, keys.length);
+      assert.deepEqual(await client.get(keys, 1), []);
+    });
+
+    test(`as it was ${cause} empties itself if nobody can confirm`, async () => {
+      await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
+      const absentee = await startAbsentee(cluster, cause);
+      const client = await cluster.client();
+      await client.put(keys);
+      await absentee.leave();
+      await settle(client, 0);
+      absentee.comeBack();
+      await settle(client, 1);
+      assert.deepEqual(await client.get(keys), keys);
+    });
+  }
+
+  test('does not take the word of one that was cut off with it, if the one that stayed has gone', async () => {
+    await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
+    const relay = await cluster.relay();
+    const [stayer] = await Promise.all([cluster.holder(), cluster.holder({ relay }), cluster.holder({ relay })]);
+    await settle(stayer, 3);
+    await stayer.put(keys);
+    relay.cut();
+    await settle(stayer, 1);
+    await stayer.clear();
+    await stayer.closeEngine();
+    relay.mend();
+    const client = await cluster.client();
+    await settle(client, 2);
+    assert.deepEqual(await client.get(keys), keys);
+  });
+
+  test('with all others misses no removal, since one that reaches nobody rejects', async () => {
+    await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
+    const relay = await cluster.relay();
+    await Promise.all([cluster.holder({ relay }), cluster.holder({ relay })]);
+    const client = await cluster.client();
+    await settle(client, 2);
+    relay.cut();
+    await settle(client, 0);
+    await assert.rejects(client.clear(), { code: 'PEER_UNREACHABLE', message: /no holder/ });
+  });
+});

@@ -1,0 +1,3 @@
+import { testOutages } from '../support/outages.js';
+
+testOutages('redis');
