@@ -59,8 +59,12 @@ export class OwnLabels {
     const close = (closeOptions: WaitOptions = {}): Promise<void> => closeWithin(closeOptions, remove);
     this.#added.add(labels);
     try {
+      // The watch begins first, since others may act on the labels as soon as the service has them.
+      let isPublished = false;
+      const listener = (lapse: Lapse): void => void (isPublished && onLapse?.(lapse));
+      if (onLapse && this.#cluster) stopWatching = await this.#cluster.watchForLapses(listener, deadline);
       await this.set(this.chosen, deadline);
-      if (onLapse && this.#cluster) stopWatching = await this.#cluster.watchForLapses(onLapse, deadline);
+      isPublished = true;
     } catch (error) {
       await remove(deadline);
       throw error;

@@ -101,6 +101,8 @@ export class Put {
   /** It leaves out the keys that no holder can take now. */
   async #route(indexes: number[], deadline: Deadline): Promise<KeysByHolder> {
     const { links, replicas } = this.#context;
+    // The heir of a holder that is leaving may not have been handed the key yet.
+    this.#looksFirst ||= links.roster.leavers.size > 0;
     const search = this.#looksFirst
       ? await new Search(links, this.#keys.pick(indexes), replicas).run(deadline, false)
       : undefined;

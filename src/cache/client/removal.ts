@@ -1,7 +1,6 @@
 import { FarlaneError, finishAll, inContext, randomId, STALL_LIMIT_MS, type Deadline } from '../../core/index.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
-import { titleOf, type HolderInfo } from '../cluster/placement.js';
-import { WATCH_LAG_MS } from '../cluster/roster.js';
+import { titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
 import { pack } from '../protocol/packets.js';
 
@@ -21,6 +20,7 @@ export class Removal {
   readonly #links: Links;
   readonly #packets: (Buffer | undefined)[];
   readonly #own: HolderInfo | undefined;
+  readonly #gone = new Set<string>();
 
   /** Without batches it removes all. `own` is the holder of this cache, which is reached also while it is not listed. */
   constructor(links: Links, batches: KeyList[] | undefined, own: HolderInfo | undefined) {
@@ -67,6 +67,7 @@ export class Removal {
     const { roster } = links;
     const removalId = randomId();
     const seen = new Map<string, HolderInfo>();
+    const seenDigests = new Set<number>();
     const reached: HolderInfo[] = [];
     const failures = new Map<HolderInfo, FarlaneError>();
     let waitMs = 0;
@@ -74,26 +75,34 @@ export class Removal {
       work.catch((error: unknown) => {
         if (deadline.expired || !isHolderFault(error)) throw error;
         if (!links.of(holder).isGone) failures.set(holder, error);
+        // It may have handed its values to a holder that joined after we got the list.
+        else if (this.#gone.size < this.#gone.add(holder.id).size) waitMs = Math.max(waitMs, 1);
       });
 
     const reach = async (holders: readonly HolderInfo[]): Promise<void> => {
       const unseen = holders.filter((holder) => !seen.has(holder.id) && seen.set(holder.id, holder));
       await finishAll(unseen.map((holder) => attempt(holder, removeAt(holder))));
     };
+    const reachAllOf = async ({ digest, holders }: Placement): Promise<void> => {
+      if (seenDigests.has(digest)) return;
+      seenDigests.add(digest);
+      await reach(holders);
+    };
     const removeAt = async (holder: HolderInfo): Promise<void> => {
-      const others = await links.of(holder).run(deadline, async (connection, call) => {
-        const views = [];
+      const views = await links.of(holder).run(deadline, async (connection, call) => {
+        const views: Placement[] = [];
         for (const [batch, bytes] of this.#packets.entries()) {
           const reply = await connection.ask('remove', { removalId, bytes }, call);
           this.count += reply.count;
           for (const position of reply.found) this.found[batch]!.add(position);
           waitMs = Math.max(waitMs, reply.waitMs);
-          if (reply.digest !== roster.placement.digest) views.push(await connection.view(reply.digest, call));
+          const { placement } = roster;
+          views.push(reply.digest === placement.digest ? placement : await connection.view(reply.digest, call));
         }
-        return views.flatMap(({ holders }) => holders);
+        return views;
       });
       reached.push(holder);
-      await reach(others);
+      await finishAll(views.map(reachAllOf));
     };
     const endAt = (holder: HolderInfo): Promise<void> =>
       links.of(holder).run(deadline, async (connection, call) => {
@@ -103,20 +112,20 @@ export class Removal {
 
     try {
       await reach([...listed, ...roster.placement.holders, ...(this.#own ? [this.#own] : [])]);
-      await reach(roster.placement.holders);
+      await reachAllOf(roster.placement);
     } finally {
       await finishAll(reached.map((holder) => attempt(holder, endAt(holder))));
     }
-    return { failures, waitMs: reached.length > 0 ? waitMs : this.#waitWithNoHolderMs() };
+    if (reached.length === 0 && failures.size === 0 && waitMs === 0 && links.engine.metadata) throw noHolder();
+    return { failures, waitMs };
   }
+}
 
-  /** An empty list may be that of a service that has just returned, or one that a holder has only just dropped out of. */
-  #waitWithNoHolderMs(): number {
-    const { roster, engine } = this.#links;
-    if (!engine.metadata) return 0;
-    const untilMs = Math.max(roster.droppedAtMs, roster.openedAtMs + engine.metadata.leaseMs / 3) + WATCH_LAG_MS;
-    return untilMs - performance.now();
-  }
+/** Holders that are off the list learn of a removal only from one that it has reached. */
+function noHolder(): FarlaneError {
+  return new FarlaneError('PEER_UNREACHABLE', 'the removal has reached nobody: the cache has no holder', {
+    hint: 'A holder that is stopped or cut off may still have the old values. Try again once one is listed.',
+  });
 }
 
 function unreached(holder: HolderInfo, failure: FarlaneError, count: number): FarlaneError {

@@ -56,8 +56,10 @@ const rangesInto = (room: Layout, source: Layout, indexes: number[]): Map<number
 
 export class Deliveries {
   putCount = 0;
+  /** It has been offered a value that is too large for it, of which it keeps a pointer. */
+  hasHadPointers = false;
   /** Those that may still add a value. */
-  readonly running = new WorkSet<object>();
+  readonly #running = new WorkSet<Promise<unknown>>();
   readonly #parts: HolderParts;
   readonly #intake: Intake;
   readonly #writers = new WeakMap<Peer, Writer>();
@@ -65,6 +67,11 @@ export class Deliveries {
   constructor(parts: HolderParts) {
     this.#parts = parts;
     this.#intake = new Intake(parts.memory, parts.life);
+  }
+
+  /** Resolves once those that are under way now have ended. */
+  async settled(): Promise<void> {
+    await Promise.all(this.#running);
   }
 
   async put({ numbers, keys, texts: tokens }: Packet, { from, signal }: RequestContext): Promise<Buffer> {
@@ -106,6 +113,7 @@ export class Deliveries {
     const listing = new Listing(numbers, keys.count, true);
     const isFresh = numbers[listing.end] === 1;
     const replicas = Array.from({ length: keys.count }, (_, index) => checkReplicas(numbers[listing.end + 1 + index]));
+    this.hasHadPointers ||= replicas.some((_, index) => listing.layout.sizeOf(index) > self.lendBytes);
     // A holder that is off the list may have missed a removal.
     const sender = await roster.waitFor(texts[0] ?? '', life);
     if (sender && listing.standing & StandingFlag.leaving) roster.noteLeaver(sender.id);
@@ -142,16 +150,15 @@ export class Deliveries {
   async #take(delivery: Delivery, prepare?: () => Promise<void>): Promise<unknown> {
     if (delivery.keys.count > BATCH.keys) throw protocolError('too many keys in one request');
     if (!delivery.outcomes.includes(undefined)) return undefined;
-    this.running.add(delivery);
-    try {
+    const admit = async (): Promise<void> => {
       await prepare?.();
       await this.#intake.admit(delivery);
-      return undefined;
-    } catch (error) {
-      return error;
-    } finally {
-      this.running.delete(delivery);
-    }
+    };
+    const taken = admit().catch((error: unknown) => error);
+    this.#running.add(taken);
+    const reason = await taken;
+    this.#running.delete(taken);
+    return reason;
   }
 
   #reply(outcomes: (Outcome | undefined)[], reason: unknown): Buffer {

@@ -77,15 +77,18 @@ export class HandOver {
     this.#changed.announce();
   }
 
-  /** Resolves once that holder, which is listed, has been offered all that is its own. Gives whether some did not fit. */
+  /**
+   * Resolves once that holder has been offered all that is its own, or, if it is leaving, once its heirs have. Gives
+   * whether some did not fit. While this holder is leaving it waits to the end, since any of its values may be that one's.
+   */
   async collectFor(id: string, signal: AbortSignal): Promise<boolean> {
     this.noteStrays();
     for (;;) {
       signal.throwIfAborted();
       const walked = this.#hasStrays ? undefined : this.#walked;
       if (walked?.placement.get(id) && !walked.remainder.failed.has(id)) return walked.remainder.full.has(id);
-      // Lookups come here anyway for as long as a holder that is leaving has its values.
-      if (this.#standing.isLeaving || !this.#links.roster.placement.get(id)) return false;
+      const { placement, leavers } = this.#links.roster;
+      if (!placement.get(id) || (walked && leavers.has(id))) return false;
       await this.#life.race(this.#changed.next());
     }
   }

@@ -86,23 +86,34 @@ export class Holder {
   async close(deadline: Deadline, { handOver = true, onProgress }: CloseOptions): Promise<void> {
     const options = { signal: signalOf(deadline) };
     this.standing.isLeaving = true;
-    const told = Promise.allSettled(
-      this.#links.reachable.holders.map((holder) =>
-        this.#links
-          .of(holder)
-          .run(deadline, (connection, call) => connection.ask('leaving', { id: this.self.id }, call)),
-      ),
-    );
+    const first = this.#links.reachable;
+    const told = this.#askEach(first.holders, 'leaving', deadline);
     if (handOver) {
       const reporter = new ProgressReporter(onProgress, new Deadline('reporting'));
-      await deadline.allow(this.#deliveries.running.emptied());
+      await deadline.allow(this.#deliveries.settled());
       await this.#handOver.leave(deadline, (progress, isLast) => reporter.report(progress, isLast));
     }
-    await told;
+    // To one that has joined meanwhile our going would look like a lapse, for which removals wait.
+    const newcomers = this.#links.reachable.holders.filter(({ id }) => !first.get(id));
+    await Promise.all([told, this.#askEach(newcomers, 'leaving', deadline)]);
+    if (handOver && this.#deliveries.hasHadPointers) {
+      // Only the holders of those values can give the heirs new pointers.
+      const larger = this.#links.reachable.holders.filter(({ lendBytes }) => lendBytes > this.self.lendBytes);
+      await this.#askEach(larger, 'collect', deadline);
+    }
     await this.#label?.close(options);
     for (const handler of this.#handlers) handler.close();
     this.#life.expire(new FarlaneError('REGION_GONE', 'the holder has closed'));
     await this.#memory.region.close(options).catch(ignore);
+  }
+
+  async #askEach(holders: readonly HolderInfo[], type: 'leaving' | 'collect', parent: Deadline): Promise<void> {
+    const caller = { id: this.self.id };
+    await Promise.allSettled(
+      holders.map((holder) =>
+        this.#links.of(holder).run(parent, (connection, deadline) => connection.ask(type, caller, deadline)),
+      ),
+    );
   }
 
   #servePackets(): { close(): void }[] {
@@ -145,7 +156,11 @@ export class Holder {
         await standing.answerGreeting();
         return {};
       },
-      collect: async ({ id }, _from, { signal }) => ({ hasLeftovers: await this.#handOver.collectFor(id, signal) }),
+      collect: async ({ id }, _from, { signal }) => {
+        // These were let in before we knew of that holder, and may bring values that are its own.
+        await this.#deliveries.settled();
+        return { hasLeftovers: await this.#handOver.collectFor(id, signal) };
+      },
       leaving: ({ id }) => {
         roster.noteLeaver(id);
         return {};

@@ -34,6 +34,8 @@ export class Standing {
   readonly #greetings = new Semaphore(GREETINGS_AT_ONCE);
   /** Holders that have answered a greeting, and so were in good standing: we can tell what they have missed since. */
   readonly #acquaintances = new Set<string>();
+  /** The other holders that could have seen a removal in a lapse of ours, and gone before it ended. */
+  readonly #company = new Set<string>();
   readonly #clients = new Map<Peer, string[]>();
   readonly #lapses: Lapse[] = [];
   /** When this process last stood still for so long that its lease may have ended. */
@@ -46,6 +48,7 @@ export class Standing {
     this.#memory = memory;
     this.#life = life;
     links.roster.listeners.add(() => this.#collectFromNewHolders());
+    links.roster.listeners.add(() => this.#noteCompany());
     links.roster.forgetListeners.add((id) => this.#acquaintances.delete(id));
     if (links.engine.metadata) {
       const timer = setInterval(() => this.#lookForPause(), links.engine.metadata.leaseMs / 10).unref();
@@ -103,6 +106,14 @@ export class Standing {
     this.doubt ??= this.#judge().catch(ignore);
   }
 
+  #noteCompany(): void {
+    const { placement, leavers, status } = this.#links.roster;
+    if (status === 'up' && placement.get(this.#self.id) && !this.doubt) this.#company.clear();
+    for (const { id } of placement.holders) this.#company.add(id);
+    // One that has told us that it leaves still listed us, so its removals came here too.
+    for (const id of [this.#self.id, ...leavers]) this.#company.delete(id);
+  }
+
   #lookForPause(): void {
     const { engine, roster } = this.#links;
     const [nowMs, leaseMs] = [performance.now(), engine.metadata?.leaseMs ?? Infinity];
@@ -125,7 +136,7 @@ export class Standing {
       // Removals that begin from then on come here too, so the witnesses are asked only after that.
       for (const backoff = new Backoff(5, 500); !(await this.#isListed());) await this.#life.sleep(backoff.nextMs());
       const testimonies = await this.#hearWitnesses(clients);
-      if (!hasMissedNothing(testimonies, serviceWasReset, this.#pausedAtMs !== undefined)) {
+      if (!hasMissedNothing(testimonies, this.#company, serviceWasReset, this.#pausedAtMs !== undefined)) {
         this.#memory.clear();
         this.#acquaintances.clear();
       }
@@ -136,15 +147,14 @@ export class Standing {
     this.#links.roster.announce();
   }
 
-  async #hearWitnesses(clients: [Peer, string[]][]): Promise<Testimony[]> {
+  /** By the ids of those that have answered. */
+  async #hearWitnesses(clients: [Peer, string[]][]): Promise<Map<string, Testimony>> {
     const { roster } = this.#links;
-    const ask = (peer: Peer, id: string, deadline: Deadline): Promise<Testimony> =>
-      new ServiceClient(serviceNameOf(id), witnessRequests).ask(
-        peer,
-        'testify',
-        { id: this.#self.id },
-        signalOf(deadline),
-      );
+    const testimonies = new Map<string, Testimony>();
+    const ask = async (peer: Peer, id: string, deadline: Deadline): Promise<void> => {
+      const witness = new ServiceClient(serviceNameOf(id), witnessRequests);
+      testimonies.set(id, await witness.ask(peer, 'testify', { id: this.#self.id }, signalOf(deadline)));
+    };
     const listed = await roster.directory.list(this.#life).catch(() => []);
     const holders = new Map([...listed, ...roster.placement.holders].map((holder) => [holder.id, holder]));
     holders.delete(this.#self.id);
@@ -158,7 +168,8 @@ export class Standing {
         answers.push(watch.run(this.#life, (deadline) => ask(peer, id, deadline)));
       }
     }
-    return (await Promise.allSettled(answers)).flatMap((answer) => (answer.status === 'fulfilled' ? answer.value : []));
+    await Promise.allSettled(answers);
+    return testimonies;
   }
 
   #collectFromNewHolders(): void {
@@ -205,13 +216,23 @@ export class Standing {
 
 /**
  * Every removal reaches every listed holder, so one that has stayed knows. With none, all depends on whether the
- * service was away for everybody, since a removal then waits for those that are missing.
+ * service was away for everybody, since a removal then waits for those that are missing. A reset shows that, and so
+ * does a client that has not dropped us. Other holders show it only all together: a removal reaches at least one.
  */
-export function hasMissedNothing(testimonies: Testimony[], serviceWasReset: boolean, wasPaused: boolean): boolean {
+function hasMissedNothing(
+  byId: Map<string, Testimony>,
+  company: Set<string>,
+  serviceWasReset: boolean,
+  wasPaused: boolean,
+): boolean {
+  const testimonies = [...byId.values()];
   const stayed = testimonies.filter(({ knowsCaller, hasStayed }) => knowsCaller && hasStayed);
   if (stayed.length > 0) return !stayed.some(({ sawRemovalWithoutCaller }) => sawRemovalWithoutCaller);
   if (wasPaused || testimonies.some((testimony) => testimony.hasDroppedCaller || testimony.sawRemovalWithoutCaller)) {
     return false;
   }
-  return serviceWasReset || testimonies.some(({ knowsCaller }) => knowsCaller);
+  const haveAllAnswered = [...company].every((id) => byId.has(id));
+  return (
+    serviceWasReset || [...byId].some(([id, { knowsCaller }]) => knowsCaller && (haveAllAnswered || !company.has(id)))
+  );
 }

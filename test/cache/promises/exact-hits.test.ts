@@ -22,7 +22,14 @@ onEveryTransport('a hit is exact', ({ owner }) => {
     await using cluster = await Cluster.start({ engine: owner });
     await cluster.holder({ lendBytes: LEND_BYTES });
     const [writer, reader] = await Promise.all([cluster.client(), cluster.client({ isAlone: true })]);
-    const steps = ['before lookup', 'during lookup', 'after lookup', 'during read', 'after read', 'after check'] as const;
+    const steps = [
+      'before lookup',
+      'during lookup',
+      'after lookup',
+      'during read',
+      'after read',
+      'after check',
+    ] as const;
     for (const step of steps) {
       for (const isPutAnew of [false, true]) {
         const keys = keysOf(`${step} ${isPutAnew}`, 4, SIZE);

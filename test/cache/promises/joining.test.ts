@@ -24,6 +24,9 @@ describe('a holder that joins', { concurrency: 2 }, () => {
       assert.ok((await keyCountOf(current, joiner)) > keys.length / 5);
       await Promise.all([cluster.holder(), cluster.holder()]);
       await settle(current, 5, replicas * keys.length);
+      // With replicas, a put that races with the hand-over may leave a copy more.
+      const copyCount = (await current.holders()).reduce((total, holder) => total + holder.keys, 0);
+      assert.ok(copyCount <= (replicas === 1 ? 1 : 2.2) * keys.length, `there are ${copyCount} copies`);
       for (const client of clients) {
         await client.awaitLoad(200);
         const { misses, stored } = await client.endLoad();
@@ -67,6 +70,9 @@ describe('a holder that joins', { concurrency: 2 }, () => {
     await cluster.holder();
     await client.startLoad({ keys, batchSize: 200 });
     await client.awaitLoad(4000);
+    await first.release('before offer');
+    await first.awaitHold();
+    await client.awaitLoad(8000);
     await first.release();
     await settle(client, 3, keys.length);
     assert.equal((await client.endLoad()).misses, 0);

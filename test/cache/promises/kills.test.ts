@@ -49,7 +49,10 @@ describe('a killed process', { concurrency: true }, () => {
           const keys = keysOf(`${step} ${round}`, 32, 4 * KiB);
           await client.put(keys);
           assert.deepEqual(await client.get(keys), [], step);
-          isAlive = await victim.status().then(() => true, () => false);
+          isAlive = await victim.status().then(
+            () => true,
+            () => false,
+          );
         }
       }
     });

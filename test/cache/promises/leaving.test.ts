@@ -10,18 +10,27 @@ import { keysOf } from '../support/contents.js';
 const keys = keysOf('key', 2000, KiB, 3 * KiB);
 
 describe('a holder that closes', { concurrency: 3 }, () => {
-  for (const [{ transport, owner }, replicas] of [[shm, 1], [tcp, 1], [tcp, 2]] as const) {
+  for (const [{ transport, owner }, replicas] of [
+    [shm, 1],
+    [tcp, 1],
+    [tcp, 2],
+  ] as const) {
     test(`costs no hit under load, alone or with another, on ${transport} with ${replicas} replicas`, async () => {
       await using cluster = await Cluster.start({ engine: owner, replicas });
-      const [first, second, third] = await Promise.all([1, 2, 3, 4, 5].map((n) => cluster.holder({ isAlone: n === 2 })));
+      const [first, second, third] = await Promise.all(
+        [1, 2, 3, 4, 5].map((n) => cluster.holder({ isAlone: n === 2 })),
+      );
       const [current, lagging] = await Promise.all([cluster.client({ isAlone: true }), cluster.client()]);
       await settle(current, 5);
       await current.put(keys);
       await lagging.lag();
-      await Promise.all([current, lagging].map((client, seed) => client.startLoad({ keys, seed, putShare: 0.3, batchSize: 64 })));
+      await Promise.all(
+        [current, lagging].map((client, seed) => client.startLoad({ keys, seed, putShare: 0.3, batchSize: 64 })),
+      );
       const fresh = keysOf('fresh', 200, KiB);
       const putFresh = async (): Promise<void> => {
-        for (let at = 0; at < fresh.length; at += 10) assert.ok((await current.put(fresh.slice(at, at + 10))).every(Boolean));
+        for (let at = 0; at < fresh.length; at += 10)
+          assert.ok((await current.put(fresh.slice(at, at + 10))).every(Boolean));
       };
       const progress = (await first!.closeCache())!;
       assert.ok(progress.keys > 0);
@@ -70,7 +79,11 @@ describe('a holder that closes', { concurrency: 3 }, () => {
 
   test('passes over an heir that is stopped', async () => {
     await using cluster = await Cluster.start();
-    const [leaver, stopped] = await Promise.all([cluster.holder(), cluster.holder({ isAlone: true }), cluster.holder()]);
+    const [leaver, stopped] = await Promise.all([
+      cluster.holder(),
+      cluster.holder({ isAlone: true }),
+      cluster.holder(),
+    ]);
     const client = await cluster.client();
     await settle(client, 3);
     await client.put(keys);

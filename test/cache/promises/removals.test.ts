@@ -70,16 +70,18 @@ describe('what is removed', { concurrency: 3 }, () => {
 
     test(`by ${call} does not slip to a joiner that only a holder which then closes has heard of`, async () => {
       await using cluster = await Cluster.start();
-      const [leaver] = await Promise.all([cluster.holder({ isAlone: true }), cluster.holder()]);
-      const [remover, client] = await Promise.all([cluster.client(), cluster.client()]);
-      await settle(client, 2);
+      const leaver = await cluster.holder();
+      const [remover, client] = await Promise.all([cluster.client({ isAlone: true }), cluster.client()]);
       await client.put(keys);
-      await Promise.all([remover.lag(), leaver.holdAt('before serving remove')]);
+      await Promise.all([remover.lag(), remover.holdAt('before remove')]);
       const removed = removeAll(remover);
-      await leaver.awaitHold();
+      await remover.awaitHold();
       await cluster.holder();
-      await settle(client, 3);
-      await leaver.closeEngine({ timeoutMs: 500 });
+      await settle(client, 2);
+      await leaver.closeCache();
+      // By this the remover learns that the leaver has closed.
+      await remover.get(keys);
+      await remover.release();
       await removed;
       assert.deepEqual(await client.get(keys), keys);
     });
@@ -112,12 +114,16 @@ describe('what is removed', { concurrency: 3 }, () => {
       const client = await cluster.client();
       await settle(client, 2);
       await client.put(keys);
-      const namesVictim = { code: 'PEER_UNREACHABLE', message: new RegExp(`not reached the holder at ${victim.address}`) };
+      const namesVictim = {
+        code: 'PEER_UNREACHABLE',
+        message: new RegExp(`not reached the holder at ${victim.address}`),
+      };
       await stop(victim);
       await assert.rejects(removeAll(client), namesVictim);
       resume(victim);
       await removeAll(client);
-      await settle(client, 2, 0);
+      await settle(client, 2);
+      assert.deepEqual(await client.get(keys), keys);
       await victim.process.kill();
       await assert.rejects(removeAll(client), namesVictim);
     });

@@ -11,7 +11,11 @@ describe('a put', { concurrency: true }, () => {
     test(`as large as the pool is not starved by small ones, on ${transport}`, async () => {
       await using cluster = await Cluster.start({ engine: owner });
       await cluster.holder({ lendBytes: MiB, isAlone: true });
-      const [large, ...small] = await Promise.all([cluster.client({ isAlone: true }), cluster.client(), cluster.client()]);
+      const [large, ...small] = await Promise.all([
+        cluster.client({ isAlone: true }),
+        cluster.client(),
+        cluster.client(),
+      ]);
       const keys = keysOf('small', 2000, 4 * KiB, 9000);
       await Promise.all(small.map((writer, seed) => writer.startLoad({ keys, seed, putShare: 0.9 })));
       for (const key of keysOf('large', 10, MiB)) {

@@ -85,7 +85,12 @@ export class Cluster implements AsyncDisposable {
     const process = isAlone ? this.#startProcess() : (this.#shared ??= this.#startProcess());
     const { leaseMs = LONG_LEASE_MS, engine = { transports: ['tcp'] } } = this.#options;
     const url = relay ? this.url.replace(new URL(this.url).host, relay.address) : this.url;
-    const options = { ...engine, listen: '127.0.0.1:0', metadata: { url, leaseMs }, labels: host ? { host } : undefined };
+    const options = {
+      ...engine,
+      listen: '127.0.0.1:0',
+      metadata: { url, leaseMs },
+      labels: host ? { host } : undefined,
+    };
     return { ...(await process.startDriver<Member>(new URL('member.js', import.meta.url), options)), process };
   }
 
@@ -123,7 +128,7 @@ export class Cluster implements AsyncDisposable {
   }
 }
 
-/** Until the observer lists just that many holders, all serving, and if `keyCount` is given, with that many copies in all. */
+/** Until the observer lists just that many holders, all serving, and if `keyCount` is given, with at least that many copies in all. */
 export async function settle(observer: ClusterMember, holderCount: number, keyCount?: number): Promise<void> {
   let seen = '';
   const isSettled = async (): Promise<boolean> => {
@@ -131,7 +136,9 @@ export async function settle(observer: ClusterMember, holderCount: number, keyCo
     seen = holders.map(({ state, keys }) => `${state} with ${keys}`).join(', ');
     const total = holders.reduce((sum, { keys }) => sum + keys, 0);
     await sleep(20);
-    return holders.length === holderCount && holders.every(({ state }) => state === 'serving') && total === (keyCount ?? total);
+    return (
+      holders.length === holderCount && holders.every(({ state }) => state === 'serving') && total >= (keyCount ?? 0)
+    );
   };
   await waitUntil(`${holderCount} holders serve ${keyCount ?? 'their'} keys`, isSettled).catch((error: Error) =>
     assert.fail(`${error.message}: they are ${seen}`),

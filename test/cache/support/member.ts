@@ -170,8 +170,10 @@ export class Member extends Driver {
     return waitUntil('a call is held', () => this.#release !== undefined);
   }
 
-  release() {
+  /** With a step, it holds the next call that comes to that one. */
+  release(next?: Step) {
     this.#release?.();
+    if (next) this.holdAt(next);
   }
 
   /** The cache hears of no change of members until `catchUp`. */

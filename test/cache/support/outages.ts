@@ -16,7 +16,12 @@ const awaitStatus = (member: ClusterMember, status: string): Promise<void> =>
 export function testOutages(service: (typeof listingKinds)[number]): void {
   describe(`an outage of ${service}`, { ...needsService(service), concurrency: true }, () => {
     for (const outage of ['restart', 'standstill'] as const) {
-      for (const [holderCount, hasClient] of [[1, true], [1, false], [3, true], [3, false]] as const) {
+      for (const [holderCount, hasClient] of [
+        [1, true],
+        [1, false],
+        [3, true],
+        [3, false],
+      ] as const) {
         // Its lease has ended, and nobody can tell it that it was not cut off. So it empties itself, as C5 demands.
         if (outage === 'standstill' && service !== 'embedded' && holderCount === 1 && !hasClient) continue;
         const title = `as a ${outage} loses nothing, with ${holderCount} holders and ${hasClient ? 'a' : 'no'} client`;

@@ -54,7 +54,11 @@ export function watchHandlers(engine: Engine): Set<string> {
   const names = new Set<string>();
   const handle = engine.handle.bind(engine);
   engine.handle = (name, handler, options) => {
-    const added = handle(name, (...args) => watched(`serving ${typeOf(name)}`, () => handler(...args)) as never, options);
+    const added = handle(
+      name,
+      (...args) => watched(`serving ${typeOf(name)}`, () => handler(...args)) as never,
+      options,
+    );
     names.add(name);
     const close = (): void => void (names.delete(name) && added.close());
     return { close, [Symbol.dispose]: close };
