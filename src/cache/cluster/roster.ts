@@ -30,9 +30,15 @@ export class Roster {
   readonly forgetListeners = new Set<(id: string) => void>();
   readonly #absences = new Map<string, Absence>();
   readonly #life = new Deadline('watching the holders');
+  #owners: Placement | undefined;
 
   constructor(directory: Directory) {
     this.directory = directory;
+  }
+
+  /** Those that should have values. One that is dead or stopped keeps its share for as long as it is listed. */
+  get owners(): Placement {
+    return (this.#owners ??= this.placement.only(({ id }) => !this.leavers.has(id)));
   }
 
   /** Resolves once it has the first list. */
@@ -72,6 +78,7 @@ export class Roster {
 
   /** For a change in which of the holders can be used. */
   announce(): void {
+    this.#owners = undefined;
     for (const listener of this.listeners) listener();
     this.changed.announce();
   }

@@ -118,8 +118,7 @@ export class Deliveries {
     const sender = await roster.waitFor(texts[0] ?? '', life);
     if (sender && listing.standing & StandingFlag.leaving) roster.noteLeaver(sender.id);
     const isOurs = (index: number): boolean =>
-      roster.placement
-        .only(({ id }) => !roster.leavers.has(id))
+      roster.owners
         .rankForSize(keys.hash(index, PLACEMENT_SEED), replicas[index]!, listing.layout.sizeOf(index))
         .some(({ id }) => id === self.id);
     const agrees = (): boolean => listing.digest === roster.placement.digest;
@@ -141,7 +140,9 @@ export class Deliveries {
     const reason = await this.#take({ keys, source: listing.layout, outcomes, replicasOf, isFresh, signal, fetch });
     // The value may be a new one, which the sender then offers again.
     for (const index of beingRemoved) outcomes[index] = Outcome.unsure;
-    if (!agrees() && outcomes.some((outcome, index) => outcome === Outcome.stored && !isOurs(index)))
+    // A holder that is leaving passes over those that it cannot reach, and is not there later to make up for that.
+    const mayBeStray = !agrees() || (listing.standing & StandingFlag.leaving) !== 0;
+    if (mayBeStray && outcomes.some((outcome, index) => outcome === Outcome.stored && !isOurs(index)))
       handOver.noteStrays();
     return this.#reply(outcomes, reason);
   }

@@ -23,6 +23,8 @@ interface Consignment {
   readonly entries: readonly number[];
   readonly versions: readonly number[];
   readonly isFresh: boolean;
+  /** Of the holders that were listed when their targets were chosen. */
+  readonly digest: number;
   /** Another holder has the value now. */
   readonly isTaken: boolean[];
   /** An offer of it must be made again. */
@@ -107,11 +109,11 @@ export class HandOver {
       onProgress({ ...progress }, false);
     };
     for (let walkCount = 0; walkCount < WALKS_WHEN_LEAVING && !deadline.expired; walkCount++) {
-      const heirs = this.#links.writable.only(({ id }) => id !== this.#self.id);
-      if (heirs.holders.length === 0 || pool.keyCount === 0) break;
+      if (pool.keyCount === 0) break;
       const remainder = new Remainder();
       for (const entries of pool.walk()) {
-        if (deadline.expired) break;
+        const heirs = this.#links.writable.only(({ id }) => id !== this.#self.id);
+        if (deadline.expired || heirs.holders.length === 0) break;
         const targetsOf = (hash: number, entry: number): HolderInfo[] => this.#targetsOf(heirs, hash, entry);
         await this.#offer(entries, false, targetsOf, remainder, deadline, countTaken);
         await nextTurn();
@@ -127,15 +129,9 @@ export class HandOver {
     return placement.rankForSize(hash, pool.replicasOf(entry), pool.sizeOf(entry));
   }
 
-  /** Those that should have values. One that is dead or stopped keeps its share for as long as it is listed. */
-  #owners(): Placement {
-    const { placement, leavers } = this.#links.roster;
-    return leavers.size === 0 ? placement : placement.only(({ id }) => !leavers.has(id));
-  }
-
   async #keepInPlace(): Promise<void> {
     for (const backoff = new Backoff(50, 5000); !this.#standing.isLeaving;) {
-      const placement = this.#owners();
+      const placement = this.#links.roster.owners;
       const failed = [...(this.#walked?.remainder.failed ?? [])].flatMap((id) => placement.get(id) ?? []);
       const isCurrent = placement.digest === this.#walked?.placement.digest;
       // While it is off the list, all its values would seem to belong elsewhere.
@@ -173,7 +169,8 @@ export class HandOver {
       kept.clear();
       await this.#offer(entries, false, targetsOf, remainder, this.#life, dropUnlessKept);
       await this.#life.race(nextTurn());
-      if (this.#standing.isLeaving || this.#standing.doubt || this.#owners().digest !== placement.digest) return;
+      if (this.#standing.isLeaving || this.#standing.doubt || this.#links.roster.owners.digest !== placement.digest)
+        return;
     }
     this.#walked = { placement, remainder };
   }
@@ -196,7 +193,8 @@ export class HandOver {
       }
     });
     const versions = entries.map((entry) => pool.versionOf(entry));
-    const consignment: Consignment = { entries, versions, isFresh, isTaken: [], hasFailed: [], remainder };
+    const { digest } = this.#links.roster.placement;
+    const consignment: Consignment = { entries, versions, isFresh, digest, isTaken: [], hasFailed: [], remainder };
     await finishAll(
       Array.from(routes, ([holder, positions]) => this.#offerTo(holder, positions, consignment, deadline)),
     );

@@ -4,7 +4,8 @@ import { describe, test } from 'node:test';
 import { shm, tcp } from '../../faults/process/support/cases.js';
 import { KiB, MiB } from '../../support/bytes.js';
 import { runProgram } from '../../support/programs.js';
-import { Cluster, keyCountOf, settle, stop } from '../support/cluster.js';
+import { waitUntil } from '../../support/waiting.js';
+import { Cluster, keyCountOf, resume, settle, stop } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';
 
 const keys = keysOf('key', 2000, KiB, 3 * KiB);
@@ -77,7 +78,7 @@ describe('a holder that closes', { concurrency: 3 }, () => {
     assert.deepEqual(await leaver.holdings(), { regions: 0, grants: 0, labels: [], handlers: [] });
   });
 
-  test('passes over an heir that is stopped', async () => {
+  test('passes over an heir that is stopped, which gets its share later', async () => {
     await using cluster = await Cluster.start();
     const [leaver, stopped] = await Promise.all([
       cluster.holder(),
@@ -91,6 +92,9 @@ describe('a holder that closes', { concurrency: 3 }, () => {
     await stop(stopped);
     await leaver.closeCache();
     assert.equal((await client.get(keys)).length, lostCount);
+    resume(stopped);
+    await settle(client, 2);
+    await waitUntil('all are hits again', async () => (await client.get(keys)).length === 0);
   });
 
   test('leaves nothing on its engine, and neither does a client', async () => {
