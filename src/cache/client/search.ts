@@ -43,7 +43,8 @@ export class Search {
   /** This wave has brought something that changes whom to ask. */
   #hasNews = false;
   readonly #otherViews = new Map<number, Placement>();
-  readonly #unsettled = new Set<string>();
+  /** Holders that are filling or leaving. A value may pass any of them on its way, so each is asked for every open key. */
+  readonly #unsettled = new Map<string, HolderInfo>();
   readonly #failureCounts = new Map<string, number>();
   readonly #sizesBehindPointers = new Map<number, number>();
 
@@ -91,16 +92,15 @@ export class Search {
       isReachable(holder) && (this.#failureCounts.get(holder.id) ?? 0) < FAILURES_PER_HOLDER;
     let placements = [reachable];
     if (this.#failureCounts.size + this.#otherViews.size + this.#unsettled.size > 0) {
-      placements = [reachable, ...this.#otherViews.values()].flatMap((view) => {
-        // The holders that a value passes on its way, each of which may have it now.
-        const steps = [view.only(isAsked)];
-        for (const id of this.#unsettled) steps.push(steps.at(-1)!.only((holder) => holder.id !== id));
-        return steps;
-      });
+      placements = [reachable, ...this.#otherViews.values()].map((view) =>
+        view.only((holder) => isAsked(holder) && !this.#unsettled.has(holder.id)),
+      );
     }
     const routes = new KeysByHolder();
+    const unsettled = [...this.#unsettled.values()].filter(isAsked);
     const isPlain = this.#replicas === 1 && this.#sizesBehindPointers.size === 0;
     for (const index of indexes) {
+      for (const holder of unsettled) routes.add(holder, index);
       for (const placement of placements) {
         const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
         if (isPlain && placement.holders.length > 0) {
@@ -164,17 +164,18 @@ export class Search {
   }
 
   async #weighMisses(
-    { id }: HolderInfo,
+    holder: HolderInfo,
     connection: HolderConnection,
     indexes: number[],
     { standing, digest }: Listing,
     deadline: Deadline,
   ): Promise<void> {
+    const { id } = holder;
     const hasOtherView = digest !== this.#routedDigest;
     if (standing === 0 && !hasOtherView) return;
     if (standing & StandingFlag.leaving) this.#links.roster.noteLeaver(id);
     const isNews = standing !== 0 && !this.#unsettled.has(id);
-    if (standing !== 0) this.#unsettled.add(id);
+    if (standing !== 0) this.#unsettled.set(id, holder);
     for (const index of indexes) this.#doubt(index, isNews);
     if (!hasOtherView || this.#otherViews.has(digest)) return;
     this.#otherViews.set(digest, await connection.view(digest, deadline));

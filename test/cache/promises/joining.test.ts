@@ -89,7 +89,7 @@ describe('a holder that joins', { concurrency: 2 }, () => {
     await leaver.awaitHold();
     await cluster.holder();
     await client.startLoad({ keys, batchSize: 200 });
-    await client.awaitLoad(20_000);
+    await client.awaitLoad(8000);
     await leaver.release();
     await closed;
     await settle(client, 2, keys.length);
