@@ -111,14 +111,18 @@ export class HandOver {
     for (let walkCount = 0; walkCount < WALKS_WHEN_LEAVING && !deadline.expired; walkCount++) {
       if (pool.keyCount === 0) break;
       const remainder = new Remainder();
+      let hadNoHeir = false;
       for (const entries of pool.walk()) {
         const heirs = this.#links.writable.only(({ id }) => id !== this.#self.id);
-        if (deadline.expired || heirs.holders.length === 0) break;
+        hadNoHeir = heirs.holders.length === 0;
+        if (deadline.expired || hadNoHeir) break;
         const targetsOf = (hash: number, entry: number): HolderInfo[] => this.#targetsOf(heirs, hash, entry);
         await this.#offer(entries, false, targetsOf, remainder, deadline, countTaken);
         await nextTurn();
       }
-      if (remainder.failed.size === 0) break;
+      // An heir that is silent for a moment may be the only one.
+      const awaitsHeir = hadNoHeir && this.#links.roster.owners.holders.some(({ id }) => id !== this.#self.id);
+      if (remainder.failed.size === 0 && !awaitsHeir) break;
       await deadline.sleep(100).catch(ignore);
     }
     onProgress(progress, true);
@@ -209,11 +213,7 @@ export class HandOver {
     const { pool } = this.#memory;
     const { entries, versions, isTaken, hasFailed, remainder } = consignment;
     for (let next = 0; next < positions.length;) {
-      const numbers = this.#memory.beginListing(
-        this.#standing.flags,
-        this.#links.roster.placement.digest,
-        positions.length,
-      );
+      const numbers = this.#memory.beginListing(this.#standing.flags, consignment.digest, positions.length);
       const offered: number[] = [];
       for (let bytes = 0; next < positions.length && bytes < BYTES_PER_OFFER && numbers.length < MAX_PACKET_NUMBERS;) {
         const position = positions[next++]!;
