@@ -4,7 +4,7 @@ import { formatSize, KIB, MIB } from '#src/cli/units.js';
 import { IN_OWN_NETWORK } from '../../test/support/own-network.js';
 import { needs } from '../../test/support/requirements.js';
 import { CacheRig } from '../cache/cache-rig.js';
-import { type ByOperation, Contest } from '../cache/contest.js';
+import { type ByOperation, type Contender, Contest } from '../cache/contest.js';
 import { BATCH_KEYS, KEY_LENGTH } from '../cache/keys.js';
 import { CacheMover, engineMover, PagedValues, putAndGet, timePasses } from '../cache/paged-load.js';
 import { MooncakeStore } from '../references/mooncake-store.js';

@@ -43,7 +43,7 @@ async function run(report: Report, { transport, valueBytes, ofMooncake, ofTypeSc
   const master = await holder.until(({ stdout }) => /^listening on (.*)\n/m.exec(stdout)?.[1]);
 
   const load = {
-    ...{ values: values.valueCount, pieces: 1, pieceBytes: valueBytes, batch: BATCH_KEYS },
+    ...{ values: values.valueCount, valueBytes, batch: BATCH_KEYS },
     ...{ seconds, putSeconds: Math.max(seconds, LEAST_PUT_SECONDS), lookups: contest.hasLookups },
   };
   const ours = { ...env, PYTHONPATH: STAND_IN };
