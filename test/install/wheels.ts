@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { cpSync, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { before, describe, test } from 'node:test';
+import { manualBlock } from '../support/manual.js';
 import { runProgram } from '../support/programs.js';
 import { needs, projectRoot, python } from '../support/requirements.js';
 import { pathOf, type Project } from './project.js';
@@ -9,12 +10,16 @@ import { pathOf, type Project } from './project.js';
 const read = (...path: string[]) => readFileSync(join(...path), 'utf8');
 const { version } = JSON.parse(read(projectRoot, 'package.json')) as { version: string };
 const BUILD = ['node', join(projectRoot, 'scripts/build-wheels.js')];
-const ROUND_TRIP = `import farlane
-with farlane.connect() as node, node.cache(lend_bytes=2**24) as cache:
-    cache.put("key", b"value")
-    print(cache.get("key").decode())`;
+const EXAMPLE = manualBlock('python.md', 'python');
+const EXAMPLE_OUTPUT = "b'hello'\n[4096, None]";
+const MOONCAKE_PROGRAM = `import sys
+from mooncake.store import MooncakeDistributedStore
+store = MooncakeDistributedStore()
+assert store.setup("localhost", "P2PHANDSHAKE", 2**24, 2**24, "tcp", "", sys.argv[1]) == 0
+assert store.put("key", b"value") == 0
+print(store.get("key"))`;
 
-/** A new virtual environment. It sees the system's pip, setuptools and numpy, since PyPI may be out of reach. */
+/** A new virtual environment. It sees the system's pip and setuptools, since PyPI may be out of reach. */
 class Environment {
   readonly bin: string;
   packages = '';
@@ -66,7 +71,7 @@ function assertWhole(environment: Environment) {
 
 /** `packed` gives a project in which the tarball has been installed. */
 export function describeWheels(packed: () => { project: Project; tarball: string }): void {
-  describe("the Python package's wheels", needs('python3-pip', 'python3-numpy'), () => {
+  describe("the Python package's wheels", needs('python3-pip'), () => {
     let project: Project;
     let wheels: string[];
     let pure: Environment;
@@ -104,12 +109,27 @@ export function describeWheels(packed: () => { project: Project; tarball: string
 
     test('the pure wheel brings no command, and says how to get one', async () => {
       assert.ok(!existsSync(join(pure.bin, 'farlane')));
-      await assert.rejects(pure.print(ROUND_TRIP), /there is no `farlane` command \(UNSUPPORTED\)\n.*platform wheel/);
+      await assert.rejects(pure.print(EXAMPLE), /there is no `farlane` command \(UNSUPPORTED\)\n.*platform wheel/);
     });
 
-    test("the pure wheel uses npm's command, or the platform wheel's", async () => {
-      assert.equal(await pure.run(['python', '-c', ROUND_TRIP], withNpmCommand()), 'value');
-      assert.equal(await pure.print(ROUND_TRIP, [`FARLANE_COMMAND="${platform.bin}/farlane"`]), 'value');
+    test("the pure wheel runs the manual's example with npm's command, or the platform wheel's", async () => {
+      assert.equal(await pure.run(['python', '-c', EXAMPLE], withNpmCommand()), EXAMPLE_OUTPUT);
+      assert.equal(await pure.print(EXAMPLE, [`FARLANE_COMMAND="${platform.bin}/farlane"`]), EXAMPLE_OUTPUT);
+    });
+
+    test("the platform wheel runs the manual's example with no Node on the path", async () => {
+      assert.equal(await platform.print(EXAMPLE), EXAMPLE_OUTPUT);
+    });
+
+    test("each stands in for Mooncake's store", async () => {
+      await using master = platform.start('farlane cache serve --lend 0 --listen 127.0.0.1:0'.split(' '));
+      const address = await master.until(({ stdout }) => /^listening on (\S+)\n/m.exec(stdout)?.[1]);
+      for (const environment of [pure, platform]) {
+        const folder = await environment.run(['python', '-m', 'farlane.mooncake']);
+        assert.ok(folder.startsWith(environment.packages), folder);
+        const program = [`PYTHONPATH=${folder}`, 'python', '-c', MOONCAKE_PROGRAM, address];
+        assert.equal(await environment.run(program, environment === pure ? withNpmCommand() : []), "b'value'");
+      }
     });
 
     test("the platform wheel's command serves a cache with no Node on the path, and ends by its signal", async () => {
@@ -135,7 +155,7 @@ export function describeWheels(packed: () => { project: Project; tarball: string
     test("variables that are meant for the user's own Node do not reach the carried one", async () => {
       project.write('broken.cnf', '[unclosed');
       const variables = ['NODE_OPTIONS=--require=./absent.cjs', 'OPENSSL_CONF=broken.cnf', 'NODE_CHANNEL_FD=99'];
-      assert.equal(await platform.print(ROUND_TRIP, variables), 'value');
+      assert.equal(await platform.print(EXAMPLE, variables), EXAMPLE_OUTPUT);
       assert.equal(await platform.run([...variables, 'farlane', '--version']), version);
       await assert.rejects(
         platform.run(['FARLANE_NODE_OPTIONS=--unheard-of', 'farlane', '--version']),
@@ -144,7 +164,7 @@ export function describeWheels(packed: () => { project: Project; tarball: string
     });
 
     test("FARLANE_COMMAND may name the platform wheel's own command", async () => {
-      assert.equal(await platform.print(ROUND_TRIP, ['FARLANE_COMMAND=farlane']), 'value');
+      assert.equal(await platform.print(EXAMPLE, ['FARLANE_COMMAND=farlane']), EXAMPLE_OUTPUT);
     });
 
     test('the platform wheel has the licences of all that it carries', () => {
