@@ -70,8 +70,8 @@ def _ports_to_try(wanted: int | None) -> list[int]:
 
 
 def _connect(settings: Mapping[str, Any], host: str, port: int | None) -> Node:
-    master = settings["master_server_addr"]
-    if "://" not in str(master):
+    master = str(settings["master_server_addr"])
+    if "://" not in master:
         master_host, master_port = split_host("master_server_addr", master)
         master = f"farlane://{master_host}:{master_port or _MASTER_PORT}"
     # With an engine, the port is that engine's.
@@ -81,6 +81,9 @@ def _connect(settings: Mapping[str, Any], host: str, port: int | None) -> Node:
         try:
             return connect(metadata=master, **options)
         except FarlaneError as error:
+            if error.code == "PEER_UNREACHABLE" and master in error.message:
+                hint = "The master's address must be that of a `farlane cache serve`, and not of a mooncake_master."
+                raise FarlaneError(error.code, error.message, hint) from None
             if error.code != "ADDRESS_IN_USE" or not ports:
                 raise
 
