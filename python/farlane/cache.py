@@ -113,8 +113,9 @@ class Cache:
         timeout: float | None = None,
     ) -> list[bool]:
         """Value i is page `pages[i]` at each of the offsets, joined: one offset for each layer's K and V."""
+        keys = _keys_of(keys)
         spans = Spans.of_pages(memory, page_size, pages, offsets, is_written=False)
-        return self._move("cache.put", _keys_of(keys), spans, timeout)
+        return self._move("cache.put", keys, spans, timeout)
 
     def get_pages(
         self,
@@ -127,8 +128,9 @@ class Cache:
         timeout: float | None = None,
     ) -> list[bool]:
         """For each key, whether it was a hit. A value that is not as large as its pages is an error."""
+        keys = _keys_of(keys)
         spans = Spans.of_pages(memory, page_size, pages, offsets, is_written=True)
-        lengths = self._run("cache.get", _keys_of(keys), spans, timeout)
+        lengths = self._run("cache.get", keys, spans, timeout)
         for index, length in enumerate(lengths):
             if length is not None and length != spans.sizes[index]:
                 message = f"the value has {length} bytes, and the room for it {spans.sizes[index]}"

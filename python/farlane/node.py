@@ -75,7 +75,7 @@ class Node:
             with open(file, "r+b", buffering=0, closefd=not isinstance(file, int)) as opened:
                 length = 0 if byte_length is None else whole_number("byte_length", byte_length, 1)
                 buffer = Buffer.of_file(opened.fileno(), offset, length)
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError, OverflowError) as error:
             raise invalid(f"cannot map {file!r}: {error}") from error
         return self._share(buffer, timeout)
 
@@ -90,6 +90,8 @@ class Node:
 
     def members(self, labels: Mapping[str, str] | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """The engines of the cluster that have all of those labels."""
+        if not isinstance(labels, Mapping | None):
+            raise invalid(f"labels must be a dict, not a {type(labels).__name__}")
         reply = self._session.ask({"op": "members", "labels": dict(labels or {})}, Deadline(timeout))
         return [{"name": None, **member} for member in reply.fields["members"]]
 

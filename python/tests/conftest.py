@@ -15,9 +15,8 @@ os.environ["PYTHONPATH"] = _PACKAGE_FOLDER
 for _name in ("AGENT", "COMMAND", "METADATA", "SECRET", "TRANSPORT"):
     os.environ.pop(f"FARLANE_{_name}", None)
 
-from support import MIB, Server  # noqa: E402
-
 import farlane  # noqa: E402
+from support import MIB, Server  # noqa: E402
 
 
 def pytest_collection_modifyitems(items):

@@ -111,3 +111,14 @@ def run_python(source, *arguments, **options):
         output, errors = process.communicate(timeout=LIMIT_SECONDS)
     assert (process.returncode, errors) == (0, ""), errors
     return output
+
+
+def shared_files(pid="self"):
+    """The inodes of the buffers and slots that it has mapped or open."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    inodes = {int(line.split()[4]) for line in lines if "/memfd:farlane " in line}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if "/memfd:farlane " in os.readlink(link):
+                inodes.add(link.stat().st_ino)
+    return inodes

@@ -23,7 +23,7 @@ import { Session } from './session.js';
 
 export type StartEngine = (options: EngineOptions) => Promise<Engine>;
 
-const request = v.object({ op: v.string(), timeoutMs: v.optional(v.nullable(v.number())) });
+const request = v.object({ op: v.string(), timeoutMs: unchecked<number | null | undefined>() });
 const hello = v.object({
   op: v.literal('hello'),
   version: v.number(),

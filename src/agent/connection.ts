@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { addon, deferred, descriptorOf, FarlaneError, ignore, spinner } from '../core/index.js';
-import { describeError, encodeFrame, FrameReader, type Frame } from './frames.js';
+import { describeError, encodeFrame, FrameReader, MAX_FRAME_BYTES, type Frame } from './frames.js';
 import type { Reply } from './operation.js';
 
 export type Serve = (frame: Frame, connection: Connection) => Reply | Promise<Reply>;
@@ -71,8 +71,10 @@ export class Connection {
     this.#runningCount--;
     if (this.signal.aborted) return this.cancel();
     if (frame.id === 0) return;
-    // A client that does not read its replies gets no more requests read.
-    if (this.socket.write(reply) || this.socket.isPaused()) return spinner.expectAnswer();
+    this.socket.write(reply);
+    // A client that does not read its replies gets no more requests read. One that is still sending cannot read, so
+    // the bound is far above what the socket holds.
+    if (this.socket.writableLength < MAX_FRAME_BYTES || this.socket.isPaused()) return spinner.expectAnswer();
     this.socket.pause().once('drain', () => this.socket.resume());
   }
 }

@@ -5,7 +5,7 @@ export const PROTOCOL_VERSION = 1;
 
 /** The request's number, the length of its JSON and the length of its binary part. */
 const HEAD_BYTES = 12;
-const MAX_FRAME_BYTES = 256 * 2 ** 20;
+export const MAX_FRAME_BYTES = 256 * 2 ** 20;
 
 export interface Frame {
   /** A request with the number 0 gets no reply. */

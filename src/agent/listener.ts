@@ -1,6 +1,8 @@
 import { once } from 'node:events';
+import { existsSync } from 'node:fs';
 import { chmod, lstat, unlink } from 'node:fs/promises';
 import { connect, createServer, type Server, type Socket } from 'node:net';
+import { dirname } from 'node:path';
 import { errnoName, FarlaneError, ignore, systemError } from '../core/index.js';
 
 /** Of `sockaddr_un`. Node cuts a longer path short without a word. */
@@ -42,6 +44,10 @@ async function listenOnPath(server: Server, path: string): Promise<void> {
       'INVALID_ARGUMENT',
       `cannot listen on ${path}: a socket's path has at most ${MAX_PATH_BYTES} bytes`,
     );
+  }
+  // Node reports this as a lack of permission.
+  if (!existsSync(dirname(path))) {
+    throw new FarlaneError('INVALID_ARGUMENT', `cannot listen on ${path}: there is no folder ${dirname(path)}`);
   }
   try {
     await tryListening(server, { path });

@@ -79,10 +79,12 @@ export class SharedMemory {
 export const memoryOperations: Record<string, Operation> = {
   'memory.share': operation(
     { memory: whole(), tag: whole(), address: whole(), offset: v.optional(whole()), byteLength: whole() },
-    async ({ memory, tag, address, offset, byteLength }, { session }) => {
+    async ({ memory, tag, address, offset, byteLength }, { session, wait }) => {
       const fd = session.receiveDescriptor(tag);
       const region = await session.engine.register({ fd, offset, byteLength }).finally(() => closeSync(fd));
-      await session.memory.add(memory, address, region);
+      // A client that has given up may have sent its `free` already.
+      if (wait.signal.aborted) await region.close();
+      else await session.memory.add(memory, address, region);
       return {};
     },
   ),

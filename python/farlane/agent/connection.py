@@ -56,10 +56,14 @@ class Connection:
         self._input = b""
 
     @classmethod
-    def open(cls, address: str | bytes) -> Connection:
+    def open(cls, address: str | bytes, deadline: Deadline) -> Connection:
         with contextlib.ExitStack() as on_failure:
             stream = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-            stream.connect(address)
+            stream.settimeout(deadline.seconds_left())
+            try:
+                stream.connect(address)
+            except (TimeoutError, BlockingIOError):
+                raise timed_out(deadline) from None
             _, user, _ = _CREDENTIALS.unpack(
                 stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             )
@@ -82,7 +86,7 @@ class Connection:
         try:
             self.socket.sendall(frame, socket.MSG_NOSIGNAL)
         except (TimeoutError, BlockingIOError):
-            raise _timeout(deadline) from None
+            raise timed_out(deadline) from None
         except ConnectionError:
             raise AgentLost from None
         return request_id
@@ -93,10 +97,15 @@ class Connection:
         request_id, text_bytes, binary_bytes = _HEAD.unpack_from(self._input)
         binary_at = _HEAD.size + text_bytes
         end = binary_at + binary_bytes
+        if end > _MAX_FRAME_BYTES:
+            raise _not_an_agent()
         self._fill(end, deadline)
         frame, self._input = self._input, self._input[end:]
         self.unanswered.pop(request_id, None)
-        fields = json.loads(frame[_HEAD.size : binary_at].decode())
+        try:
+            fields = json.loads(frame[_HEAD.size : binary_at].decode())
+        except ValueError:
+            raise _not_an_agent() from None
         if "error" in fields:
             raise error_from(fields["error"])
         return Reply(request_id, fields, frame[binary_at:end])
@@ -107,7 +116,7 @@ class Connection:
         try:
             byte, ancillary, _, _ = self.socket.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
         except (TimeoutError, BlockingIOError):
-            raise _timeout(deadline) from None
+            raise timed_out(deadline) from None
         except ConnectionError:
             raise AgentLost from None
         if ancillary:
@@ -150,7 +159,7 @@ class Connection:
             try:
                 chunk = self.socket.recv(max(missing, _READ_BYTES))
             except (TimeoutError, BlockingIOError):
-                raise _timeout(deadline) from None
+                raise timed_out(deadline) from None
             except ConnectionError:
                 raise AgentLost from None
             if not chunk:
@@ -160,6 +169,11 @@ class Connection:
         self._input = b"".join(chunks)
 
 
-def _timeout(deadline: Deadline) -> FarlaneError:
+def _not_an_agent() -> FarlaneError:
+    hint = "Check that the socket is that of a `farlane agent`."
+    return FarlaneError("PROTOCOL_ERROR", "the reply is no frame of the agent's protocol", hint)
+
+
+def timed_out(deadline: Deadline) -> FarlaneError:
     hint = "Check that the agent's process is not stopped, and that the host is not overloaded."
     return FarlaneError("TIMEOUT", f"the agent has not answered in {deadline.timeout} s", hint)

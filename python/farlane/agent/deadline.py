@@ -1,10 +1,12 @@
 from __future__ import annotations
 
-import math
 import numbers
 import time
 
 from ..errors import invalid
+
+# Node's timers end at 24 days. A timeout that long is as good as none.
+_MAX_SECONDS = 2_000_000
 
 
 class Deadline:
@@ -17,7 +19,7 @@ class Deadline:
             isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout >= 0
         ):
             raise invalid(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
-        self.timeout = None if timeout is None or math.isinf(timeout) else float(timeout)
+        self.timeout = None if timeout is None or timeout > _MAX_SECONDS else float(timeout)
         self._at = None if self.timeout is None else time.monotonic() + self.timeout
 
     def seconds_left(self, extra: float = 0) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -62,12 +63,12 @@ def run_carried() -> None:
 def start_agent() -> tuple[subprocess.Popen[bytes], bytes, socket.socket]:
     """Gives the process, its address, and the connection with whose end it ends."""
     command = find_command()
-    with socket.socket(socket.AF_UNIX) as listener:
+    with socket.socket(socket.AF_UNIX) as listener, contextlib.ExitStack() as on_failure:
         # The kernel picks an abstract name, so there is no file to leave behind.
         listener.bind("")
         listener.listen()
         address: bytes = listener.getsockname()
-        first = socket.socket(socket.AF_UNIX)
+        first = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         try:
             # Before the agent starts, so that it ends even if this process is killed meanwhile.
             first.connect(address)
@@ -81,6 +82,6 @@ def start_agent() -> tuple[subprocess.Popen[bytes], bytes, socket.socket]:
                 start_new_session=True,
             )
         except OSError as error:
-            first.close()
             raise FarlaneError("UNSUPPORTED", f"cannot run {shlex.join(command)}: {error.strerror}") from error
+        on_failure.pop_all()
     return process, address, first

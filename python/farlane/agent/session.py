@@ -7,12 +7,14 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 import weakref
+from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from ..errors import FarlaneError
-from .connection import AgentLost, Connection, Fields, Reply, encode_frame
+from .connection import AgentLost, Connection, Fields, Reply, encode_frame, timed_out
 from .deadline import Deadline
 from .launch import start_agent
 
@@ -22,7 +24,10 @@ _PROTOCOL_VERSION = 1
 # An agent of our own that has not let go of the caller's memory by then is stopped, and is killed.
 _LET_GO_SECONDS = 5.0
 _CLOSE_SECONDS = 5.0
+_CLOSE_POLL_SECONDS = 0.005
 _MAX_IDLE_CONNECTIONS = 64
+
+_CLOSED = ("CLOSED", "the connection to the agent is closed")
 
 _open_sessions: set[Session] = set()
 
@@ -34,9 +39,13 @@ class Session:
         """Joins the agent at the path, or starts one."""
         self.process: subprocess.Popen[bytes] | None = None
         self._refusal: tuple[str, str, str | None] | None = None
+        self._is_closing = False
         self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
+        # What `tell` could not send yet.
+        self._untold: deque[bytes] = deque()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-        self._descriptor_lock = threading.Lock()
+        self._descriptor_lock = threading.RLock()
         self._last_tag = 0
         self._pid = os.getpid()
         self._address: str | bytes
@@ -45,7 +54,7 @@ class Session:
             self._first = Connection(stream)
         else:
             self._address = path
-            self._first = _join(path)
+            self._first = _join(path, deadline)
         self._sockets.add(self._first.socket)
         _open_sessions.add(self)
         try:
@@ -65,33 +74,19 @@ class Session:
         self._token: str = fields["session"]
         self.engine: Fields = fields["engine"]
 
+    def __reduce__(self) -> NoReturn:
+        message = "a node and its caches cannot be pickled or copied"
+        raise FarlaneError("UNSUPPORTED", message, "Call farlane.connect() in each process.")
+
     def check_open(self) -> None:
-        if self._pid != os.getpid():
-            self._disown()
-        if self._refusal:
-            raise FarlaneError(*self._refusal)
+        self._check_usable()
+        if self._is_closing:
+            raise FarlaneError(*_CLOSED)
 
     def run(self, deadline: Deadline, work: Callable[[Connection], Result]) -> Result:
         """Lends `work` a connection. However it ends, the agent no longer touches the caller's memory afterwards."""
         self.check_open()
-        connection = None
-        try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-                connection.send({"op": "hello", "version": _PROTOCOL_VERSION, "session": self._token}, deadline)
-                try:
-                    connection.receive(deadline)
-                except FarlaneError:
-                    connection.socket.close()
-                    raise
-            return work(connection)
-        except AgentLost:
-            raise self._lost() from None
-        finally:
-            if connection is not None:
-                self._take_back(connection)
+        return self._lend(deadline, work)
 
     def ask(self, fields: Fields, deadline: Deadline, binary: bytes = b"", *, is_direct: bool = False) -> Reply:
         def exchange(connection: Connection) -> Reply:
@@ -101,31 +96,46 @@ class Session:
         return self.run(deadline, exchange)
 
     def ask_with_descriptor(self, fields: Fields, descriptor: int, deadline: Deadline) -> Reply:
-        self.check_open()
-        seconds_left = deadline.seconds_left()
-        # The agent skips descriptors with lower tags, so they must be asked for in order.
-        if not self._descriptor_lock.acquire(timeout=-1 if seconds_left is None else seconds_left):
-            raise FarlaneError("TIMEOUT", f"the agent has not answered in {deadline.timeout} s")
-        try:
+        # It takes a connection first, so that descriptors cannot pile up while the agent is stopped.
+        def exchange(connection: Connection) -> Reply:
             self._last_tag += 1
-            socket.send_fds(self._descriptors, [struct.pack("<Q", self._last_tag)], [descriptor])
-            return self.ask({**fields, "tag": self._last_tag}, deadline)
-        except ConnectionError:
-            raise self._lost() from None
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+            try:
+                self._descriptors.sendmsg([struct.pack("<Q", self._last_tag)], rights, socket.MSG_NOSIGNAL)
+            except OSError as error:
+                if isinstance(error, ConnectionError) or self._refusal:
+                    raise AgentLost from None
+                raise FarlaneError("SYSTEM_ERROR", f"cannot share memory with the agent: {error.strerror}") from error
+            connection.send({**fields, "tag": self._last_tag}, deadline)
+            return connection.receive(deadline)
+
+        self._check_usable()
+        seconds_left = deadline.seconds_left()
+        try:
+            # The agent skips descriptors with lower tags, so they must be asked for in order.
+            if not self._descriptor_lock.acquire(timeout=-1 if seconds_left is None else seconds_left):
+                raise timed_out(deadline)
+            self._check_usable()
+            return self._lend(deadline, exchange)
         finally:
-            self._descriptor_lock.release()
+            # Ctrl-C may have come just before it was taken, or just after. This kind of lock knows its owner.
+            with contextlib.suppress(RuntimeError):
+                self._descriptor_lock.release()
 
     def tell(self, fields: Fields) -> None:
         """Sends a request that gets no reply. It neither waits nor locks, so a finalizer may call it."""
         if not self._refusal and self._pid == os.getpid():
-            # The kernel takes so small a frame whole or not at all.
-            with contextlib.suppress(OSError):
-                self._first.socket.send(encode_frame(0, fields), socket.MSG_NOSIGNAL)
+            self._untold.append(encode_frame(0, fields))
+            self._send_untold()
 
     def release(self, resource: int, deadline: Deadline) -> None:
         """Closes something that the agent holds for us. If the session has ended, so has that."""
         if not self._refusal and self._pid == os.getpid():
-            self.ask({"op": "release", "resource": resource}, deadline)
+            try:
+                self.ask({"op": "release", "resource": resource}, deadline)
+            except FarlaneError:
+                if not self._refusal and not self._is_closing:
+                    raise
 
     def close(self, timeout: float | None = None) -> None:
         """Calls in flight may finish, and an agent of our own hands on what it holds, until the timeout."""
@@ -134,15 +144,71 @@ class Session:
             self._disown()
         if self not in _open_sessions:
             return
-        try:
-            with contextlib.suppress(FarlaneError):
-                self.ask({"op": "close"}, deadline)
-        finally:
-            self._end(_CLOSE_SECONDS)
+        wait_seconds = 0.0
 
-    def _connect(self) -> Connection:
+        def exchange(connection: Connection) -> None:
+            connection.send({"op": "close"}, deadline)
+            connection.receive(deadline)
+
         try:
-            connection = Connection.open(self._address)
+            self._is_closing = True
+            while self._busy and deadline.seconds_left():
+                time.sleep(_CLOSE_POLL_SECONDS)
+            with contextlib.suppress(FarlaneError):
+                self._check_usable()
+                self._lend(deadline, exchange)
+                # Only an agent that answers is given time to end by itself.
+                wait_seconds = _CLOSE_SECONDS
+        finally:
+            self._end(wait_seconds)
+
+    def _check_usable(self) -> None:
+        if self._pid != os.getpid():
+            self._disown()
+        if self._refusal:
+            raise FarlaneError(*self._refusal)
+
+    def _lend(self, deadline: Deadline, work: Callable[[Connection], Result]) -> Result:
+        """Also while the session is closing, when calls in flight may still need a slot."""
+        if self._untold:
+            self._send_untold()
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect(deadline)
+                connection.send({"op": "hello", "version": _PROTOCOL_VERSION, "session": self._token}, deadline)
+                try:
+                    connection.receive(deadline)
+                except FarlaneError:
+                    connection.socket.close()
+                    raise
+            self._busy.add(connection)
+            return work(connection)
+        except AgentLost:
+            raise self._lost() from None
+        finally:
+            if connection is not None:
+                try:
+                    self._take_back(connection)
+                finally:
+                    self._busy.discard(connection)
+
+    def _send_untold(self) -> None:
+        """What finds the socket full goes with a later call."""
+        with contextlib.suppress(IndexError, OSError):
+            while True:
+                frame = self._untold.popleft()
+                try:
+                    # The kernel takes so small a frame whole or not at all.
+                    self._first.socket.send(frame, socket.MSG_NOSIGNAL)
+                except BlockingIOError:
+                    return self._untold.appendleft(frame)
+
+    def _connect(self, deadline: Deadline) -> Connection:
+        try:
+            connection = Connection.open(self._address, deadline)
         except (ConnectionError, FileNotFoundError):
             raise AgentLost from None
         except OSError as error:
@@ -155,6 +221,9 @@ class Session:
             return
         if not connection.unanswered and not self._refusal and len(self._idle) < _MAX_IDLE_CONNECTIONS:
             self._idle.append(connection)
+            # Another thread may have closed the session just now.
+            if self._refusal:
+                self._close_idle()
             return
         interruption = None
         while True:
@@ -174,10 +243,17 @@ class Session:
         if interruption:
             raise interruption
 
+    def _close_idle(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().socket.close()
+
     def _refuse(self, code: str, message: str, hint: str | None = None) -> None:
         self._refusal = self._refusal or (code, message, hint)
 
     def _lost(self) -> FarlaneError:
+        if self._is_closing:
+            return FarlaneError(*(self._refusal or _CLOSED))
         how = ""
         if self.process:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -189,17 +265,18 @@ class Session:
         return FarlaneError(*self._refusal)
 
     def _end(self, wait_seconds: float) -> None:
-        self._refuse("CLOSED", "the connection to the agent is closed")
+        self._refuse(*_CLOSED)
         _open_sessions.discard(self)
+        self._first.socket.close()
         # Those that calls are using stay theirs, and the agent closes them once it has let go.
-        for stream in [self._first.socket, *(connection.socket for connection in self._idle)]:
-            stream.close()
+        self._close_idle()
         if hasattr(self, "_descriptors"):
             self._descriptors.close()
         if self.process:
             try:
-                self.process.wait(wait_seconds)
-            except subprocess.TimeoutExpired:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(wait_seconds)
+            finally:
                 self.process.kill()
                 self.process.wait()
 
@@ -220,9 +297,9 @@ class Session:
             self.process = None
 
 
-def _join(path: str) -> Connection:
+def _join(path: str, deadline: Deadline) -> Connection:
     try:
-        return Connection.open(path)
+        return Connection.open(path, deadline)
     except OSError as error:
         raise FarlaneError(
             "ACCESS_DENIED" if isinstance(error, PermissionError) else "PEER_UNREACHABLE",

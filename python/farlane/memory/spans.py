@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+import re
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -38,10 +39,12 @@ def address_of(view: memoryview) -> int:
     if not view.readonly:
         return ctypes.addressof(_first_byte_of(view))
     info = _BufferInfo()
-    _get_buffer(view, info, 0)
-    address: int = info.address
-    _release_buffer(info)
-    return address
+    try:
+        _get_buffer(view, info, 0)
+        address: int = info.address
+        return address
+    finally:
+        _release_buffer(info)
 
 
 def _not_contiguous(value: object) -> FarlaneError:
@@ -63,6 +66,14 @@ def _holds_objects(value: object) -> FarlaneError:
     return invalid(f"a {type(value).__name__} of Python objects holds their addresses, and not their bytes")
 
 
+def _check_pointer(pointer: Pointer) -> Pointer:
+    byte_length = whole_number("a length", pointer.byte_length)
+    address = whole_number("an address", pointer.address, min(1, byte_length))
+    if address + byte_length >= 2**63:
+        raise invalid(f"no memory has {byte_length} bytes at {address:#x}")
+    return Pointer(address, byte_length)
+
+
 def _locate_tensor(tensor: Any) -> Pointer:
     if tensor.device.type != "cpu":
         raise FarlaneError("UNSUPPORTED", f"cannot move a tensor on the device {tensor.device}", "Pass .cpu() of it.")
@@ -72,10 +83,16 @@ def _locate_tensor(tensor: Any) -> Pointer:
         raise _not_contiguous(tensor)
     if tensor.is_conj() or tensor.is_neg():
         raise invalid("the tensor's bytes are not its values", "Pass .resolve_conj().resolve_neg() of it.")
-    pointer = Pointer(tensor.data_ptr(), tensor.numel() * tensor.element_size())
-    if pointer.byte_length and not pointer.address:
-        raise invalid(f"a {type(tensor).__name__} has no memory of its own", "Of a DTensor, pass .to_local().")
-    return pointer
+    byte_length = tensor.numel() * tensor.element_size()
+    try:
+        storage = tensor.untyped_storage()
+        address, start = tensor.data_ptr(), storage.data_ptr()
+        # A storage can be freed or shortened under its tensors, as sharded training does.
+        if not byte_length or (start and address + byte_length <= start + storage.nbytes()):
+            return Pointer(address, byte_length)
+    except RuntimeError:
+        pass
+    raise invalid(f"the {type(tensor).__name__} has no memory for its values", "Of a DTensor, pass .to_local().")
 
 
 def _locate_array(value: Any, interface: dict[str, Any], is_written: bool) -> Pointer:
@@ -148,11 +165,11 @@ class Spans:
         cls, memory: Any, page_size: int, pages: Iterable[int], offsets: Iterable[int], *, is_written: bool
     ) -> Spans:
         spans = cls()
-        base, byte_length = spans.locate(memory, is_written)
         page_size = whole_number("page_size", page_size, 1)
         pages, offsets = numbers_of("pages", pages), numbers_of("offsets", offsets)
         if not offsets:
             raise invalid("offsets must not be empty")
+        base, byte_length = spans.locate(memory, is_written)
         last_end = max(offsets) + page_size
         for index, page in enumerate(pages):
             start = page * page_size
@@ -170,11 +187,11 @@ class Spans:
     def locate(self, value: Any, is_written: bool) -> tuple[int, int]:
         """Gives the address and the length of one buffer, and keeps that in place until `release`."""
         if isinstance(value, Pointer):
-            return whole_number("an address", value.address, int(bool(value.byte_length))), whole_number(
-                "a length", value.byte_length
-            )
-        if hasattr(value, "data_ptr"):
+            return _check_pointer(value)
+        if hasattr(value, "data_ptr") and hasattr(value, "layout"):
             return _locate_tensor(value)
+        if hasattr(value, "fill_value") and hasattr(value, "mask"):
+            raise invalid("a masked array's bytes lack its mask", "Pass .filled() or .data of it.")
         try:
             view = memoryview(value)
         except (TypeError, ValueError, BufferError):
@@ -189,7 +206,8 @@ class Spans:
             raise _not_contiguous(value)
         if is_written and view.readonly:
             raise _read_only(value)
-        if "O" in view.format and getattr(getattr(value, "dtype", None), "hasobject", True):
+        # The names of fields stand between colons.
+        if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
             raise _holds_objects(value)
         return (address_of(view), view.nbytes) if view.nbytes else (0, 0)
 
