@@ -2,10 +2,10 @@
 // It installs them into build/, from conda-forge, with micromamba.
 import { spawnSync } from 'node:child_process';
 import { delimiter, dirname, join } from 'node:path';
+import { installFromConda } from './lib/conda.js';
 import { root } from './lib/files.js';
 
 const MAJORS = [20, 22, 24];
-const INSTALL_LIMIT_MS = 300_000;
 
 const versionOf = (node) => spawnSync(node, ['--version'], { encoding: 'utf8' }).stdout?.trim();
 
@@ -13,14 +13,7 @@ function findNode(major) {
   const prefix = join(root, `build/node/${major}`);
   const node = join(prefix, 'bin/node');
   const works = () => versionOf(node)?.startsWith(`v${major}.`);
-  if (works()) return node;
-  const words = ['create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', `nodejs=${major}`];
-  const { error, stderr } = spawnSync('micromamba', words, { encoding: 'utf8', timeout: INSTALL_LIMIT_MS });
-  if (works()) return node;
-  console.log(`micromamba gave no Node ${major}: ${error?.message ?? stderr.trim()}`);
-  // Only a host without micromamba may skip in CI.
-  if (process.env.FARLANE_STRICT && error?.code !== 'ENOENT') process.exitCode = 1;
-  return undefined;
+  return installFromConda(prefix, [`nodejs=${major}`], works) ? node : undefined;
 }
 
 for (const major of MAJORS.filter((each) => !process.version.startsWith(`v${each}.`))) {
