@@ -68,8 +68,11 @@ def test_a_client_leaves_nothing_in_the_hosts_agent(host_agent, holder, how):
             assert len(its_files) == 2 and its_files <= shared_files(host_agent.pid)
             assert held() != before
             end(client, how)
-        wait_until(lambda: not its_files & (shared_files(host_agent.pid) | shared_files(holder.pid)))
+        wait_until(lambda: not its_files & shared_files(host_agent.pid))
         wait_until(lambda: held() == before and descriptor_count(host_agent.pid) <= descriptors_before)
+        # The holder keeps its mappings for a few seconds, so only one of the cases waits for that.
+        if how == "killed":
+            wait_until(lambda: not its_files & shared_files(holder.pid))
 
 
 def test_what_the_hosts_agent_lends_outlives_its_clients(host_agent):
@@ -208,6 +211,21 @@ def test_a_command_that_does_not_work(monkeypatch, command, code, words):
     monkeypatch.setenv("FARLANE_COMMAND", command)
     with raises(code, words):
         farlane.connect()
+
+
+def test_a_lack_of_descriptors_is_named(host_agent):
+    source = """
+        import resource, sys, farlane
+        node = farlane.connect(agent=sys.argv[1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        join = lambda: farlane.connect(agent=sys.argv[1])
+        for call in (lambda: node.allocate(1), node.metrics, farlane.connect, join):
+            try:
+                call()
+            except farlane.FarlaneError as error:
+                print(error.code, error.message.rpartition(": ")[2])
+    """
+    assert run_python(source, host_agent.socket) == "SYSTEM_ERROR Too many open files\n" * 4
 
 
 def test_another_version_is_refused(host_agent, monkeypatch):

@@ -82,6 +82,9 @@ def start_agent() -> tuple[subprocess.Popen[bytes], bytes, socket.socket]:
                 start_new_session=True,
             )
         except OSError as error:
+            # Only an error that names the file is the command's.
+            if error.filename is None:
+                raise
             raise FarlaneError("UNSUPPORTED", f"cannot run {shlex.join(command)}: {error.strerror}") from error
         on_failure.pop_all()
     return process, address, first

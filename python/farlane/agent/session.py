@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import errno
 import os
 import socket
 import struct
@@ -49,12 +50,15 @@ class Session:
         self._last_tag = 0
         self._pid = os.getpid()
         self._address: str | bytes
-        if path is None:
-            self.process, self._address, stream = start_agent()
-            self._first = Connection(stream)
-        else:
-            self._address = path
-            self._first = _join(path, deadline)
+        try:
+            if path is None:
+                self.process, self._address, stream = start_agent()
+                self._first = Connection(stream)
+            else:
+                self._address = path
+                self._first = _join(path, deadline)
+        except OSError as error:
+            raise FarlaneError("SYSTEM_ERROR", f"cannot reach an agent: {error.strerror}") from error
         self._sockets.add(self._first.socket)
         _open_sessions.add(self)
         try:
@@ -301,6 +305,8 @@ def _join(path: str, deadline: Deadline) -> Connection:
     try:
         return Connection.open(path, deadline)
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
         raise FarlaneError(
             "ACCESS_DENIED" if isinstance(error, PermissionError) else "PEER_UNREACHABLE",
             f"cannot join the agent at {path}: {error.strerror or error}",
