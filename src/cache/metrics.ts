@@ -4,6 +4,9 @@ import type { Holder } from './holder/holder.js';
 
 export type Operation = 'get' | 'lookup' | 'put' | 'remove';
 
+/** By scrape. The series of several objects with one name are added up, which would count their holders twice. */
+const reportedNames = new WeakMap<AddMetric, Set<string>>();
+
 /** What one `Cache` object has done. docs/monitoring.md lists the metrics. */
 export class Figures {
   readonly hits = { get: 0, lookup: 0 };
@@ -28,8 +31,16 @@ export class Figures {
     byOperation('misses_total', 'Keys that calls of this process did not find', this.misses);
     one('puts_total', 'Values that calls of this process stored', this.puts);
     const listedCount = links.roster.placement.holders.length;
-    one('holders', 'Listed holders', listedCount);
-    one('unreachable_holders', 'Listed holders that are dead or stopped', listedCount - links.reachable.holders.length);
+    const names = reportedNames.get(add) ?? new Set();
+    if (!names.has(cache)) {
+      one('holders', 'Listed holders', listedCount);
+      one(
+        'unreachable_holders',
+        'Listed holders that are dead or stopped',
+        listedCount - links.reachable.holders.length,
+      );
+    }
+    reportedNames.set(add, names.add(cache));
     addHistogram(
       'cache_call_duration_seconds',
       'How long the calls of this process took',

@@ -32,14 +32,17 @@ export function isLocalOnly(address: string, { listen, advertise }: ListenFlags)
 export function adviseOnReach(
   address: string,
   settings: ListenFlags & { secret?: string | false; mooncake?: boolean },
+  port = 7000,
 ): void {
   const { secret, mooncake } = settings;
   const isLocal = isLocalOnly(address, settings);
   if (mooncake) {
-    const reach = isLocal ? 'Only this host can connect. To let others in, add --listen :7000. ' : '';
+    const reach = isLocal ? `Only this host can connect. To let others in, add --listen :${port}. ` : '';
     printNote(`${reach}Mooncake's protocol has no authentication: anyone who can reach its two ports can connect.`);
   } else if (isLocal) {
-    printNote('Only this host can connect. To let others in, add --listen :7000 and set FARLANE_SECRET on both sides.');
+    printNote(
+      `Only this host can connect. To let others in, add --listen :${port} and set FARLANE_SECRET on both sides.`,
+    );
   } else if (!secret) {
     printNote('Anyone who can reach this port can connect. Set FARLANE_SECRET on both sides to keep others out.');
   }

@@ -42,6 +42,14 @@ export interface JoinOptions {
 export interface Lapse {
   /** The service has lost all that it held, as in a restart. */
   readonly serviceWasReset: boolean;
+  /** Some engine has called `recallLabel` for one of the labels, since they were added or last lapsed. */
+  readonly wasRecalled: boolean;
+}
+
+interface LapseWatch {
+  readonly listener: (lapse: Lapse) => void;
+  /** By their keys in the service: the marks of its labels' recalls, as they were last seen. */
+  recalls: Map<string, string | undefined>;
 }
 
 export type OpenStore = (engine: EngineRequests) => MetadataStore;
@@ -88,7 +96,7 @@ export class Cluster {
   readonly #folder: string;
   readonly #publisher: Publisher;
   readonly #closing = new Closing();
-  readonly #lapseListeners = new Set<(lapse: Lapse) => void>();
+  readonly #lapseWatches = new Set<LapseWatch>();
   /** A random value that stays in the service with no lease, so that its loss tells of a reset. */
   #era: string | undefined;
   #name: string | undefined;
@@ -145,11 +153,23 @@ export class Cluster {
   }
 
   /** The listener is called before the engine is listed again. Resolves to what takes the listener away. */
-  async watchForLapses(listener: (lapse: Lapse) => void, deadline: Deadline): Promise<() => void> {
+  async watchForLapses(labelKeys: string[], listener: (lapse: Lapse) => void, deadline: Deadline): Promise<() => void> {
     this.#checkCanList();
     this.#era ??= await this.#readEra(deadline);
-    this.#lapseListeners.add(listener);
-    return () => void this.#lapseListeners.delete(listener);
+    const watch = {
+      listener,
+      recalls: await this.#readAll(
+        labelKeys.map((key) => this.#recallKeyOf(key)),
+        deadline,
+      ),
+    };
+    this.#lapseWatches.add(watch);
+    return () => void this.#lapseWatches.delete(watch);
+  }
+
+  async recallLabel(labelKey: string, deadline: Deadline): Promise<void> {
+    this.#checkCanList();
+    await this.store.put(this.#recallKeyOf(labelKey), randomId(), deadline);
   }
 
   async find(name: string, deadline: Deadline): Promise<MemberRecord | undefined> {
@@ -201,6 +221,15 @@ export class Cluster {
       throw unsupported(this.#settings, 'list members', 'etcd, Redis or the embedded service');
   }
 
+  #recallKeyOf(labelKey: string): string {
+    return this.keyOf('recalls', keyPartOf(labelKey, ''));
+  }
+
+  async #readAll(keys: string[], deadline: Deadline): Promise<Map<string, string | undefined>> {
+    const entries = await Promise.all(keys.map((key) => this.store.get(key, deadline)));
+    return new Map(keys.map((key, index) => [key, entries[index]?.value]));
+  }
+
   async #readEra(deadline: Deadline): Promise<string | undefined> {
     const key = this.keyOf('era');
     if (!(await this.store.get(key, deadline))) await this.store.put(key, randomId(), deadline);
@@ -208,14 +237,22 @@ export class Cluster {
   }
 
   async #checkForLapse(deadline: Deadline): Promise<void> {
-    if (this.#lapseListeners.size === 0) return;
+    if (this.#lapseWatches.size === 0) return;
     const listed = await this.store.get(this.#recordWith({}).key, deadline);
     if (listed && parseRecord(listed.value)?.engineId === this.#engineId) return;
     const era = await this.#readEra(deadline);
-    const lapse = { serviceWasReset: era !== this.#era };
+    const watches = [...this.#lapseWatches];
+    const marks = await Promise.all(watches.map(({ recalls }) => this.#readAll([...recalls.keys()], deadline)));
+    const serviceWasReset = era !== this.#era;
     this.#era = era;
-    // In a microtask, since what a listener throws is the program's own fault and no outage.
-    for (const listener of this.#lapseListeners) queueMicrotask(() => listener(lapse));
+    for (const [index, watch] of watches.entries()) {
+      const wasRecalled = [...marks[index]!].some(
+        ([key, mark]) => mark !== undefined && mark !== watch.recalls.get(key),
+      );
+      watch.recalls = marks[index]!;
+      // In a microtask, since what a listener throws is the program's own fault and no outage.
+      queueMicrotask(() => watch.listener({ serviceWasReset, wasRecalled }));
+    }
   }
 
   #recordWith(labels: Labels): Entry {

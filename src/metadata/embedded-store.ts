@@ -1,4 +1,13 @@
-import { Deadline, decodeJson, FarlaneError, hasCode, messageOf, signalOf, within } from '../core/index.js';
+import {
+  Deadline,
+  decodeJson,
+  FarlaneError,
+  hasCode,
+  isLoopbackHost,
+  messageOf,
+  signalOf,
+  within,
+} from '../core/index.js';
 import { embeddedRequests, handlerNameOf, type BodyOf, type ReplyOf, type RequestType } from './embedded-messages.js';
 import { EmbeddedService } from './embedded-service.js';
 import { closed, serviceError, silent, unsupported } from './failures.js';
@@ -179,12 +188,21 @@ export class EmbeddedStore implements MetadataStore {
   #translate(error: unknown): FarlaneError {
     const cause = hasCode(error, 'REMOTE_ERROR') && error.cause instanceof FarlaneError ? error.cause : error;
     const hint = "Check that an engine runs there with `metadata: 'embedded'`, or a command with --metadata embedded.";
+    const isElsewhere = this.#settings.endpoints.some(({ host }) => host !== '' && !isLoopbackHost(host));
+    const reach = isElsewhere
+      ? " Check the host's name too, and that it listens beyond loopback, as with --listen :PORT."
+      : '';
     if (hasCode(cause, 'ACCESS_DENIED', 'LIMIT_EXCEEDED', 'PROTOCOL_ERROR', 'UNSUPPORTED')) {
       const isNoHead = cause.code === 'UNSUPPORTED' && cause.message.includes(handlerNameOf('get').slice(0, -3));
       return isNoHead
         ? serviceError(this.#settings, 'UNSUPPORTED', 'is an engine that runs no such service', hint)
         : serviceError(this.#settings, cause.code, `refused: ${cause.message}`, cause.hint);
     }
-    return serviceError(this.#settings, 'PEER_UNREACHABLE', `cannot be reached: ${messageOf(cause)}`, hint);
+    return serviceError(
+      this.#settings,
+      'PEER_UNREACHABLE',
+      `cannot be reached: ${messageOf(cause)}`,
+      `${hint}${reach}`,
+    );
   }
 }

@@ -16,6 +16,7 @@ import {
   sharedBytesOf,
   signalOf,
   stopCounting,
+  text,
   waitOptionNames,
   wholeNumber,
   type DiagnosticKind,
@@ -154,6 +155,15 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   async addLabels(labels: Labels, options: AddLabelsOptions = {}): Promise<AddedLabels> {
     this.#checkOpen();
     return this.#labels.add(readLabels(labels), options);
+  }
+
+  /** Leaves word in the metadata service for engines that have added that label and are off the list, which their `onLapse` gets. */
+  async recallLabel(key: string, options: WaitOptions = {}): Promise<void> {
+    text('key', key, 4096);
+    waitOptionNames.check(options);
+    checkWaitOptions(options);
+    using deadline = new Deadline('recalling the label', options);
+    await this.#cluster().recallLabel(key, deadline);
   }
 
   /** The engines in the metadata service that have a name or a label, this one among them, by name. */

@@ -62,7 +62,8 @@ export class OwnLabels {
       // The watch begins first, since others may act on the labels as soon as the service has them.
       let isPublished = false;
       const listener = (lapse: Lapse): void => void (isPublished && onLapse?.(lapse));
-      if (onLapse && this.#cluster) stopWatching = await this.#cluster.watchForLapses(listener, deadline);
+      if (onLapse && this.#cluster)
+        stopWatching = await this.#cluster.watchForLapses(Object.keys(labels), listener, deadline);
       await this.set(this.chosen, deadline);
       isPublished = true;
     } catch (error) {

@@ -91,11 +91,7 @@ export async function renderMetrics({ stats, latencies, eventCounts, sources }: 
     if (ownNames.has(name)) throw new FarlaneError('NAME_IN_USE', `the engine has a metric farlane_${name} of its own`);
     return name;
   };
-  for (const source of sources) {
-    source(
-      (name, ...rest) => addAny(checked(name), ...rest),
-      (name, ...rest) => addHistogram(checked(name), ...rest),
-    );
-  }
+  const addForSource: AddMetric = (name, ...rest) => addAny(checked(name), ...rest);
+  for (const source of sources) source(addForSource, (name, ...rest) => addHistogram(checked(name), ...rest));
   return text();
 }

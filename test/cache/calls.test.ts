@@ -324,6 +324,12 @@ test('with no holder, gets miss and puts fail', async (context) => {
   assert.deepEqual(await cache.stats(), { hits: 0, misses: 1, puts: 0, holders: [] });
 });
 
+test('two objects of one cache count its holders once', async (context) => {
+  const { engine, cache } = await openAlone(context);
+  await Cache.open(engine, { name: cache.name });
+  assert.match(await engine.metrics(), /^farlane_cache_holders\{cache="kv"\} 1$/m);
+});
+
 test('stats and metrics count keys, for each cache', async (context) => {
   const { engine, cache } = await openAlone(context, 4 * KiB);
   await (await Cache.open(engine, { name: 'other' })).get('a');

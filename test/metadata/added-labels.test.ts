@@ -17,7 +17,10 @@ const listedLabels = async (engine: Engine) => (await engine.members()).map(({ l
 describeServices('added labels', (kind, fresh) => {
   test('engine.metadata names the service and the lease', async (context) => {
     const metadata = fresh();
-    assert.deepEqual((await start(context, { metadata })).metadata, { url: metadata.url, leaseMs: metadata.leaseMs });
+    assert.deepEqual((await start(context, { metadata })).metadata, {
+      url: `${metadata.url}?prefix=${metadata.prefix}`,
+      leaseMs: metadata.leaseMs,
+    });
   });
 
   if (kind === 'http') {

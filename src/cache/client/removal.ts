@@ -1,6 +1,7 @@
 import { FarlaneError, finishAll, inContext, randomId, STALL_LIMIT_MS, type Deadline } from '../../core/index.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
+import { WATCH_LAG_MS } from '../cluster/roster.js';
 import type { KeyList } from '../keys.js';
 import { pack } from '../protocol/packets.js';
 
@@ -21,6 +22,7 @@ export class Removal {
   readonly #packets: (Buffer | undefined)[];
   readonly #own: HolderInfo | undefined;
   readonly #gone = new Set<string>();
+  #hasRecalled = false;
 
   /** Without batches it removes all. `own` is the holder of this cache, which is reached also while it is not listed. */
   constructor(links: Links, batches: KeyList[] | undefined, own: HolderInfo | undefined) {
@@ -116,16 +118,22 @@ export class Removal {
     } finally {
       await finishAll(reached.map((holder) => attempt(holder, endAt(holder))));
     }
-    if (reached.length === 0 && failures.size === 0 && waitMs === 0 && links.engine.metadata) throw noHolder();
-    return { failures, waitMs };
+    const hasReachedNobody = reached.length === 0 && failures.size === 0 && waitMs === 0;
+    return { failures, waitMs: hasReachedNobody ? await this.#recallAbsentHolders(deadline) : waitMs };
   }
-}
 
-/** Holders that are off the list learn of a removal only from one that it has reached. */
-function noHolder(): FarlaneError {
-  return new FarlaneError('PEER_UNREACHABLE', 'the removal has reached nobody: the cache has no holder', {
-    hint: 'A holder that is stopped or cut off may still have the old values. Try again once one is listed.',
-  });
+  /** With no holder for a witness, the metadata service keeps the word. Gives how long to wait before another try. */
+  async #recallAbsentHolders(deadline: Deadline): Promise<number> {
+    const { roster, engine } = this.#links;
+    if (!engine.metadata || this.#hasRecalled) return 0;
+    // The list may be that of a service that has just returned, or one that a holder has only just dropped out of.
+    const settledAtMs = Math.max(roster.droppedAtMs, roster.openedAtMs + engine.metadata.leaseMs / 3) + WATCH_LAG_MS;
+    if (performance.now() < settledAtMs) return Math.min(settledAtMs - performance.now(), RETRY_PAUSE_MS);
+    await roster.directory.recall?.(deadline);
+    this.#hasRecalled = true;
+    // A holder that has just looked for that word in vain is listed by then.
+    return RETRY_PAUSE_MS;
+  }
 }
 
 function unreached(holder: HolderInfo, failure: FarlaneError, count: number): FarlaneError {

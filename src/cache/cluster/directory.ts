@@ -1,8 +1,20 @@
 // Where the holders of a cache are listed: among the labels of the cluster's members, or else on the engine itself.
 import { createHash } from 'node:crypto';
+import { lookup } from 'node:dns/promises';
 import { readFileSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
 import * as v from 'valibot';
-import { Condition, Deadline, FarlaneError, hasCode, printable, signalOf } from '../../core/index.js';
+import {
+  Condition,
+  Deadline,
+  FarlaneError,
+  hasCode,
+  isLoopback,
+  isLoopbackHost,
+  printable,
+  signalOf,
+} from '../../core/index.js';
+import { parseMetadataUrl } from '../../metadata/index.js';
 import type { AddedLabels, Engine, Lapse, Member, MetadataStatus } from '../../transfer/index.js';
 import { holderLabel } from '../protocol/messages.js';
 import type { HolderInfo } from './placement.js';
@@ -12,12 +24,30 @@ export interface Directory {
   list(deadline: Deadline): Promise<HolderInfo[]>;
   watch(onStatus: (status: MetadataStatus) => void, deadline: Deadline): AsyncIterable<HolderInfo[]>;
   add(holder: HolderInfo, onLapse: (lapse: Lapse) => void, deadline: Deadline): Promise<Pick<AddedLabels, 'close'>>;
+  /** Has the holders that are off the list empty themselves when they return. */
+  recall?(deadline: Deadline): Promise<void>;
 }
 
 /** Containers have names of their own, but share their host's kernel. The label `host` overrides it. */
 export function hostOf(engine: Engine): string {
   const host = engine.labels.host ?? readFileSync('/proc/sys/kernel/random/boot_id');
   return createHash('sha256').update(host).digest('hex').slice(0, 12);
+}
+
+/** A service on another host has clients there, for which a loopback address leads nowhere, or to somebody else. */
+async function checkReachable({ address, metadata }: Engine): Promise<void> {
+  if (!isLoopback(address)) return;
+  const ownHosts = Object.values(networkInterfaces()).flatMap(
+    (entries) => entries?.map((entry) => entry.address) ?? [],
+  );
+  for (const { host } of parseMetadataUrl(metadata!.url).endpoints) {
+    const found = await lookup(host || 'localhost', { all: true }).catch(() => []);
+    if (found.some((each) => isLoopbackHost(each.address) || ownHosts.includes(each.address))) return;
+  }
+  const message = `cannot lend memory at the loopback address ${address}, since the metadata service ${metadata!.url} is on another host`;
+  throw new FarlaneError('INVALID_ARGUMENT', message, {
+    hint: "Listen where the other hosts reach this one, as with `listen: ':0'` or --listen :0, and give all the same secret (FARLANE_SECRET).",
+  });
 }
 
 const lendsAlready = (name: string): FarlaneError =>
@@ -48,7 +78,16 @@ class ClusterDirectory implements Directory {
     }
   }
 
-  add({ id, lendBytes, host }: HolderInfo, onLapse: (lapse: Lapse) => void, deadline: Deadline): Promise<AddedLabels> {
+  recall(deadline: Deadline): Promise<void> {
+    return this.#engine.recallLabel(this.#labelKey, { signal: signalOf(deadline) });
+  }
+
+  async add(
+    { id, lendBytes, host }: HolderInfo,
+    onLapse: (lapse: Lapse) => void,
+    deadline: Deadline,
+  ): Promise<AddedLabels> {
+    await deadline.race(checkReachable(this.#engine));
     const labels = { [this.#labelKey]: JSON.stringify({ id, lendBytes, host }) };
     return this.#engine.addLabels(labels, { onLapse, signal: signalOf(deadline) }).catch((error: unknown) => {
       throw hasCode(error, 'NAME_IN_USE') && !error.hint ? lendsAlready(this.#name) : error;

@@ -6,9 +6,11 @@ import {
   hasCode,
   ignore,
   inContext,
+  isLoopback,
   signalOf,
 } from '../../core/index.js';
 import type { Engine } from '../../transfer/index.js';
+import { hostOf } from './directory.js';
 import { HolderConnection } from './holder-connection.js';
 import { titleOf, type HolderInfo, type Placement } from './placement.js';
 import type { Roster } from './roster.js';
@@ -44,6 +46,7 @@ export class HolderLink {
   readonly #life: Deadline;
   #connection: HolderConnection | undefined;
   #connecting: Promise<HolderConnection> | undefined;
+  #hasConnected = false;
   #hasWarned = false;
 
   constructor(links: Links, holder: HolderInfo) {
@@ -94,7 +97,10 @@ export class HolderLink {
     if (this.#watch.peer?.isClosed) this.#watch.peer = undefined;
     try {
       const peer = this.#watch.peer ?? (await engine.connect(address, { signal: signalOf(this.#life) }));
-      if (peer.id !== engineId) throw new FarlaneError('REGION_GONE', 'another engine runs there now');
+      // Every host has its own loopback, so who answers there tells nothing of a holder that we have never reached.
+      const code = isLoopback(address) && !this.#hasConnected ? 'PEER_UNREACHABLE' : 'REGION_GONE';
+      if (peer.id !== engineId) throw new FarlaneError(code, 'another engine runs there');
+      this.#hasConnected = true;
       this.#watch.peer = peer;
       this.#watch.noteAnswer();
       const connection = new HolderConnection(peer, id);
@@ -102,8 +108,10 @@ export class HolderLink {
       return (this.#connection = connection);
     } catch (error) {
       this.isGone ||= hasCode(error, 'REGION_GONE');
-      const failure = inContext(`cannot reach ${titleOf(this.holder)}`, error, 'PEER_UNREACHABLE');
-      if (hasCode(error, 'ACCESS_DENIED', 'UNSUPPORTED')) this.#warnOnce(failure);
+      const isHidden = isLoopback(address) && !this.#hasConnected && this.holder.host !== hostOf(engine);
+      const where = isHidden ? ', which listens only on the loopback of another host' : '';
+      const failure = inContext(`cannot reach ${titleOf(this.holder)}${where}`, error, 'PEER_UNREACHABLE');
+      if (isHidden || hasCode(error, 'ACCESS_DENIED', 'UNSUPPORTED')) this.#warnOnce(failure);
       this.#suspect(failure);
       throw failure;
     }

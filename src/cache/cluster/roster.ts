@@ -23,6 +23,7 @@ export class Roster {
   readonly leavers = new Set<string>();
   /** When a holder last went without having said so. */
   droppedAtMs = -Infinity;
+  readonly openedAtMs = performance.now();
   readonly directory: Directory;
   readonly changed = new Condition();
   readonly listeners = new Set<() => void>();

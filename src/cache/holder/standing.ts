@@ -132,11 +132,13 @@ export class Standing {
   async #judge(): Promise<void> {
     const clients = [...this.#clients];
     while (this.#lapses.length > 0) {
-      const serviceWasReset = this.#lapses.splice(0).every((lapse) => lapse.serviceWasReset);
+      const lapses = this.#lapses.splice(0);
+      const serviceWasReset = lapses.every((lapse) => lapse.serviceWasReset);
+      const wasAway = this.#pausedAtMs !== undefined || lapses.some((lapse) => lapse.wasRecalled);
       // Removals that begin from then on come here too, so the witnesses are asked only after that.
       for (const backoff = new Backoff(5, 500); !(await this.#isListed());) await this.#life.sleep(backoff.nextMs());
       const testimonies = await this.#hearWitnesses(clients);
-      if (!hasMissedNothing(testimonies, this.#company, serviceWasReset, this.#pausedAtMs !== undefined)) {
+      if (!hasMissedNothing(testimonies, this.#company, serviceWasReset, wasAway)) {
         this.#memory.clear();
         this.#acquaintances.clear();
       }
@@ -217,18 +219,19 @@ export class Standing {
 /**
  * Every removal reaches every listed holder, so one that has stayed knows. With none, all depends on whether the
  * service was away for everybody, since a removal then waits for those that are missing. A reset shows that, and so
- * does a client that has not dropped us. Other holders show it only all together: a removal reaches at least one.
+ * does a client that has not dropped us. Other holders show it only all together: a removal reaches at least one,
+ * or recalls them all. `wasAway` is for a holder that was recalled or stood still itself.
  */
 function hasMissedNothing(
   byId: Map<string, Testimony>,
   company: Set<string>,
   serviceWasReset: boolean,
-  wasPaused: boolean,
+  wasAway: boolean,
 ): boolean {
   const testimonies = [...byId.values()];
   const stayed = testimonies.filter(({ knowsCaller, hasStayed }) => knowsCaller && hasStayed);
   if (stayed.length > 0) return !stayed.some(({ sawRemovalWithoutCaller }) => sawRemovalWithoutCaller);
-  if (wasPaused || testimonies.some((testimony) => testimony.hasDroppedCaller || testimony.sawRemovalWithoutCaller)) {
+  if (wasAway || testimonies.some((testimony) => testimony.hasDroppedCaller || testimony.sawRemovalWithoutCaller)) {
     return false;
   }
   const haveAllAnswered = [...company].every((id) => byId.has(id));

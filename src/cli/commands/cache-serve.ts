@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { Cache, type HandOverProgress } from '../../cache/index.js';
-import { hasCode } from '../../core/index.js';
+import { hasCode, parseAddress } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
 import { Engine } from '../../transfer/index.js';
 import { cacheOption, DEFAULT_ADDRESS, type CacheFlags } from '../cache/client.js';
@@ -95,7 +95,7 @@ async function serve(flags: ServeFlags): Promise<void> {
     );
   }
   if (isHead) printNote(`It is the metadata service${cache ? ' too' : ''}. Holders join with --metadata ${url}`);
-  adviseOnReach(address, settings);
+  adviseOnReach(address, settings, isHead ? parseAddress('the address', address).port : 0);
   await stopped;
   // The engine closes only afterwards, since its metadata service must outlast the hand-over.
   if (cache) await handOver(cache, flags);

@@ -72,14 +72,20 @@ describe('a holder that was off the list', { concurrency: true }, () => {
     assert.deepEqual(await client.get(keys), keys);
   });
 
-  test('with all others misses no removal, since one that reaches nobody rejects', async () => {
+  test('with all others empties itself after a removal that reached nobody and left no witness', async () => {
     await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
     const relay = await cluster.relay();
     await Promise.all([cluster.holder({ relay }), cluster.holder({ relay })]);
+    const remover = await cluster.client();
+    await settle(remover, 2);
+    await remover.put(keys);
+    relay.cut();
+    await settle(remover, 0);
+    await remover.clear();
+    await remover.closeEngine();
+    relay.mend();
     const client = await cluster.client();
     await settle(client, 2);
-    relay.cut();
-    await settle(client, 0);
-    await assert.rejects(client.clear(), { code: 'PEER_UNREACHABLE', message: /no holder/ });
+    assert.deepEqual(await client.get(keys), keys);
   });
 });
