@@ -20,6 +20,7 @@ import { listenLocally } from './listener.js';
 import { memoryOperations } from './memory.js';
 import { operation, unchecked, type Operation, type Reply } from './operation.js';
 import { Session } from './session.js';
+import { transferOperations } from './transfers/operations.js';
 
 export type StartEngine = (options: EngineOptions) => Promise<Engine>;
 
@@ -35,6 +36,7 @@ const operations = new Map<string, Operation>(
   Object.entries({
     ...memoryOperations,
     ...cacheOperations,
+    ...transferOperations,
     members: operation({ labels: unchecked<Labels | undefined>() }, async ({ labels }, { session, wait }) => ({
       members: await session.engine.members({ labels, ...wait }),
     })),

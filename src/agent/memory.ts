@@ -49,7 +49,7 @@ export class SharedMemory {
       const address = numberAt(piece);
       const length = numberAt(count + piece);
       if (address < start || address + length > end) {
-        const mapping = this.#find(address, length);
+        const mapping = this.find(address, length);
         [start, end] = [mapping.address, mapping.address + mapping.region.byteLength];
         regionIndex = indexes.get(mapping.region) ?? indexes.size;
         indexes.set(mapping.region, regionIndex);
@@ -65,7 +65,7 @@ export class SharedMemory {
     await Promise.allSettled([...this.#byId.keys()].map((id) => this.free(id)));
   }
 
-  #find(address: number, length: number): Mapping {
+  find(address: number, length: number): Mapping {
     // A mapping whose `free` is still on its way may overlap a newer one, which then comes later.
     const mapping = this.#mappings.findLast(
       (each) => address >= each.address && address + length <= each.address + each.region.byteLength,

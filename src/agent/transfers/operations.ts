@@ -1,0 +1,94 @@
+import * as v from 'valibot';
+import { Deadline, FarlaneError, printable, whole } from '../../core/index.js';
+import { operation, type Call, type Operation } from '../operation.js';
+import type { Range } from './registry.js';
+import { Transfers } from './transfers.js';
+
+function transfersOf({ session }: Call, id: number): Transfers {
+  const transfers = session.resources.get(id);
+  if (transfers instanceof Transfers) return transfers;
+  throw new FarlaneError('CLOSED', 'the transfers are closed');
+}
+
+/** The table checks each of them, at less cost than a schema does. */
+const numbers = v.custom<number[]>(Array.isArray);
+const ofTransfers = { transfers: whole() };
+const withPeer = { ...ofTransfers, peer: v.string() };
+const withPieces = { ...withPeer, isWrite: v.boolean(), addresses: numbers };
+const range = v.object({
+  address: whole(),
+  length: v.pipe(whole(), v.minValue(1)),
+  isShared: v.optional(v.boolean()),
+  isReadOnly: v.optional(v.boolean()),
+});
+
+const deadlineOf = (peer: string, { wait }: Call): Deadline => new Deadline(`the call to ${printable(peer)}`, wait);
+
+export const transferOperations: Record<string, Operation> = {
+  'transfers.open': operation({}, async (_, { session, binary, wait }) => {
+    const transfers = new Transfers(session.engine, session.memory.locate(binary).regions);
+    return { transfers: await session.keep(transfers, wait.signal) };
+  }),
+
+  'transfers.register': operation({ ...ofTransfers, ranges: v.array(range) }, async ({ transfers, ranges }, call) => {
+    const located = ranges.map(({ isShared, ...each }): Range => {
+      if (!isShared) return each;
+      const { region, address } = call.session.memory.find(each.address, each.length);
+      return { ...each, shared: { region, offset: each.address - address } };
+    });
+    await transfersOf(call, transfers).registry.register(located);
+    return {};
+  }),
+
+  'transfers.unregister': operation({ ...ofTransfers, addresses: v.array(whole()) }, async (body, call) => {
+    using deadline = new Deadline('unregistering', call.wait);
+    await transfersOf(call, body.transfers).registry.unregister(body.addresses, deadline);
+    return {};
+  }),
+
+  'transfers.serve': operation(
+    { ...ofTransfers, failures: v.optional(v.array(v.object({ index: whole(), message: v.string() })), []) },
+    async ({ transfers, failures }, call) => {
+      using deadline = new Deadline('waiting for copies', call.wait);
+      const copies = await transfersOf(call, transfers).copies.take(failures, deadline);
+      return {
+        copies: copies.map(({ slot, intoSlot, count }) => ({ slot, intoSlot, count })),
+        binary: Buffer.concat(copies.map(({ pieces }) => pieces)),
+      };
+    },
+  ),
+
+  'transfers.probe': operation(withPeer, async ({ transfers, peer }, call) => {
+    using deadline = deadlineOf(peer, call);
+    const target = await transfersOf(call, transfers).target(peer, deadline);
+    return { firstAddress: (await deadline.race(target.fetchTable())).registrations[0]?.address };
+  }),
+
+  'transfers.find': operation({ ...withPieces, lengths: numbers }, async (body, call) => {
+    using deadline = deadlineOf(body.peer, call);
+    const target = await transfersOf(call, body.transfers).target(body.peer, deadline);
+    const { version } = await target.find({ ...body, lengthAt: (piece) => body.lengths[piece]! }, undefined, deadline);
+    return { asOf: { id: target.peer.id, version } };
+  }),
+
+  'transfers.move': operation(
+    { ...withPieces, isSlot: v.boolean(), asOf: v.nullish(v.object({ id: v.string(), version: whole() })) },
+    async ({ transfers, peer, isWrite, addresses, isSlot, asOf }, call) => {
+      const local = call.session.memory.locate(call.binary);
+      if (local.ranges.length !== 3 * addresses.length || (isSlot && local.regions.length > 1)) {
+        throw new FarlaneError('INVALID_ARGUMENT', 'each piece must have one address, and those of a slot one memory');
+      }
+      using deadline = deadlineOf(peer, call);
+      const target = await transfersOf(call, transfers).target(peer, deadline);
+      if (asOf && asOf.id !== target.peer.id) {
+        throw new FarlaneError('REGION_GONE', `${target.peer.address} has restarted during the transfer`);
+      }
+      const pieces = { isWrite, addresses, lengthAt: (piece: number): number => local.ranges[3 * piece + 2]! };
+      const found = await target.find(pieces, asOf?.version, deadline);
+      // An owner that is stopped in mid-copy cannot be fenced, so it is let into nothing but a slot, which can be dropped.
+      if (!isSlot && found.registrations.some(({ token }) => token === undefined)) return { needsSlots: true };
+      await target.move(pieces, local, found, deadline);
+      return isSlot ? { results: addresses.map((_, piece) => pieces.lengthAt(piece)) } : {};
+    },
+  ),
+};
