@@ -20,7 +20,7 @@ from .spans import Spans
 # One slot is copied while the others travel.
 _SLOTS_IN_FLIGHT = 3
 # A request costs about as much as copying this does, so a call is not cut finer.
-_LEAST_STEP_BYTES = 2**20
+LEAST_STEP_BYTES = 2**20
 
 
 class Route(NamedTuple):
@@ -32,6 +32,8 @@ class Route(NamedTuple):
     is_written: bool
     # A larger value is refused, and no larger room is needed.
     max_value_bytes: int
+    # Every value goes through a slot, and a call that fails waits until the agent has cancelled its steps.
+    is_transfer: bool = False
 
 
 class _Step(NamedTuple):
@@ -73,6 +75,8 @@ class Move:
         indexes: Sequence[int] = range(len(spans.counts))
         if spans.failures:
             indexes = [index for index in indexes if index not in spans.failures]
+        if self._route.is_transfer:
+            return (), indexes
         if not spans.addresses:
             return indexes, ()
         lowest, highest = min(spans.addresses), max(map(operator.add, spans.addresses, spans.lengths))
@@ -137,7 +141,7 @@ class Move:
         """A value is never cut, since only the whole of it can be checked."""
         sizes = self._spans.sizes
         ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
-        step_bytes = min(SLOT_BYTES, max(_LEAST_STEP_BYTES, ends[-1] // 4)) if ends else 0
+        step_bytes = min(SLOT_BYTES, max(LEAST_STEP_BYTES, ends[-1] // 4)) if ends else 0
         first = 0
         while first < len(indexes):
             end = max(first + 1, bisect.bisect_right(ends, (ends[first - 1] if first else 0) + step_bytes))
@@ -152,9 +156,9 @@ class Move:
             copy_pieces(slot, 0, spans.addresses, spans.lengths, into_slot=True)
         addresses = array("Q", itertools.accumulate(rooms[:-1], initial=slot.address))
         binary = _binary(addresses, array("Q", rooms))
-        self._in_flight[connection.send(self._route.request_for(indexes), self._deadline, binary)] = _Step(
-            indexes, spans, slot
-        )
+        request = self._route.request_for(indexes)
+        request_id = connection.send(request, self._deadline, binary, is_direct=self._route.is_transfer)
+        self._in_flight[request_id] = _Step(indexes, spans, slot)
 
     def _finish_one(self, connection: Connection) -> None:
         reply = connection.receive(self._deadline)

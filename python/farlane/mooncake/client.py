@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import random
 import tempfile
 import threading
 from collections.abc import Mapping
 from typing import Any
 
 from ..cache import Cache
-from ..errors import FarlaneError, invalid
+from ..errors import FarlaneError
 from ..node import Node, connect
 from .codes import warn_once
 from .registered import RegisteredBuffers
-from .settings import engine_options, parse_size, split_host
+from .settings import connect_on_free_port, parse_size, ports_to_try, split_host
 
 # In the order of `setup`'s arguments.
 _DEFAULTS: dict[str, Any] = {
@@ -40,7 +39,7 @@ _REFUSED = {
     "ipc_socket_path": "only `farlane agent` serves other processes",
 }
 _MASTER_PORT = 50051
-_PORT_TRIES = 20
+_PORT_RANGE = {"MC_STORE_CLIENT_MIN_PORT": 12300, "MC_STORE_CLIENT_MAX_PORT": 14300}
 
 
 def settings_of(arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -59,33 +58,20 @@ def settings_of(arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, 
     return {**_DEFAULTS, **positional, **named}
 
 
-def _ports_to_try(wanted: int | None) -> list[int]:
-    """Mooncake's range, which a firewall may have been opened for. All ranks of a host are often given one port."""
-    bounds = (os.environ.get("MC_STORE_CLIENT_MIN_PORT", "12300"), os.environ.get("MC_STORE_CLIENT_MAX_PORT", "14300"))
-    if not all(map(str.isdecimal, bounds)) or not 0 < int(bounds[0]) <= int(bounds[1]) < 2**16:
-        raise invalid(f"MC_STORE_CLIENT_MIN_PORT and MC_STORE_CLIENT_MAX_PORT are no range of ports: {bounds}")
-    ports = range(int(bounds[0]), int(bounds[1]) + 1)
-    # Serving programs seed the shared generator, alike in all ranks.
-    return ([wanted] if wanted else []) + random.SystemRandom().sample(ports, min(_PORT_TRIES, len(ports)))
-
-
 def _connect(settings: Mapping[str, Any], host: str, port: int | None) -> Node:
     master = str(settings["master_server_addr"])
     if "://" not in master:
         master_host, master_port = split_host("master_server_addr", master)
         master = f"farlane://{master_host}:{master_port or _MASTER_PORT}"
     # With an engine, the port is that engine's.
-    ports = _ports_to_try(port if settings["engine"] is None else None)
-    while True:
-        options = engine_options(host, ports.pop(0), settings["protocol"], settings["rdma_devices"])
-        try:
-            return connect(metadata=master, **options)
-        except FarlaneError as error:
-            if error.code == "PEER_UNREACHABLE" and master in error.message:
-                hint = "The master's address must be that of a `farlane cache serve`, and not of a mooncake_master."
-                raise FarlaneError(error.code, error.message, hint) from None
-            if error.code != "ADDRESS_IN_USE" or not ports:
-                raise
+    ports = ports_to_try(port if settings["engine"] is None else None, _PORT_RANGE)
+    try:
+        return connect_on_free_port(host, ports, settings["protocol"], settings["rdma_devices"], metadata=master)
+    except FarlaneError as error:
+        if error.code == "PEER_UNREACHABLE" and master in error.message:
+            hint = "The master's address must be that of a `farlane cache serve`, and not of a mooncake_master."
+            raise FarlaneError(error.code, error.message, hint) from None
+        raise
 
 
 class Client:

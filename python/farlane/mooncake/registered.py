@@ -67,25 +67,42 @@ class RegisteredBuffers:
         # Replaced as a whole, so that calls need no lock.
         self._writable = _Ranges([])
 
+    def __contains__(self, address: int) -> bool:
+        return address in self._ends
+
     def add(self, address: int, size: int) -> None:
-        address, size = whole_number("the address", address, 1), whole_number("the size", size, 1)
-        is_writable = _host_memory(is_written=True).hold([address], [size])
-        if not is_writable:
-            _check_host_memory([address], [size], is_written=False)
+        self.add_many([address], [size])
+
+    def add_many(self, addresses: Sequence[int], sizes: Sequence[int]) -> list[bool]:
+        """All of them, or none. Gives for each whether it is read-only."""
+        added = [
+            (whole_number("the address", address, 1), whole_number("the size", size, 1))
+            for address, size in zip(addresses, sizes, strict=True)
+        ]
+        writable = _host_memory(is_written=True)
+        read_only = {address: size for address, size in added if not writable.hold([address], [size])}
+        if read_only:
+            _check_host_memory(list(read_only), list(read_only.values()), is_written=False)
+        ends = [(address, address + size) for address, size in added]
         with self._lock:
-            for start, end in self._ends.items():
-                if start < address + size and address < end:
-                    raise invalid(f"the {size} bytes at {address:#x} overlap the buffer registered at {start:#x}")
-            self._ends[address] = address + size
-            if not is_writable:
-                self._read_only.add(address)
+            for (first, end), (second, _) in itertools.pairwise(sorted([*self._ends.items(), *ends])):
+                if second < end:
+                    message = f"the buffer at {second:#x} would overlap the {end - first} bytes at {first:#x}"
+                    raise FarlaneError("NAME_IN_USE", message)
+            self._ends.update(ends)
+            self._read_only.update(read_only)
             self._index()
+        return [address in read_only for address, _ in added]
 
     def remove(self, address: int) -> None:
+        self.remove_many([address])
+
+    def remove_many(self, addresses: Iterable[int]) -> None:
         with self._lock:
-            self.size_at(address)
-            del self._ends[address]
-            self._read_only.discard(address)
+            for address in addresses:
+                self.size_at(address)
+                del self._ends[address]
+                self._read_only.discard(address)
             self._index()
 
     def size_at(self, address: int) -> int:

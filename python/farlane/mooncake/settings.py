@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import random
 import re
 from typing import Any
 
 from ..errors import FarlaneError, invalid
 from ..memory.buffer import whole_number
+from ..node import Node, connect
 
+_PORT_TRIES = 20
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([KMGT]?)B?\s*", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"(\[[^\]]+\]|[^:\s]+)(?::(\d+))?")
 
@@ -44,3 +47,23 @@ def engine_options(host: str, port: int, protocol: Any, devices: Any) -> dict[st
     elif devices and devices != "auto-discovery":
         options["devices"] = str(devices).replace(",", " ").split()
     return options
+
+
+def ports_to_try(wanted: int | None, bounds_by_variable: dict[str, int]) -> list[int]:
+    """Mooncake's range, which a firewall may have been opened for. All ranks of a host are often given one port."""
+    bounds = [os.environ.get(name, str(default)) for name, default in bounds_by_variable.items()]
+    if not all(map(str.isdecimal, bounds)) or not 0 < int(bounds[0]) <= int(bounds[1]) < 2**16:
+        raise invalid(f"{' and '.join(bounds_by_variable)} are no range of ports: {tuple(bounds)}")
+    ports = range(int(bounds[0]), int(bounds[1]) + 1)
+    # Serving programs seed the shared generator, alike in all ranks.
+    return ([wanted] if wanted else []) + random.SystemRandom().sample(ports, min(_PORT_TRIES, len(ports)))
+
+
+def connect_on_free_port(host: str, ports: list[int], protocol: Any, devices: Any, **options: Any) -> Node:
+    for port in ports[:-1]:
+        try:
+            return connect(**options, **engine_options(host, port, protocol, devices))
+        except FarlaneError as error:
+            if error.code != "ADDRESS_IN_USE":
+                raise
+    return connect(**options, **engine_options(host, ports[-1], protocol, devices))

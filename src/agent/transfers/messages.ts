@@ -27,7 +27,13 @@ export const schemas = {
   forget: [nothing, nothing],
   /** With no token of a slot, the bytes of a write follow the pieces, and those of a read come with the reply. */
   stage: [
-    v.object({ isWrite: v.boolean(), version: whole(), count: whole(MAX_STAGED_PIECES), token: v.optional(token), bytes }),
+    v.object({
+      isWrite: v.boolean(),
+      version: whole(),
+      count: whole(MAX_STAGED_PIECES),
+      token: v.optional(token),
+      bytes,
+    }),
     v.object({ bytes: v.optional(bytes) }),
   ],
 } as const;

@@ -76,5 +76,8 @@ function checked(table: Table): Table {
   }
   const overlap = table.findOverlap();
   if (!overlap) return table;
-  throw new FarlaneError('NAME_IN_USE', `${showRange(overlap.address, overlap.length)} overlap another registered buffer`);
+  throw new FarlaneError(
+    'NAME_IN_USE',
+    `${showRange(overlap.address, overlap.length)} overlap another registered buffer`,
+  );
 }

@@ -38,7 +38,8 @@ export class Staging {
   /** Resolves once the bytes of a write are in the client's own memory, or those of a read with the initiator. */
   async serve(request: Request, from: Peer, deadline: Deadline): Promise<{ bytes?: Uint8Array }> {
     let initiator = this.#initiators.get(from);
-    if (!initiator) this.#initiators.set(from, (initiator = { turns: new Semaphore(SLOTS_FOR_A_PEER), slots: new Map() }));
+    if (!initiator)
+      this.#initiators.set(from, (initiator = { turns: new Semaphore(SLOTS_FOR_A_PEER), slots: new Map() }));
     const remote = request.token === undefined ? undefined : await open(request.token, from, initiator, deadline);
     await initiator.turns.acquire(deadline);
     try {
@@ -75,7 +76,10 @@ export class Staging {
   }
 
   /** In our slot the pieces lie one after another. */
-  #plan(slot: number, { isWrite, version, count, bytes }: Request): { copy: Copy; ranges: number[]; byteLength: number } {
+  #plan(
+    slot: number,
+    { isWrite, version, count, bytes }: Request,
+  ): { copy: Copy; ranges: number[]; byteLength: number } {
     if (bytes.length < PIECE_BYTES * count) throw protocolError(`a list that is too short for ${count} pieces`);
     const listed = new Float64Array(3 * count);
     new Uint8Array(listed.buffer).set(bytes.subarray(0, listed.byteLength));

@@ -47,7 +47,9 @@ export class Table {
 
   /** Gives a registration that runs into the next. */
   findOverlap(): Registration | undefined {
-    return this.#sorted.find(({ address, length }, index) => address + length > (this.#sorted[index + 1]?.address ?? Infinity));
+    return this.#sorted.find(
+      ({ address, length }, index) => address + length > (this.#sorted[index + 1]?.address ?? Infinity),
+    );
   }
 
   #lastBefore(address: number): Registration | undefined {

@@ -12,7 +12,7 @@ import { MAX_STAGED_PIECES, schemas, SERVICE_NAME } from './messages.js';
 import { Table, type Registration } from './table.js';
 
 /** Up to this size, copying the bytes into a request costs less than the round trip in which the owner would fetch them. */
-const CARRIED_BYTES = Number(process.env.CARRIED ?? 64 * 2 ** 10);
+const CARRIED_BYTES = 64 * 2 ** 10;
 
 const client = new ServiceClient(SERVICE_NAME, schemas, { code: 'UNSUPPORTED', what: 'TransferEngine' });
 
@@ -46,7 +46,9 @@ export class Target {
 
   constructor(peer: Peer) {
     this.peer = peer;
-    void peer.closed.then(() => this.#slotGrants.forEach((grant) => void grant.then((each) => each.close()).catch(ignore)));
+    void peer.closed.then(() =>
+      this.#slotGrants.forEach((grant) => void grant.then((each) => each.close()).catch(ignore)),
+    );
   }
 
   forgetTable(): void {
@@ -121,7 +123,13 @@ export class Target {
     });
   }
 
-  async #stage(slot: Region, pieces: Float64Array, isWrite: boolean, version: number, deadline: Deadline): Promise<void> {
+  async #stage(
+    slot: Region,
+    pieces: Float64Array,
+    isWrite: boolean,
+    version: number,
+    deadline: Deadline,
+  ): Promise<void> {
     const count = pieces.length / 3;
     const list = new Uint8Array(pieces.buffer);
     const request = { isWrite, version, count, bytes: list };
@@ -134,7 +142,12 @@ export class Target {
       return void (await client.ask(this.peer, 'stage', { ...request, token }, signal));
     }
     const run = slot.view(pieces[0], byteLength);
-    const { bytes } = await client.ask(this.peer, 'stage', isWrite ? { ...request, bytes: Buffer.concat([list, run]) } : request, signal);
+    const { bytes } = await client.ask(
+      this.peer,
+      'stage',
+      isWrite ? { ...request, bytes: Buffer.concat([list, run]) } : request,
+      signal,
+    );
     if (isWrite) return;
     if (bytes?.length !== byteLength) throw protocolError(`${bytes?.length} bytes for a read of ${byteLength}`);
     run.set(bytes);

@@ -1,0 +1,1 @@
+"""Transfers between the memory of two processes, by their own addresses."""

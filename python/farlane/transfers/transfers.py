@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+import operator
+import threading
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..agent.connection import Fields
+from ..agent.deadline import Deadline
+from ..agent.session import Session
+from ..memory.buffer import Buffer, Mapping, mappings
+from ..memory.moving import LEAST_STEP_BYTES, Move, Route
+from ..memory.slots import SLOT_BYTES, Slots
+from ..memory.spans import Spans
+from .serving import start_serving
+
+# For the peers' transfers. One takes memory only once it has been needed.
+_SERVING_SLOTS = 16
+_CLOSE_SECONDS = 5.0
+
+
+class Range(NamedTuple):
+    address: int
+    length: int
+    is_read_only: bool
+
+
+class Batch(NamedTuple):
+    """Piece i moves between `local[i]` here and `remote[i]` at the peer. To be moved, none may be empty."""
+
+    peer: str
+    is_write: bool
+    local: array[int]
+    remote: array[int]
+    lengths: array[int]
+
+    def without_empty_pieces(self) -> Batch:
+        return self.in_pieces_of(2**64) if 0 in self.lengths else self
+
+    def in_pieces_of(self, most_bytes: int) -> Batch:
+        cut = self._replace(local=array("Q"), remote=array("Q"), lengths=array("Q"))
+        for local, remote, length in zip(self.local, self.remote, self.lengths, strict=True):
+            for offset in range(0, length, most_bytes):
+                cut.local.append(local + offset)
+                cut.remote.append(remote + offset)
+                cut.lengths.append(min(most_bytes, length - offset))
+        return cut
+
+
+class Transfers:
+    """Lets peers reach what is registered, and reaches theirs. The session is its own, and ends with it."""
+
+    def __init__(self, session: Session, deadline: Deadline) -> None:
+        self._session = session
+        self._slots = Slots()
+        # By the address that is registered in each. Callers keep only the address.
+        self._kept: dict[int, Buffer | None] = {}
+        serving_slots = [Buffer.allocate(SLOT_BYTES) for _ in range(_SERVING_SLOTS)]
+        for slot in serving_slots:
+            slot.mapping.share_with(session, deadline)
+        pieces = array("Q", [slot.address for slot in serving_slots] + [SLOT_BYTES] * _SERVING_SLOTS)
+        self._id: int = session.ask({"op": "transfers.open"}, deadline, pieces.tobytes()).fields["transfers"]
+        self._thread = start_serving(session, self._id, serving_slots)
+
+    def register(self, ranges: Sequence[Range], deadline: Deadline) -> None:
+        """All of them, or none. The caller has checked that the memory is there."""
+        kept: dict[int, Buffer | None] = {}
+        listed = []
+        for address, length, is_read_only in ranges:
+            if mapping := mappings.find(address, address + length):
+                kept[address] = mapping.buffer()
+                mapping.share_with(self._session, deadline)
+            listed.append({"address": address, "length": length, "isShared": bool(mapping), "isReadOnly": is_read_only})
+        self._ask("register", {"ranges": listed}, deadline)
+        self._kept.update(kept)
+
+    def unregister(self, addresses: Sequence[int], deadline: Deadline) -> None:
+        """Once it has returned, no peer touches that memory. If it raises, it can be called again."""
+        self._ask("unregister", {"addresses": list(addresses)}, deadline)
+        for address in addresses:
+            self._kept.pop(address, None)
+
+    def probe(self, peer: str, deadline: Deadline) -> int | None:
+        """Gives the address of the oldest buffer that the peer has registered, if there is one."""
+        return self._ask("probe", {"peer": peer}, deadline).get("firstAddress")
+
+    def find(self, batch: Batch, deadline: Deadline) -> Fields:
+        """Raises unless the peer has registered all the pieces. What it gives ties a `move` to those registrations."""
+        pieces = {"addresses": batch.remote.tolist(), "lengths": batch.lengths.tolist()}
+        as_of: Fields = self._ask("find", {"peer": batch.peer, "isWrite": batch.is_write, **pieces}, deadline)["asOf"]
+        return as_of
+
+    def move(self, batch: Batch, deadline: Deadline, as_of: Fields | None = None) -> None:
+        """The caller has checked that the local memory is there. However it ends, nothing touches that afterwards."""
+        if not batch.lengths:
+            return
+        request = {"op": "transfers.move", "transfers": self._id, "peer": batch.peer, "isWrite": batch.is_write}
+        if self._move_in_place(batch, {**request, "asOf": as_of}, deadline):
+            return
+        # Of several steps none may begin unless all can, and all must reach the same registrations.
+        if sum(batch.lengths) > LEAST_STEP_BYTES:
+            as_of = as_of or self.find(batch, deadline)
+            if max(batch.lengths) > LEAST_STEP_BYTES:
+                batch = batch.in_pieces_of(LEAST_STEP_BYTES)
+
+        def request_for(indexes: Sequence[int]) -> Fields:
+            addresses = batch.remote[indexes[0] : indexes[-1] + 1].tolist()
+            return {**request, "asOf": as_of, "isSlot": True, "addresses": addresses}
+
+        route = Route(request_for, not batch.is_write, SLOT_BYTES, is_transfer=True)
+        Move(self._session, self._slots, Spans.of_pointers(batch.local, batch.lengths, None), route, deadline).run()
+
+    def close(self) -> None:
+        """It may run in the collector, on any thread."""
+        self._session.close()
+        if self._thread is not threading.current_thread():
+            self._thread.join(_CLOSE_SECONDS)
+        self._slots.clear()
+        self._kept.clear()
+
+    def _move_in_place(self, batch: Batch, request: Fields, deadline: Deadline) -> bool:
+        """Gives False, with nothing moved, unless the agents have the memory at both ends."""
+        used = _mappings_of(batch)
+        if not used:
+            return False
+        for mapping in used:
+            mapping.share_with(self._session, deadline)
+        request = {**request, "isSlot": False, "addresses": batch.remote.tolist()}
+        binary = batch.local.tobytes() + batch.lengths.tobytes()
+        return "needsSlots" not in self._session.ask(request, deadline, binary, is_direct=True).fields
+
+    def _ask(self, name: str, fields: Fields, deadline: Deadline) -> Fields:
+        return self._session.ask({"op": f"transfers.{name}", "transfers": self._id, **fields}, deadline).fields
+
+
+def _mappings_of(batch: Batch) -> set[Mapping]:
+    """Those that the local pieces lie in, or none if any lies elsewhere."""
+    used: set[Mapping] = set()
+    mapping = None
+    for start, end in zip(batch.local, map(operator.add, batch.local, batch.lengths), strict=True):
+        if not (mapping and mapping.start <= start and end <= mapping.end):
+            if not (mapping := mappings.find(start, end)):
+                return set()
+            used.add(mapping)
+    return used
