@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { addon, deferred, descriptorOf, FarlaneError, ignore, spinner } from '../core/index.js';
+import { addon, deferred, descriptorOf, FarlaneError, ignore } from '../core/index.js';
 import { describeError, encodeFrame, FrameReader, MAX_FRAME_BYTES, type Frame } from './frames.js';
 import type { Reply } from './operation.js';
 
@@ -44,7 +44,6 @@ export class Connection {
   }
 
   #receive(chunk: Buffer): void {
-    spinner.noteAnswer();
     let frames: Frame[];
     try {
       frames = this.#reader.read(chunk);
@@ -71,10 +70,11 @@ export class Connection {
     this.#runningCount--;
     if (this.signal.aborted) return this.cancel();
     if (frame.id === 0) return;
+    // It does not spin for the next request, since the client may need this core to make it.
     this.socket.write(reply);
     // A client that does not read its replies gets no more requests read. One that is still sending cannot read, so
     // the bound is far above what the socket holds.
-    if (this.socket.writableLength < MAX_FRAME_BYTES || this.socket.isPaused()) return spinner.expectAnswer();
+    if (this.socket.writableLength < MAX_FRAME_BYTES || this.socket.isPaused()) return;
     this.socket.pause().once('drain', () => this.socket.resume());
   }
 }

@@ -141,7 +141,7 @@ class Move:
         """A value is never cut, since only the whole of it can be checked."""
         sizes = self._spans.sizes
         ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
-        step_bytes = min(SLOT_BYTES, max(LEAST_STEP_BYTES, ends[-1] // 4)) if ends else 0
+        step_bytes = min(SLOT_BYTES, max(LEAST_STEP_BYTES, ends[-1] // 2)) if ends else 0
         first = 0
         while first < len(indexes):
             end = max(first + 1, bisect.bisect_right(ends, (ends[first - 1] if first else 0) + step_bytes))
