@@ -25,6 +25,7 @@ Held<Target> createTarget(Object fields) {
   target->exposureId = fields.get<uint64_t>("exposureId");
   target->byteLength = fields.get<uint64_t>("byteLength");
   target->writable = fields.get<bool>("writable");
+  target->isDevice = fields.has("isDevice") && fields.get<bool>("isDevice");
   if (fields.has("mapping")) {
     target->mapping = fields.get<Held<Memory>>("mapping");
     target->boardSlot = fields.get<uint32_t>("boardSlot");

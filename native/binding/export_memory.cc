@@ -35,6 +35,10 @@ void exportMemory(Exports& exports) {
     return Memory::mapPart(copyOf(file), offset, byteLength, true, true);
   });
 
+  exports.add("adoptDmabuf", [](Scope, int file, uint64_t offset, uint64_t byteLength, int numaNode) {
+    return Memory::adoptDmabuf(copyOf(file), offset, byteLength, numaNode);
+  });
+
   exports.add("sliceMemory", [](Scope, Held<Memory> whole, uint64_t offset, uint64_t byteLength) {
     return Memory::slice(std::move(whole), offset, byteLength);
   });
@@ -54,11 +58,12 @@ void exportMemory(Exports& exports) {
 
   exports.add("viewMemory", [](Scope scope, Held<Memory> memory, uint64_t offset, uint64_t length) {
     require(fits(offset, length, memory->byteLength()) && memory->writable(), "a view");
+    uint8_t* start = memory->data() + offset;
     // The buffer holds the mapping for as long as it, or whatever it is transferred to, lives.
     auto* holder = new Held<Memory>(memory);
     auto drop = [](napi_env, void*, void* held) { delete static_cast<Held<Memory>*>(held); };
     napi_value buffer;
-    ok(napi_create_external_arraybuffer(scope.env, memory->data() + offset, length, drop, holder, &buffer));
+    ok(napi_create_external_arraybuffer(scope.env, start, length, drop, holder, &buffer));
     return buffer;
   });
 }

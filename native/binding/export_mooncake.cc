@@ -19,8 +19,11 @@ void exportMooncake(Exports& exports) {
     return startSource(scope, std::make_shared<MooncakeServer>(runtime, listener, connectionLimit));
   });
 
-  exports.add("exposeToMooncake", [](Scope, Held<MooncakeServer> server, uint64_t address, Held<Memory> memory,
-                                     bool writable) { server->expose(address, memory, writable); });
+  exports.add("exposeToMooncake",
+              [](Scope, Held<MooncakeServer> server, uint64_t address, Held<Memory> memory, bool writable) {
+                memory->requireHost();
+                server->expose(address, memory, writable);
+              });
 
   exports.add("revokeFromMooncake",
               [](Scope, Held<MooncakeServer> server, Held<Memory> memory) { server->revoke(*memory); });

@@ -31,6 +31,8 @@ std::vector<napi_value> listGids(Scope scope, const Device& device, const Port& 
 void exportRdmaDevices(Exports& exports) {
   exports.add("loadVerbs", [](Scope, std::string path) { return std::make_shared<Library>(path); });
 
+  exports.add("libraryHasDmabufs", [](Scope, Held<Library> library) { return library->regDmabufMr != nullptr; });
+
   exports.add("listDevices", [](Scope scope, Held<Library> library) {
     std::vector<napi_value> devices;
     library->forEachDevice([&](ibv_device& device) {

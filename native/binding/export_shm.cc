@@ -55,6 +55,7 @@ void exportShm(Exports& exports) {
     require(!job->progress.running, "a job that is running");
     target->requireAccess(job->plan.isWrite, 0, job->plan.remoteEnd());
     require(target->mapping != nullptr, "a region that is not mapped");
+    job->plan.memory->requireHost();
     job->plan.memory->noteUse();
     // Page faults are kept off the event loop.
     if (job->plan.writesFreshPages(job->plan.isWrite ? *target->mapping : *job->plan.memory)) return -1;

@@ -9,6 +9,7 @@ void exportTcp(Exports& exports) {
 
   exports.add("exposeOverTcp",
               [](Scope, Held<TcpServer> server, uint64_t exposureId, Held<Memory> memory, bool writable, bool isGrant) {
+                memory->requireHost();
                 server->expose(exposureId, {memory, writable}, isGrant);
               });
 

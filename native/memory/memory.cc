@@ -101,9 +101,21 @@ std::shared_ptr<Memory> Memory::mapPart(Descriptor file, uint64_t fileOffset, ui
   return memory;
 }
 
+std::shared_ptr<Memory> Memory::adoptDmabuf(Descriptor file, uint64_t fileOffset, uint64_t byteLength, int numaNode) {
+  require(fits(fileOffset, byteLength, INT64_MAX), "a part of a dma-buf");
+  auto memory = borrow(nullptr, byteLength);
+  memory->isDevice_ = true;
+  memory->file_ = std::move(file);
+  memory->dmabufOffset_ = fileOffset;
+  memory->nearestNumaNode = numaNode;
+  return memory;
+}
+
 std::shared_ptr<Memory> Memory::slice(std::shared_ptr<Memory> whole, uint64_t offset, uint64_t byteLength) {
   require(fits(offset, byteLength, whole->byteLength_), "a slice");
-  auto memory = borrow(whole->data_ + offset, byteLength);
+  auto memory = borrow(whole->isDevice_ ? nullptr : whole->data_ + offset, byteLength);
+  memory->isDevice_ = whole->isDevice_;
+  memory->dmabufOffset_ = whole->dmabufOffset_ + offset;
   memory->writable_ = whole->writable_;
   memory->pager_ = whole->pager_;
   memory->whole_ = std::move(whole);
@@ -164,6 +176,7 @@ void Memory::noteFault() {
 }
 
 int Memory::shareFile() {
+  requireHost();
   if (sharedFile_.get() >= 0) return sharedFile_.get();
   // The kernel gives out the lowest free number, so those of the upper half are taken only here, in turn.
   static std::atomic<uint64_t> turn;
@@ -176,11 +189,12 @@ int Memory::shareFile() {
 }
 
 void Memory::seal(bool peersMayWrite) {
-  checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SEAL | (peersMayWrite ? 0 : F_SEAL_FUTURE_WRITE)),
+  checked(fcntl(file().get(), F_ADD_SEALS, F_SEAL_SEAL | (peersMayWrite ? 0 : F_SEAL_FUTURE_WRITE)),
           "fcntl(F_ADD_SEALS)");
 }
 
 void Memory::discard() {
+  if (isDevice_) file_.reset();
   if (mapping_.empty()) return;
   if (pager_) pager_->stop();
   constexpr int kFlags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -194,7 +208,7 @@ void Memory::discard() {
 
 int Memory::numaNode() const {
   int node = -1;
-  return syscall(SYS_get_mempolicy, &node, nullptr, 0, data_, MPOL_F_NODE | MPOL_F_ADDR) == 0 ? node : -1;
+  return syscall(SYS_get_mempolicy, &node, nullptr, 0, data(), MPOL_F_NODE | MPOL_F_ADDR) == 0 ? node : -1;
 }
 
 }  // namespace farlane

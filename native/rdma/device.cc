@@ -77,7 +77,7 @@ void touchShare(Memory& memory, uint32_t share, uint32_t shareCount) {
 void Registration::create(RegistrationTerms terms) {
   require(terms.pieceBytes > 0, "the size of a piece");
   if (mayLock(memory_->byteLength())) memory_->prepareToPin();
-  address = reinterpret_cast<uint64_t>(memory_->data());
+  address = memory_->localAddress();
   if (terms.addressBase != 0) address = terms.addressBase + address % (terms.isStable ? getpagesize() : kHugePageBytes);
   uint64_t byteLength = memory_->byteLength();
   pieces_.reserve(byteLength / terms.pieceBytes + 1);
@@ -89,12 +89,17 @@ void Registration::create(RegistrationTerms terms) {
   }
   localKey = localKeys.front();
   if (terms.addressBase != 0) return;
-  memory_->nearestNumaNode = memory_->numaNode();
+  if (!memory_->isDevice()) memory_->nearestNumaNode = memory_->numaNode();
   memory_->localKeys.add(device_->slot, Keys(std::move(localKeys), terms.pieceBytes, 0, byteLength));
 }
 
 ibv_mr* Registration::registerPiece(uint64_t offset, uint64_t length, int access) {
   const Verbs& verbs = *device_->verbs;
+  if (memory_->isDevice()) {
+    if (!verbs.regDmabufMr) throw Failure{"ibv_reg_dmabuf_mr", ENOSYS};
+    return created("ibv_reg_dmabuf_mr", verbs.regDmabufMr, device_->domain, memory_->dmabufOffset() + offset, length,
+                   address + offset, memory_->dmabuf(), access & ~kRelaxedOrdering);
+  }
   uint8_t* data = memory_->data() + offset;
   if ((access & kRelaxedOrdering) && verbs.regMrIova2) {
     try {

@@ -35,6 +35,7 @@ Verbs::Verbs(const std::string& path) {
   load(getAsyncEvent, "ibv_get_async_event");
   load(ackAsyncEvent, "ibv_ack_async_event");
   load.optional(regMrIova2, "ibv_reg_mr_iova2");
+  load.optional(regDmabufMr, "ibv_reg_dmabuf_mr");
   load.optional(createAh, "ibv_create_ah");
   load.optional(destroyAh, "ibv_destroy_ah");
   load.optional(queryGidEx, "_ibv_query_gid_ex");

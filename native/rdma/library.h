@@ -27,6 +27,8 @@ struct Verbs {
   ibv_mr* (*regMrIova)(ibv_pd*, void*, size_t, uint64_t, int);
   // Null before rdma-core 28. It drops optional flags that the kernel does not know.
   ibv_mr* (*regMrIova2)(ibv_pd*, void*, size_t, uint64_t, unsigned);
+  // Null before rdma-core 34.
+  ibv_mr* (*regDmabufMr)(ibv_pd*, uint64_t offset, size_t length, uint64_t iova, int descriptor, int access);
   decltype(&::ibv_dereg_mr) deregMr;
   decltype(&::ibv_create_comp_channel) createCompChannel;
   decltype(&::ibv_destroy_comp_channel) destroyCompChannel;

@@ -69,11 +69,15 @@ bool RdmaLane::postChain() {
   uint64_t chainBytes = std::min(kChainBytes, windowBytes_ / 2);
   Chain chain{};
   uint64_t bytes = 0;
-  while (chain.requests + 1 < room && bytes < chainBytes && bytesInFlight < windowBytes_) {
-    const Slice* slice = take({.bytes = chainBytes, .pieces = room - 1 - chain.requests});
+  // A read pushes only the writes that take its way over PCIe, so a slice for device memory has a chain to itself.
+  bool isForDevice = false;
+  while (chain.requests + 1 < room && bytes < chainBytes && bytesInFlight < windowBytes_ && !isForDevice) {
+    const Slice* slice =
+        take({.bytes = chainBytes, .pieces = room - 1 - chain.requests, .allowsDeviceTarget = chain.slices == 0});
     if (!slice) break;
     const Job& job = *slice->job;
-    auto localAddress = reinterpret_cast<uint64_t>(job.plan.memory->data());
+    isForDevice = job.target->isDevice;
+    uint64_t localAddress = job.plan.memory->localAddress();
     const Keys& localKeys = *job.plan.memory->localKeys[path_.ends.localSlot];
     const Keys& remoteKeys = *job.target->remoteKeys[path_.ends.remoteSlot];
     uint32_t firstRequest = chain.requests;
@@ -85,6 +89,10 @@ bool RdmaLane::postChain() {
       addRequest(chain.requests++, job.plan.isWrite, local, job.target->address + piece.remoteOffset,
                  remoteKeys.at(piece.remoteOffset));
     });
+    // It is the processor that reads inline data.
+    if (job.plan.memory->isDevice()) {
+      for (uint32_t index = firstRequest; index < chain.requests; index++) requests_[index].send_flags = 0;
+    }
     chain.slices++;
     bytes += slice->bytes;
   }
@@ -94,7 +102,7 @@ bool RdmaLane::postChain() {
   if (requests_[chain.requests - 1].opcode == IBV_WR_RDMA_WRITE) {
     requests_[chain.requests].wr_id = chain.slices;
     ibv_sge local{path_.localScratch->address, 1, path_.localScratch->localKey};
-    if (path_.remoteScratchAddress != 0) {
+    if (path_.remoteScratchAddress != 0 && !isForDevice) {
       addRequest(chain.requests++, false, local, path_.remoteScratchAddress, path_.remoteScratchKey);
     } else {
       const ibv_send_wr& last = requests_[chain.requests - 1];

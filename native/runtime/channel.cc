@@ -18,6 +18,8 @@ bool Channel::start(const std::shared_ptr<Job>& job, std::shared_ptr<Target> tar
   require(!job->progress.running, "a job that is running");
   target->requireAccess(job->plan.isWrite, 0, job->plan.remoteEnd());
   std::unique_lock lock(mutex_);
+  // The lanes of a channel are of one transport, and only RDMA's have a path.
+  if (!lanes_.empty() && !lanes_.front()->pathEnds_) job->plan.memory->requireHost();
   if (!job->target || job->target->exposureId != target->exposureId) {
     job->progress.next = {};
     job->progress.touchedTarget = false;
@@ -150,6 +152,7 @@ std::optional<Slice> Channel::take(Lane& lane, SliceLimits limits) {
     if (!lane.isFull_) wakeIdleLanes(lane);
     return std::nullopt;
   }
+  if ((*chosen)->target->isDevice && !limits.allowsDeviceTarget) return std::nullopt;
   std::shared_ptr<Job> job = *chosen;
   // A device can get its keys at any moment, and so the allowance could be 0 by now.
   limits.bytes = std::clamp<uint64_t>(allowance(lane, *job), 1, limits.bytes);

@@ -13,6 +13,7 @@ struct Target : Resource {
   uint64_t exposureId = 0;
   uint64_t byteLength = 0;
   bool writable = false;
+  bool isDevice = false;
 
   std::shared_ptr<Memory> mapping;
   uint32_t boardSlot = 0;

@@ -25,6 +25,7 @@ struct Cursor {
 struct SliceLimits {
   uint64_t bytes;
   uint32_t pieces;
+  bool allowsDeviceTarget = true;
 };
 
 // A run of a plan. Its pieces are ranges, of which the first and the last may be cut.

@@ -3,6 +3,7 @@ import { closeSync } from 'node:fs';
 import * as v from 'valibot';
 import { FarlaneError, whole } from '../core/index.js';
 import type { Region } from '../transfer/index.js';
+import { probeDeviceMemory } from './device-probe.js';
 import { operation, type Operation } from './operation.js';
 
 interface Mapping {
@@ -22,6 +23,12 @@ export class SharedMemory {
     if (this.#byId.has(id)) return region.close();
     this.#byId.set(id, { address, region });
     this.#mappings = [...this.#byId.values()];
+  }
+
+  regionOf(id: number): Region {
+    const mapping = this.#byId.get(id);
+    if (!mapping) throw new FarlaneError('INVALID_ARGUMENT', `no memory has been shared as ${id}`);
+    return mapping.region;
   }
 
   async free(id: number): Promise<void> {
@@ -78,16 +85,28 @@ export class SharedMemory {
 
 export const memoryOperations: Record<string, Operation> = {
   'memory.share': operation(
-    { memory: whole(), tag: whole(), address: whole(), offset: v.optional(whole()), byteLength: whole() },
-    async ({ memory, tag, address, offset, byteLength }, { session, wait }) => {
+    {
+      memory: whole(),
+      tag: whole(),
+      address: whole(),
+      offset: v.optional(whole()),
+      byteLength: whole(),
+      dmabuf: v.optional(v.boolean()),
+      pciAddress: v.nullish(v.string()),
+    },
+    async ({ memory, tag, address, offset, byteLength, dmabuf, pciAddress }, { session, wait }) => {
       const fd = session.receiveDescriptor(tag);
-      const region = await session.engine.register({ fd, offset, byteLength }).finally(() => closeSync(fd));
+      const source = dmabuf ? { dmabufFd: fd, pciAddress: pciAddress ?? undefined } : { fd };
+      const region = await session.engine.register({ ...source, offset, byteLength }).finally(() => closeSync(fd));
       // A client that has given up may have sent its `free` already.
       if (wait.signal.aborted) await region.close();
       else await session.memory.add(memory, address, region);
       return {};
     },
   ),
+  'memory.probe': operation({ memory: whole() }, async ({ memory }, { session, wait }) => ({
+    binary: await probeDeviceMemory(session.engine, session.memory.regionOf(memory), wait),
+  })),
   'memory.free': operation({ memory: whole() }, async ({ memory }, { session }) => {
     await session.memory.free(memory);
     return {};

@@ -144,6 +144,7 @@ interface WorkQueueFunctions {
 
 export interface RdmaFunctions extends ManagerFunctions, WorkQueueFunctions {
   loadVerbs(path: string): Handle<'library'>;
+  libraryHasDmabufs(library: Handle<'library'>): boolean;
   listDevices(library: Handle<'library'>): DeviceListing[];
   openDevice(library: Handle<'library'>, name: string, slot: number): Promise<Handle<'device'>>;
   queryDevice(device: Handle<'device'>): DeviceLimits;

@@ -34,6 +34,8 @@ export interface TargetFields {
   exposureId: number;
   byteLength: number;
   writable: boolean;
+  /** The read that follows writes then goes to the region itself. */
+  isDevice?: boolean;
   mapping?: Handle<'memory'>;
   boardSlot?: number;
   /** Where the region begins, for a transport that goes by address. A Mooncake peer's may lie above 2^53. */
@@ -68,6 +70,8 @@ interface MemoryFunctions {
   borrowMemory(bytes: Uint8Array): Handle<'memory'>;
   /** It keeps a copy of the descriptor. */
   mapFilePart(descriptor: number, offset: number, byteLength: number): Handle<'memory'>;
+  /** It keeps a copy of the descriptor, and never maps it. `numaNode` is -1 where it is not known. */
+  adoptDmabuf(descriptor: number, offset: number, byteLength: number, numaNode: number): Handle<'memory'>;
   sliceMemory(whole: Handle<'memory'>, offset: number, byteLength: number): Handle<'memory'>;
   /** False for good once its file has shrunk. */
   memoryIsIntact(memory: Handle<'memory'>): boolean;

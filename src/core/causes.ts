@@ -278,6 +278,14 @@ export const causes = {
     check:
       'Look for nvidia_peermem in lsmod on the host, and run perftest with --use_cuda, with and without --use_cuda_dmabuf.',
     fix: 'Load nvidia-peermem or register through dma-buf; set the driver options that IBGDA needs; or stage the data in host memory.',
+    ownFix:
+      "GPUDirect needs Linux 5.12 and rdma-core 34 or later, NVIDIA's open kernel modules, and a card whose driver takes dma-bufs, such as mlx5. `farlane doctor` says which is missing. Until then, copy through host memory.",
+  },
+  'gpu-window-full': {
+    summary: "BAR1, the window through which cards reach a GPU's memory, has no room for what is being registered.",
+    signs: ['ibv_reg_dmabuf_mr fails with ENOMEM (12) for large GPU buffers, and works for small ones'],
+    check: 'Compare the BAR1 figures of nvidia-smi -q -d MEMORY with the size of the buffers.',
+    fix: "Register less GPU memory at once, or turn on Resizable BAR and Above 4G Decoding in the host's firmware.",
   },
   'pcie-p2p-blocked': {
     summary:

@@ -19,6 +19,7 @@ export * from './control/requests.js';
 export * from './control/schema.js';
 export * from './deadline.js';
 export * from './diagnostics.js';
+export * from './dmabuf.js';
 export * from './errors.js';
 export * from './histogram.js';
 export * from './http-body.js';

@@ -4,6 +4,7 @@ import { addon, type Handle } from './addon.js';
 import { checkRange, invalid, wholeNumberOr } from './arguments.js';
 import { WorkSet } from './async.js';
 import type { Deadline } from './deadline.js';
+import { STAGING_HINT, type DmabufPart } from './dmabuf.js';
 import { FarlaneError } from './errors.js';
 import { mapFile, pathToShare, watchFile, type FileSource, type MappedFile } from './shared-file.js';
 import { SliceIndex, type Slice } from './slice-index.js';
@@ -47,10 +48,15 @@ export function sharedBytesOf(memory: unknown): Uint8Array<SharedArrayBuffer> {
  * `allocated` is a memfd of our own, `borrowed` part of a SharedArrayBuffer, and `file` part of a file that others may
  * have mapped too, and that may shrink.
  */
-export const memoryKinds = ['allocated', 'borrowed', 'file'] as const;
+export const hostMemoryKinds = ['allocated', 'borrowed', 'file'] as const;
+/** `dmabuf` is a device's memory, which the processor never touches. */
+export const memoryKinds = [...hostMemoryKinds, 'dmabuf'] as const;
 export type MemoryKind = (typeof memoryKinds)[number];
 
 const LARGE_VIEW_BYTES = 64 * 2 ** 10;
+
+const deviceMemoryRefusal = (limit: string): FarlaneError =>
+  new FarlaneError('UNSUPPORTED', `the region is device memory, which ${limit}`, { hint: STAGING_HINT });
 
 let lastMemoryId = 0;
 
@@ -59,6 +65,9 @@ export class Memory {
   /** No other memory of this thread ever gets the same id. */
   readonly id = ++lastMemoryId;
   readonly kind: MemoryKind;
+  readonly isDevice: boolean;
+  /** Of the device that has it, if that is known. */
+  pciAddress: string | undefined;
   readonly handle: Handle<'memory'>;
   readonly byteLength: number;
   /** The engine that it belongs to. */
@@ -83,6 +92,7 @@ export class Memory {
   private constructor(owner: object, kind: MemoryKind, handle: Handle<'memory'>, byteLength: number) {
     this.owner = owner;
     this.kind = kind;
+    this.isDevice = kind === 'dmabuf';
     this.handle = handle;
     this.byteLength = byteLength;
     unreleased.add(this);
@@ -126,6 +136,14 @@ export class Memory {
     return memory;
   }
 
+  /** The caller's descriptor stays its own, and can be closed at once. */
+  static adopt(owner: object, { descriptor, offset, byteLength, pciAddress }: DmabufPart, numaNode: number): Memory {
+    const adopt = (): Handle<'memory'> => addon.adoptDmabuf(descriptor, offset, byteLength, numaNode);
+    const memory = new Memory(owner, 'dmabuf', attempt('cannot keep the dma-buf', adopt), byteLength);
+    memory.pciAddress = pciAddress;
+    return memory;
+  }
+
   /** The memory of `owner` that the bytes are a view of, or else a discarded memory that they were a view of. */
   static locate(owner: object, bytes: ArrayBufferView): Placement | undefined {
     return Memory.#search(bytes, (memory) => (memory.closed ? memory.kind !== 'borrowed' : memory.owner === owner));
@@ -159,11 +177,13 @@ export class Memory {
   slice(offset: number, byteLength: number): Memory {
     const slice = new Memory(this.owner, this.kind, addon.sliceMemory(this.handle, offset, byteLength), byteLength);
     slice.#isSlice = true;
+    slice.pciAddress = this.pciAddress;
     return slice;
   }
 
   share(): { path: string; offset: number; byteLength: number } {
     this.checkOpen();
+    if (this.isDevice) throw deviceMemoryRefusal('no process can map');
     if (this.kind === 'borrowed') {
       const hint = 'Post the SharedArrayBuffer to a worker, or use allocate() for memory that other processes can map.';
       throw new FarlaneError('UNSUPPORTED', 'the region lies in a SharedArrayBuffer, which has no path', { hint });
@@ -208,6 +228,7 @@ export class Memory {
   }
 
   view(offset: number, length: number): Buffer {
+    if (this.isDevice) throw deviceMemoryRefusal('the processor cannot read or write');
     if (length > constants.MAX_LENGTH) {
       const message = `cannot view ${length} bytes: a Buffer holds at most ${constants.MAX_LENGTH} in this Node`;
       throw new FarlaneError('LIMIT_EXCEEDED', message, { hint: 'Take smaller views, or use Node 22 or later.' });

@@ -4,6 +4,7 @@ import { addon, type DeviceLimits, type DeviceListing, type Handle, type Runtime
 import { explainFailure } from './errors.js';
 import { hexOfAddress, type Gid, type GidTable, type GidType } from './gid.js';
 import { loadLibrary } from './library.js';
+import { pciPlaceOf, type PciPlace } from './pci.js';
 
 export type PortState = 'down' | 'initializing' | 'armed' | 'active';
 
@@ -121,6 +122,15 @@ export class Device {
     if (!this.isIwarp) return port;
     const interfaceName = port.gids[0]?.interfaceName ?? this.#readSysfs(`ports/${number}/gid_attrs/ndevs/0`);
     return { ...port, gids: addressesAsGids(interfaceName) };
+  }
+
+  get pciPlace(): PciPlace | undefined {
+    return pciPlaceOf(`${this.#sysfsPath}/device`);
+  }
+
+  /** Where another device of this card's bus is. */
+  findOnBus(pciAddress: string): PciPlace | undefined {
+    return pciPlaceOf(`${this.#sysfsPath}/device/subsystem/devices/${pciAddress}`);
   }
 
   /** Has the next `port` ask the device. */

@@ -34,6 +34,26 @@ function causeOfCall(step: string | undefined, errno: string | undefined): [Erro
   return errno === 'EINVAL' ? ['PEER_UNREACHABLE', 'gid-mismatch'] : undefined;
 }
 
+/** Whatever the reason, the bytes can still go through host memory, and `UNSUPPORTED` tells the caller so. */
+function dmabufRefusal(context: string, error: unknown): FarlaneError {
+  const refusal = (reason: string, causeId?: CauseId): FarlaneError =>
+    rdmaError('UNSUPPORTED', `${context}: ${reason}`, causeId, error);
+  switch (errnoName(error)) {
+    case 'ENOSYS':
+      return refusal('libibverbs has no ibv_reg_dmabuf_mr', 'gpudirect-not-enabled');
+    case 'ENOTSUP':
+    case 'EOPNOTSUPP':
+    case 'EPROTONOSUPPORT':
+      return refusal("the card's driver or the kernel takes no dma-bufs", 'gpudirect-not-enabled');
+    case 'ENOMEM':
+      return refusal(`${messageOf(error)}; most likely the GPU's BAR1 is full`, 'gpu-window-full');
+    case 'EINVAL':
+      return refusal(`${messageOf(error)}; the descriptor may be no dma-buf, or part of its range not mapped`);
+    default:
+      return refusal(messageOf(error));
+  }
+}
+
 /** Puts a failed verbs call or work request into words. `causeOfSilence` explains status 12 where more is known. */
 export function explainFailure(context: string, error: unknown, causeOfSilence?: CauseId): FarlaneError {
   if (error instanceof FarlaneError) return error;
@@ -49,6 +69,7 @@ export function explainFailure(context: string, error: unknown, causeOfSilence?:
       error,
     );
   }
+  if (step === 'ibv_reg_dmabuf_mr') return dmabufRefusal(context, error);
   if (step?.startsWith('ibv_') && (error as NativeFailure).errno === 0) {
     const causeId = step === 'ibv_create_qp' || step === 'ibv_create_cq' ? 'queue-caps-too-large' : undefined;
     return rdmaError('SYSTEM_ERROR', `${context}: the driver refused ${step}, and gave no reason`, causeId, error);

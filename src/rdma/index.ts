@@ -39,4 +39,5 @@ export { endpoint, gid, key, portOffer } from './schemas.js';
 // What this host has.
 export { Device, portStateOf, type DeviceEvent, type PortState } from './device.js';
 export { deviceListings, hostHasRdma, loadLibrary, mayHaveRdma } from './library.js';
+export { nearestTo, pciPlaceOf, sharedSteps, type PciPlace } from './pci.js';
 export { listDevices, type DeviceInfo, type GidInfo, type PortInfo } from './list-devices.js';

@@ -1,5 +1,6 @@
 import { finishAll, Memory } from '../core/index.js';
 import type { Device } from './device.js';
+import { nearestTo, type PciPlace } from './pci.js';
 import { AccessFlag, freshAddressBase, type Place, type Segment } from './registration.js';
 import { pieceBytesFor, Registrations } from './registrations.js';
 
@@ -39,6 +40,12 @@ export class RegistrationCache {
   /** The size of the pieces in which an engine's memory of this size is registered. */
   pieceBytesFor(byteLength: number): number {
     return pieceBytesFor(this.#devices, byteLength);
+  }
+
+  /** Where a GPU is, if the cards' bus has it. */
+  findOnBus(pciAddress: string | undefined): PciPlace | undefined {
+    if (pciAddress === undefined) return undefined;
+    return this.#devices.map((device) => device.findOnBus(pciAddress)).find(Boolean);
   }
 
   /** On every usable device, as the local side of an engine's reads and writes. */
@@ -100,10 +107,15 @@ export class RegistrationCache {
     await finishAll(this.#scratchMemories.splice(0).map((memory) => memory.release()));
   }
 
-  /** The ranges of a call have no order, and its end is a read, which passes no write. So the ordering can be relaxed. */
+  /**
+   * The ranges of a call have no order, and its end is a read, which passes no write. So the ordering can be relaxed,
+   * except for device memory, for which native code drops that flag.
+   */
   #forEngine(memory: Memory, rights: number, place?: Place): Registrations {
     const pieceBytes = this.pieceBytesFor(memory.byteLength);
-    const terms = { access: rights | this.#ordering, place, pieceBytes, isUsable: this.#isUsable };
+    const gpu = this.findOnBus(memory.pciAddress);
+    const preferred = gpu && nearestTo(gpu, this.#devices.filter(this.#isUsable));
+    const terms = { access: rights | this.#ordering, place, pieceBytes, preferred, isUsable: this.#isUsable };
     return new Registrations(this.#devices, memory, terms);
   }
 

@@ -55,7 +55,7 @@ const touched = new WeakMap<Memory, Promise<unknown>>();
 /** Pinning faults pages in one by one, on one thread. This does it beforehand on several, once for all devices. */
 async function touchPages(memory: Memory): Promise<void> {
   const wanted = Math.floor(memory.byteLength / BYTES_PER_TOUCHING_THREAD);
-  if (wanted < 2) return;
+  if (wanted < 2 || memory.isDevice) return;
   if (!touched.has(memory)) {
     const length = Math.min(wanted, MAX_TOUCHING_THREADS, availableParallelism());
     touched.set(
@@ -96,7 +96,7 @@ export class Registration {
     place?: Place,
     pieceBytes = WHOLE_BYTES,
   ): Promise<Registration> {
-    const context = `cannot register ${memory.byteLength} bytes with ${device.name}`;
+    const context = `cannot register ${memory.byteLength} bytes${memory.isDevice ? ' of device memory' : ''} with ${device.name}`;
     const { maxRegionBytes } = device.limits;
     if (maxRegionBytes > 0 && Math.min(memory.byteLength, pieceBytes) > maxRegionBytes) {
       throw new FarlaneError('LIMIT_EXCEEDED', `${context}: its largest registration is ${maxRegionBytes} bytes`, {

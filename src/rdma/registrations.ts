@@ -13,6 +13,8 @@ export interface RegistrationTerms {
   place?: Place;
   /** By default the memory is one piece. */
   pieceBytes?: number;
+  /** The only devices to use, until they all refuse or `widen` is called. By default all. */
+  preferred?: Device[];
   /** Whether it is worth pinning memory for the device now. */
   isUsable: (device: Device) => boolean;
 }
@@ -44,10 +46,12 @@ export class Registrations {
   readonly #memory: Memory;
   readonly #terms: RegistrationTerms;
   readonly #attempts = new Map<Device, Attempt>();
+  #chosen: Device[];
   #closing: Promise<void> | undefined;
 
   constructor(devices: Device[], memory: Memory, terms: RegistrationTerms) {
     this.#devices = devices;
+    this.#chosen = terms.preferred ?? devices;
     this.#memory = memory;
     this.#terms = terms;
     this.pieceBytes = terms.pieceBytes ?? WHOLE_BYTES;
@@ -69,10 +73,19 @@ export class Registrations {
    * when its pause is over, or with `insist` at once. Without `waitsForRetries` that goes on in the background.
    */
   async ensure(insist: boolean, waitsForRetries = insist): Promise<void> {
-    const missing = this.#devices.filter((device) => !this.list[device.slot] && this.#terms.isUsable(device));
+    const missing = this.#chosen.filter((device) => !this.list[device.slot] && this.#terms.isUsable(device));
     const attempts = missing.map((device) => this.#begin(device, insist));
     await Promise.all(attempts.flatMap(({ running, failure }) => (failure && !waitsForRetries ? [] : (running ?? []))));
-    if (this.slots === 0) throw this.refusal ?? this.#unavailable('no RDMA port is active');
+    if (this.slots !== 0) return;
+    if (this.widen()) return this.ensure(false, waitsForRetries);
+    throw this.refusal ?? this.#unavailable('no RDMA port is active');
+  }
+
+  /** For when the preferred devices have no path to a peer. Returns whether that adds any. */
+  widen(): boolean {
+    const addsDevices = this.#chosen.length < this.#devices.length;
+    this.#chosen = this.#devices;
+    return addsDevices;
   }
 
   /** With that device, whatever the state of its ports. */
@@ -87,7 +100,7 @@ export class Registrations {
   /** Registers in the background with those of the slots, given as bits, whose turn it is. */
   extendTo(slots: number): void {
     if ((slots & ~this.slots) === 0) return;
-    for (const device of this.#devices) {
+    for (const device of this.#chosen) {
       if (slots & ~this.slots & (1 << device.slot)) this.#begin(device, false);
     }
   }

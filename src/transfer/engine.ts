@@ -8,11 +8,13 @@ import {
   FarlaneError,
   finishAll,
   invalid,
+  isDmabufSource,
   isFileSource,
   Memory,
   notBytes,
   optional,
   OptionNames,
+  readDmabufSource,
   sharedBytesOf,
   signalOf,
   stopCounting,
@@ -20,6 +22,7 @@ import {
   waitOptionNames,
   wholeNumber,
   type DiagnosticKind,
+  type DmabufSource,
   type FileSource,
   type WaitOptions,
 } from '../core/index.js';
@@ -35,6 +38,7 @@ import { Inbox } from './peer/inbox.js';
 import type { Link } from './peer/link.js';
 import { checkExposeOptions, Region } from './region.js';
 import { addCalls, type EngineStats } from './stats.js';
+import { driverForDeviceMemory, type Drivers } from './transports/drivers.js';
 import type { CallOptions, ExposeOptions, Transport } from './types.js';
 
 export interface Notification {
@@ -71,6 +75,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   readonly transports: readonly Transport[];
 
   readonly #network: Network;
+  readonly #drivers: Drivers;
   readonly #regions = new Map<Memory, Region>();
   readonly #peers = new WeakMap<Link, Peer>();
   readonly #handlers = new Handlers();
@@ -86,6 +91,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     super();
     this.id = parts.engineId;
     this.name = parts.settings.name;
+    this.#drivers = parts.drivers;
     this.#hugetlb = parts.settings.hugetlb;
     this.transports = Object.freeze(parts.drivers.drivers.map(({ name }) => name));
     const inbox = new Inbox({
@@ -196,10 +202,22 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   }
 
   /**
-   * Makes a region of a file that others may have mapped too, of a SharedArrayBuffer, or of the part of one that a view
-   * covers. Peers cannot reach a SharedArrayBuffer over shm.
+   * Makes a region of a file that others may have mapped too, of a SharedArrayBuffer, of the part of one that a view
+   * covers, or of a dma-buf. Peers cannot reach a SharedArrayBuffer over shm, and a dma-buf only over RDMA.
    */
-  async register(memory: ArrayBufferView | SharedArrayBuffer | FileSource, options?: ExposeOptions): Promise<Region> {
+  async register(
+    memory: ArrayBufferView | SharedArrayBuffer | FileSource | DmabufSource,
+    options?: ExposeOptions,
+  ): Promise<Region> {
+    if (isDmabufSource(memory)) {
+      const part = readDmabufSource(memory);
+      const driver = driverForDeviceMemory(this.#drivers);
+      return this.#addRegion(
+        () => driver.adopt(this, part),
+        options,
+        (adopted) => driver.registerNow(adopted),
+      );
+    }
     if (isFileSource(memory)) return this.#addRegion(() => Memory.map(this, memory), options);
     const bytes = sharedBytesOf(memory);
     return this.#addRegion(() => Memory.borrow(this, bytes), options);
@@ -211,6 +229,11 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     const placement = Memory.locate(this, view);
     const region = placement && !placement.memory.closed ? this.#regions.get(placement.memory) : undefined;
     return region && { region, offset: placement!.offset };
+  }
+
+  /** Whether it is a region that this engine has made. */
+  owns(region: Region): boolean {
+    return Region.memoryOf(region)?.owner === this;
   }
 
   /** Answers peers' requests of that name, until the result is closed. */
@@ -316,13 +339,18 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     return this.#peers.get(link)!;
   }
 
-  async #addRegion(makeMemory: () => Memory, options: ExposeOptions | undefined): Promise<Region> {
+  async #addRegion(
+    makeMemory: () => Memory,
+    options: ExposeOptions | undefined,
+    prepare?: (memory: Memory) => Promise<void>,
+  ): Promise<Region> {
     if (options !== undefined) checkExposeOptions(options);
     this.#checkOpen();
     const memory = makeMemory();
     const region = new Region(memory, this.#network.exposures, () => this.#regions.delete(memory));
     this.#regions.set(memory, region);
     try {
+      if (prepare) await prepare(memory);
       if (options !== undefined) await region.expose(options);
       return region;
     } catch (error) {

@@ -35,6 +35,8 @@ export interface Exposure {
 
 /** What a transport does to let peers in and to shut them out. */
 export interface ExposureHooks {
+  /** Without it, they never hear of device memory. */
+  readonly reachesDevices?: boolean;
   admit(exposure: Exposure): void | Promise<void>;
   /** It has its name from now on. Resolves once peers can learn of that, and never rejects. */
   publish?(exposure: Exposure): Promise<void>;
@@ -83,7 +85,7 @@ export class Exposures {
     const exposure: Exposure = { id: this.#nextId(), name, memory, access, holders: new Set() };
     this.#byId.set(exposure.id, exposure);
     try {
-      await finishAll(this.#hooks.map(async (hook) => hook.admit(exposure)));
+      await finishAll(this.#hooksFor(memory).map(async (hook) => hook.admit(exposure)));
     } catch (error) {
       await this.#revoke(exposure, deadline).catch(ignore);
       throw error;
@@ -95,7 +97,7 @@ export class Exposures {
   async publish(exposure: Exposure, deadline: Deadline): Promise<void> {
     const previous = this.#byName.get(exposure.name);
     this.#byName.set(exposure.name, exposure);
-    const announced = this.#hooks.flatMap((hook) => hook.publish?.(exposure) ?? []);
+    const announced = this.#hooksFor(exposure.memory).flatMap((hook) => hook.publish?.(exposure) ?? []);
     if (previous) await this.withdraw(previous, deadline);
     if (announced.length > 0) await deadline.allow(Promise.all(announced));
   }
@@ -108,7 +110,7 @@ export class Exposures {
     const exposure: Exposure = { id, name: `grant ${id}`, memory, access, grant, holders: new Set() };
     this.#byId.set(id, exposure);
     this.#byToken.set(grant.token, exposure);
-    for (const hook of this.#hooks) void hook.admit(exposure);
+    for (const hook of this.#hooksFor(memory)) void hook.admit(exposure);
     return exposure;
   }
 
@@ -149,7 +151,7 @@ export class Exposures {
       throw new FarlaneError('ACCESS_DENIED', 'the grant is for another peer');
     }
     exposure.holders.add(session);
-    for (const hook of this.#hooks) hook.allow?.(exposure, session);
+    for (const hook of this.#hooksFor(exposure.memory)) hook.allow?.(exposure, session);
     return describe(exposure);
   }
 
@@ -174,6 +176,10 @@ export class Exposures {
 
   forget(session: Session): void {
     for (const { holders } of this.#byId.values()) holders.delete(session);
+  }
+
+  #hooksFor({ isDevice }: Memory): readonly ExposureHooks[] {
+    return isDevice ? this.#hooks.filter(({ reachesDevices }) => reachesDevices) : this.#hooks;
   }
 
   #nextId(): number {
@@ -201,7 +207,7 @@ export class Exposures {
 
   async #revoke(exposure: Exposure, deadline: Deadline): Promise<void> {
     try {
-      await finishAll(this.#hooks.map(async (hook) => hook.revoke(exposure, deadline)));
+      await finishAll(this.#hooksFor(exposure.memory).map(async (hook) => hook.revoke(exposure, deadline)));
     } finally {
       this.#byId.delete(exposure.id);
     }

@@ -10,7 +10,7 @@ export type { MooncakeOptions } from './mooncake/settings.js';
 export type { EngineOptions } from './options.js';
 export type { Peer } from './peer.js';
 export type { Region, SharedRegion } from './region.js';
-export type { FileSource } from '../core/index.js';
+export type { DmabufSource, FileSource } from '../core/index.js';
 export type { Grant, GrantOptions } from './grant.js';
 export type { HandleOptions, RequestContext, RequestHandler, Subscription } from './handlers.js';
 export type { RemoteRegion } from './remote-region.js';

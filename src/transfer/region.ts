@@ -81,6 +81,11 @@ export class Region implements AsyncDisposable {
     return this.#memory.closed;
   }
 
+  /** Whether it is part of a dma-buf, which only RDMA reaches, and which has no views. */
+  get isDeviceMemory(): boolean {
+    return this.#memory.isDevice;
+  }
+
   /** The name under which peers find it now. */
   get name(): string | undefined {
     return this.#exposure?.withdrawn || this.#memory.closed ? undefined : this.#exposure?.name;
@@ -100,6 +105,11 @@ export class Region implements AsyncDisposable {
   /** A Buffer over the region itself. Once an allocated region is closed, its views show zeros. */
   view(offset?: number, length?: number): Buffer {
     return this.#memory.view(...this.#memory.rangeOf(offset, length));
+  }
+
+  /** Throws `CLOSED` if it is closed, and `FILE_CHANGED` if its file has shrunk. */
+  throwIfUnusable(): void {
+    this.#memory.checkOpen();
   }
 
   /** Lets peers find the region. With `replace`, it resolves once no new call can reach the name's earlier region. */

@@ -1,4 +1,4 @@
-import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
 import { profiles, type Profile } from './simulated-profiles.js';
@@ -16,6 +16,7 @@ export const controlVerbs = [
   'alloc_pd',
   'dealloc_pd',
   'reg_mr',
+  'reg_dmabuf_mr',
   'dereg_mr',
   'create_comp_channel',
   'destroy_comp_channel',
@@ -93,6 +94,8 @@ export interface DeviceOptions extends CardOptions {
   numaNode?: number;
   /** Such as `0000:18:00.0`. */
   pciAddress?: string;
+  /** With `pciAddress`: the root complex and the bridges above it, such as `['pci0000:3a', '0000:3a:00.0']`. */
+  pciRoute?: string[];
 }
 
 /** The fields of a card hold for every device that does not have its own. */
@@ -137,11 +140,20 @@ export function layOutDevices(options: NetworkOptions): Device[] {
 
 /** As the `create` command takes it. */
 export function describeDevice(device: Device): Record<string, string | number | undefined> {
-  const { partitionKeys, oversizeErrno, leavesErrnoUnset, ignoresInline, callDelaysMs = {}, ...plain } = device;
+  const {
+    partitionKeys,
+    oversizeErrno,
+    leavesErrnoUnset,
+    ignoresInline,
+    callDelaysMs = {},
+    pciRoute,
+    ...plain
+  } = device;
   return {
     ...plain,
     ...Object.fromEntries(Object.entries(callDelaysMs).map(([verb, delayMs]) => [`${verb}Ms`, delayMs])),
     partitionKeys: partitionKeys?.join(),
+    pciRoute: pciRoute?.join(),
     oversizeErrno: oversizeErrno && constants.errno[oversizeErrno],
     leavesErrnoUnset: leavesErrnoUnset ? 1 : undefined,
     ignoresInline: ignoresInline ? 1 : undefined,
@@ -149,11 +161,27 @@ export function describeDevice(device: Device): Record<string, string | number |
 }
 
 /** Makes the device's link to its PCI slot, if it has a slot or a NUMA node. */
-export function writeSysfs(root: string, { host, name, place, numaNode, pciAddress }: Device): void {
+export function writeSysfs(root: string, { host, name, place, numaNode, pciAddress, pciRoute }: Device): void {
   if (numaNode === undefined && pciAddress === undefined) return;
   const hostFolder = host === 0 ? root : join(root, String(host));
-  const slot = join(hostFolder, 'pci', pciAddress ?? `0000:${(0x10 + place).toString(16)}:00.0`);
-  for (const folder of [slot, join(hostFolder, name)]) mkdirSync(folder, { recursive: true });
-  writeFileSync(join(slot, 'numa_node'), `${numaNode ?? -1}\n`);
-  symlinkSync(slot, join(hostFolder, name, 'device'));
+  const address = pciAddress ?? `0000:${(0x10 + place).toString(16)}:00.0`;
+  mkdirSync(join(hostFolder, name), { recursive: true });
+  symlinkSync(
+    writePciDevice(hostFolder, { pciAddress: address, pciRoute, numaNode }),
+    join(hostFolder, name, 'device'),
+  );
+}
+
+export type PciDevice = Pick<DeviceOptions, 'pciRoute' | 'numaNode'> & { pciAddress: string };
+
+/** Gives its folder. */
+export function writePciDevice(hostFolder: string, { pciAddress, pciRoute = [], numaNode = -1 }: PciDevice): string {
+  const slot = join(hostFolder, 'pci', ...pciRoute, pciAddress);
+  const bus = join(hostFolder, 'bus');
+  for (const folder of [slot, join(bus, 'devices')]) mkdirSync(folder, { recursive: true });
+  writeFileSync(join(slot, 'numa_node'), `${numaNode}\n`);
+  if (existsSync(join(slot, 'subsystem'))) return slot;
+  symlinkSync(bus, join(slot, 'subsystem'));
+  symlinkSync(slot, join(bus, 'devices', pciAddress));
+  return slot;
 }

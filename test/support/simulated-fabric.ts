@@ -7,10 +7,12 @@ import {
   controlVerbs,
   describeDevice,
   layOutDevices,
+  writePciDevice,
   writeSysfs,
   type ControlVerb,
   type MtuBytes,
   type NetworkOptions,
+  type PciDevice,
 } from './simulated-devices.js';
 
 const libraryPath = fileURLToPath(new URL('../../simulation/libibverbs-simulated.so', import.meta.url));
@@ -168,6 +170,11 @@ export class SimulatedFabric implements Disposable {
     return fabric;
   }
 
+  /** Puts a GPU on the bus of the first host's cards. */
+  addGpu(gpu: PciDevice): void {
+    writePciDevice(`${this.env.FARLANE_SIMULATED_FABRIC}-sysfs`, gpu);
+  }
+
   /** Like `env`, for a process that is to see the devices of this host. */
   envOf(host: number): Record<string, string> {
     return { ...this.env, FARLANE_SIMULATED_HOST: String(host) };
@@ -268,6 +275,14 @@ export class SimulatedFabric implements Disposable {
   /** For each process. Past it `reg_mr` on the device gives `EIO`. Infinity heals. */
   limitRoom(device: string, roomBytes: number): void {
     this.#run('room', { device, roomBytes });
+  }
+
+  /**
+   * How the cards treat dma-bufs; what is left out is healed. `windowBytes` is BAR1, for each process, past which
+   * `reg_dmabuf_mr` gives `ENOMEM`. With `dropsWrites` whatever should land in one is lost, and completes all the same.
+   */
+  dmabuf({ isSupported = true, windowBytes = Infinity, dropsWrites = false } = {}): void {
+    this.#run('dmabuf', { isSupported: Number(isSupported), windowBytes, dropsWrites: Number(dropsWrites) });
   }
 
   /** What a remote key that does not cover the request gives: 10 by default, or 21 like eRDMA. */

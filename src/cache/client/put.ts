@@ -158,7 +158,7 @@ export class Put {
       if (!isHolderFault(error) && !this.#failKeysOfBrokenRegions(indexes)) throw error;
       failure = error as FarlaneError;
     }
-    if (!failure || this.#failKeysOfBrokenRegions(indexes)) return;
+    if (!failure || this.#failKeysOfBrokenRegions(indexes) || this.#failKeysOutOfReach(indexes, failure)) return;
     this.#lastFailure = failure;
     this.#failureCounts.set(holder.id, (this.#failureCounts.get(holder.id) ?? 0) + 1);
   }
@@ -202,7 +202,7 @@ export class Put {
     const countBefore = failures.size;
     for (const [local, region] of locals.entries()) {
       try {
-        if (!isUint8Array(region)) region.view(0, 1);
+        if (!isUint8Array(region)) region.throwIfUnusable();
       } catch (error) {
         const open = indexes.filter((index) => this.#results[this.#valueIndexes[index]!] === undefined);
         for (const index of open) {
@@ -211,6 +211,17 @@ export class Put {
       }
     }
     return failures.size > countBefore;
+  }
+
+  /** Only RDMA reaches device memory. A holder without it is healthy, and is sent the other keys again. */
+  #failKeysOutOfReach(indexes: number[], failure: FarlaneError): boolean {
+    if (failure.code !== 'UNSUPPORTED') return false;
+    const refused = indexes.filter((index) => {
+      const valueIndex = this.#valueIndexes[index]!;
+      return this.#results[valueIndex] === undefined && this.#values.hasDeviceMemory(valueIndex);
+    });
+    for (const index of refused) this.#fail(index, failure);
+    return refused.length > 0;
   }
 
   #whyNoHolder(size: number): FarlaneError {

@@ -118,6 +118,10 @@ export class Values {
     return false;
   }
 
+  hasDeviceMemory(index: number): boolean {
+    return [...this.#numbersOfRegions].some(([region, local]) => region.isDeviceMemory && this.liesIn(index, local));
+  }
+
   /** Gives a value another buffer in place of all that it had. */
   replace(index: number, buffer: Uint8Array): void {
     this.addBuffers('the buffer', buffer);
@@ -171,7 +175,8 @@ export class Values {
     }
     const region = memory as Region | undefined;
     if (typeof region?.grant !== 'function') throw notBytes(name, 'a Uint8Array or a region', memory);
-    if (!this.#numbersOfRegions.has(region) && this.#engine.regionOf(region.view(0, 1))?.region !== region) {
+    if (!this.#numbersOfRegions.has(region)) region.throwIfUnusable();
+    if (!this.#engine.owns(region)) {
       const hint = 'Pass a view of it, which is copied, or allocate the region on the engine of the cache.';
       throw new FarlaneError('INVALID_ARGUMENT', `${name} is a region of another engine`, { hint });
     }

@@ -49,7 +49,7 @@ function copyAtOnce(call: Call): Promise<void> | undefined {
   if (layout.kind !== 'range' || call.notification || bytes > (local.memory ? SMALL_COPY_BYTES : INLINE_COPY_BYTES))
     return;
   const route = binding.isStale || (isWrite && link.unfencedLanes.size > 0) ? undefined : link.router.ready(binding);
-  if (route?.transport.name !== 'shm') return;
+  if (route?.transport.name !== 'shm' || local.memory?.isDevice) return;
   const hasTime = link.runtime.spendInline(bytes);
   if (!hasTime && bytes > SMALL_COPY_BYTES) return;
   const { lanes } = route.transport;

@@ -10,7 +10,7 @@ import {
   ignore,
   inContext,
   isRefusedDial,
-  memoryKinds,
+  hostMemoryKinds,
   type NativeFailure,
 } from '../../core/index.js';
 import type { RegionDescriptor } from '../connect/messages.js';
@@ -35,7 +35,7 @@ function explain(failure: NativeFailure, { remote }: Lane): FarlaneError {
 /** Our connections to the data port of a Mooncake peer. They are kept, and requests on them are pipelined. */
 export class MooncakeTcpLink implements TransportLink {
   readonly name = 'tcp';
-  readonly remoteKinds = memoryKinds;
+  readonly remoteKinds = hostMemoryKinds;
   readonly lanes: LaneSet;
   /** The peer's own connections come to our data port, where nothing tells whose they are. */
   readonly dropInbound = ignore;

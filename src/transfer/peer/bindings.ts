@@ -16,6 +16,8 @@ export class Binding implements Mapped {
   /** The best route, as of that state of the lanes. */
   route: Route | undefined;
   routeEpoch = -1;
+  /** The route for calls whose local side is device memory. It tells by itself whether it has lanes. */
+  deviceRoute: Route | undefined;
   /** The route of the latest call, which is a worse one if the best could not use that call's memory. */
   lastRoute: Route | undefined;
   readonly #routes = new Map<TransportLink, { route: Promise<Route>; failed: boolean }>();

@@ -1,4 +1,4 @@
-import { FarlaneError, hasCode, inContext, type Memory } from '../../core/index.js';
+import { FarlaneError, hasCode, inContext, STAGING_HINT, type Memory } from '../../core/index.js';
 import type { Route, TransportLink } from '../transports/transport.js';
 import type { Transport } from '../types.js';
 import type { Binding } from './bindings.js';
@@ -43,6 +43,9 @@ export class Router {
 
   /** The route, if a job can start on it now. */
   ready(binding: Binding, memory?: Memory): Route | undefined {
+    if (memory?.isDevice) {
+      return binding.deviceRoute?.isReadyFor!(memory) ? (binding.lastRoute = binding.deviceRoute) : undefined;
+    }
     const { route } = binding;
     if (binding.routeEpoch !== this.#epoch) return undefined;
     return route!.isReadyFor?.(memory) === false ? undefined : (binding.lastRoute = route);
@@ -71,6 +74,9 @@ export class Router {
     insist: boolean,
     operation: Operation,
   ): Promise<Route | NoRoute> {
+    if (memory?.isDevice || binding.descriptor.memoryKind === 'dmabuf') {
+      return this.#findForDevice(binding, memory, insist, operation);
+    }
     const candidates = this.transports.filter(({ remoteKinds }) => remoteKinds.includes(binding.descriptor.memoryKind));
     if (candidates.length === 0) {
       const message = `${JSON.stringify(binding.name)} is registered memory, which shm cannot reach`;
@@ -97,6 +103,38 @@ export class Router {
       }
     }
     return { failure: combined([...failures.values()]), isFinal: [...failures.values()].every(isFinal) };
+  }
+
+  /** Where host memory would fall back to another transport, this refuses, so that the caller can use host memory. */
+  async #findForDevice(
+    binding: Binding,
+    memory: Memory | undefined,
+    insist: boolean,
+    operation: Operation,
+  ): Promise<Route | NoRoute> {
+    const refusal = (reason: string, cause?: unknown): FarlaneError => {
+      const subject = memory?.isDevice ? 'the local region' : JSON.stringify(binding.name);
+      const message = `${subject} is device memory, which only RDMA between Farlane engines reaches: ${reason}`;
+      return new FarlaneError('UNSUPPORTED', message, { hint: STAGING_HINT, cause });
+    };
+    const transport = this.transports.find(({ reachesDevices }) => reachesDevices);
+    if (!transport) throw refusal('this peer is not reached that way');
+    const { outage, isRepairDue } = transport.lanes;
+    const hasOtherTransport = this.transports.length > 1;
+    if (outage && hasOtherTransport && !isRepairDue) throw refusal(outage.message, outage);
+    const epoch = this.#epoch;
+    try {
+      const route = await this.#reach(transport, binding, insist, operation);
+      if (binding.descriptor.memoryKind === 'dmabuf') this.#remember(binding, route, epoch, new Map());
+      await this.#prepare(route, memory, insist, operation);
+      return (binding.lastRoute = binding.deviceRoute = route);
+    } catch (error) {
+      operation.throwIfExpired();
+      if (hasCode(error, 'REGION_GONE', 'CLOSED', 'ACCESS_DENIED', 'PROTOCOL_ERROR')) throw error;
+      const failure = error instanceof FarlaneError ? error : inContext(transport.name, error);
+      if (!hasOtherTransport && !isFinal(failure)) return { failure, isFinal: false };
+      return { failure: refusal(failure.message, failure), isFinal: true };
+    }
   }
 
   async #reach(transport: TransportLink, binding: Binding, insist: boolean, operation: Operation): Promise<Route> {

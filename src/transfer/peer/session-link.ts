@@ -172,7 +172,8 @@ export class SessionLink extends Link implements LinkContext {
     if (session.hasEnded) return;
     this.endedInOrder = true;
     // Lanes are made in the background. A peer that writes to a closed socket loses our goodbye with it.
-    const mayMakeLanes = this.router.best === 'rdma' && this.exposures.isHeldBy(session);
+    const usesRdma = this.router.best === 'rdma' || this.router.transports.some(({ mayGetLanes }) => mayGetLanes);
+    const mayMakeLanes = usesRdma && this.exposures.isHeldBy(session);
     const mayStillWrite = hasAnswered ?? (session.stream.isConnected && (mayMakeLanes || session.requests.isBusy));
     session.sayGoodbye();
     this.fence();

@@ -1,4 +1,4 @@
-import { hasCode, inContext, systemError, type FarlaneError } from '../../core/index.js';
+import { FarlaneError, hasCode, inContext, STAGING_HINT, systemError } from '../../core/index.js';
 import { hostHasRdma } from '../../rdma/index.js';
 import { transportNames, type Transport } from '../types.js';
 import { RdmaDriver, type RdmaOptions } from './rdma/driver.js';
@@ -13,6 +13,14 @@ export interface Drivers {
   rdmaProblem: FarlaneError | undefined;
   /** The host has RDMA devices or the options name some, so doing without deserves a warning. */
   expectsRdma: boolean;
+}
+
+export function driverForDeviceMemory({ drivers, rdmaProblem }: Drivers): RdmaDriver {
+  const driver = drivers.find((each) => each instanceof RdmaDriver);
+  if (driver) return driver;
+  const reason = rdmaProblem ? `the engine ${rdmaProblem.message}` : "the engine's `transports` leave that out";
+  const options = { hint: STAGING_HINT, cause: rdmaProblem };
+  throw new FarlaneError('UNSUPPORTED', `only RDMA reaches a dma-buf, and ${reason}`, options);
 }
 
 /** Opens the transports that are allowed and that this host has. Throws if that is none. */

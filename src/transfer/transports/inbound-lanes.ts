@@ -9,6 +9,10 @@ export class InboundLanes {
   readonly #places = new Map<number, { close?: () => void }>();
   #fenced = false;
 
+  get size(): number {
+    return this.#places.size;
+  }
+
   /** Holds a place while `make` runs. A peer can reuse an id, so a place is known by its identity. */
   async add<Result>(laneId: number, make: (keep: KeepLane) => Result | Promise<Result>): Promise<Result> {
     if (this.#fenced) throw new FarlaneError('PEER_UNREACHABLE', 'it has closed this peer');

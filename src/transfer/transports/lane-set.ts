@@ -90,6 +90,11 @@ export class LaneSet<Kind extends Lane = Lane> {
     return this.#watched.size;
   }
 
+  /** False while a try to open lanes is under way, and during the pause after one that failed. */
+  get isRepairDue(): boolean {
+    return performance.now() >= this.#repairAtMs;
+  }
+
   list(): Kind[] {
     return [...this.#watched.values()].map(({ lane }) => lane);
   }
@@ -197,7 +202,7 @@ export class LaneSet<Kind extends Lane = Lane> {
         );
       }
     }
-    if (performance.now() >= this.#repairAtMs) this.repair().catch(ignore);
+    if (this.isRepairDue) this.repair().catch(ignore);
     return advanced;
   }
 

@@ -34,7 +34,11 @@ export interface TransportLink {
   readonly name: Transport;
   /** The kinds of the peer's memory that it can move. */
   readonly remoteKinds: readonly MemoryKind[];
+  /** Whether our side of a call can be device memory. */
+  readonly reachesDevices?: boolean;
   readonly lanes: LaneSet;
+  /** The peer uses it, and may be making more lanes in the background. */
+  readonly mayGetLanes?: boolean;
   /** Only where the owner sees the peer's calls. */
   readonly bytesServed?: number;
 
@@ -63,7 +67,8 @@ export function createRoute(
   descriptor: RegionDescriptor,
   more: Partial<TargetFields> = {},
 ): Route {
-  const { exposureId, byteLength, access } = descriptor;
-  const target = addon.createTarget({ exposureId, byteLength, writable: access === 'read-write', ...more });
+  const { exposureId, byteLength, access, memoryKind } = descriptor;
+  const [writable, isDevice] = [access === 'read-write', memoryKind === 'dmabuf'];
+  const target = addon.createTarget({ exposureId, byteLength, writable, isDevice, ...more });
   return { transport, target, release: () => addon.release(target) };
 }

@@ -7,8 +7,8 @@ import { describeCard, oneLink, runCleanly } from './card.js';
 import { Load } from './load.js';
 import { Flow, Pair, sharedBytes } from './pair.js';
 
-/** No engine calls these on a RoCE card that lists its GIDs at once, apart from `fork_init`, once for a process. */
-const outsideAnEngine: Verb[] = ['post_recv', 'query_qp', 'query_gid', 'query_pkey', 'fork_init'];
+/** No engine with only host memory calls these on a RoCE card that lists its GIDs at once, apart from `fork_init`, once for a process. */
+const outsideAnEngine: Verb[] = ['post_recv', 'query_qp', 'query_gid', 'query_pkey', 'fork_init', 'reg_dmabuf_mr'];
 /** The engine calls these only when it sleeps until a completion. */
 const forSleeping: Verb[] = ['get_cq_event', 'req_notify_cq'];
 

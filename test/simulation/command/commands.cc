@@ -13,6 +13,9 @@ void setFault(std::atomic<uint32_t>& changes, bool isOn) {
 void heal(Fabric& fabric) {
   fabric.faults.clear();
   fabric.movesNothing = false;
+  fabric.takesDmabufs = true;
+  fabric.dropsDmabufWrites = false;
+  fabric.dmabufWindowBytes = kUnlimited;
   fabric.staleKeyStatus = IBV_WC_REM_ACCESS_ERR;
   fabric.lockedLimitBytes = kUnlimited;
   fabric.placementDelayNs = 0;
@@ -155,6 +158,10 @@ std::string runCommand(Fabric& fabric, const std::string& name, const Arguments&
     fabric.landHeldBeforeNs = nowNs();
   } else if (name == "locked-memory") {
     fabric.lockedLimitBytes = arguments.whole("limitBytes");
+  } else if (name == "dmabuf") {
+    fabric.takesDmabufs = arguments.whole("isSupported", 1);
+    fabric.dropsDmabufWrites = arguments.whole("dropsWrites", 0);
+    fabric.dmabufWindowBytes = arguments.whole("windowBytes", INFINITY);
   } else if (name == "stale-key-status") {
     fabric.staleKeyStatus = arguments.whole("status");
   } else if (name == "retry-timeout") {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "library/dmabufs.h"
 #include "library/held-writes.h"
 #include "library/objects.h"
 #include "library/remote-copy.h"
@@ -27,6 +28,7 @@ class Card {
   /** Those of every host. */
   std::vector<Device> devices;
   RemoteCopier copier{*this};
+  Dmabufs dmabufs;
   HeldWrites heldWrites{*this};
 
   /** Guards these two sets, the choice of region slots and the room on devices. */

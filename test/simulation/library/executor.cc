@@ -1,7 +1,5 @@
 #include "library/executor.h"
 
-#include <utility>
-
 namespace simulation {
 namespace {
 
@@ -161,15 +159,22 @@ ibv_wc_status Executor::admit(const RemoteRange& remote) const {
 
 [[gnu::noinline]] ibv_wc_status Executor::move(const ibv_send_wr& request, std::span<const iovec> local,
                                                const RemoteRange& remote) {
+  const bool isToDmabuf = isDmabuf(targetProcess_, remote.key - kRemoteKeyBase);
+  if (fabric_.dropsDmabufWrites && remote.lengthBytes &&
+      (remote.isWrite ? isToDmabuf : isDmabuf(ownProcess_, request.sg_list->lkey - kLocalKeyBase))) {
+    return IBV_WC_SUCCESS;
+  }
   const uint64_t placementDelayNs = fabric_.placementDelayNs;
   if (remote.isWrite && remote.lengthBytes && placementDelayNs) {
-    card_.heldWrites.hold(local, remote, placementDelayNs);
+    card_.heldWrites.hold(local, remote, placementDelayNs, isToDmabuf);
     queuePair_.hasUnplacedWrites = true;
     return IBV_WC_SUCCESS;
   }
   // A read of no bytes need not reach the target's memory, so it pushes nothing there.
   if (!remote.lengthBytes) return IBV_WC_SUCCESS;
-  if (std::exchange(queuePair_.hasUnplacedWrites, false)) card_.heldWrites.placeFor(remote.queuePairNumber);
+  if (queuePair_.hasUnplacedWrites) {
+    queuePair_.hasUnplacedWrites = !card_.heldWrites.placeFor(remote.queuePairNumber, isToDmabuf);
+  }
   return card_.copier.copy(local, remote, [&] {
     iovec unused[kMaxScatterEntries];
     return translateLocal(request, unused);
@@ -183,7 +188,7 @@ ibv_wc_status Executor::admit(const RemoteRange& remote) const {
   if (fault.landing != Landing::kLate) {
     move(request, local, remote);
   } else if (remote.isWrite && remote.lengthBytes) {
-    card_.heldWrites.hold(local, remote, fault.lateByNs);
+    card_.heldWrites.hold(local, remote, fault.lateByNs, isDmabuf(targetProcess_, remote.key - kRemoteKeyBase));
   }
 }
 

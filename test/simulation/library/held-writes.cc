@@ -4,9 +4,9 @@
 
 namespace simulation {
 
-void HeldWrites::hold(std::span<const iovec> local, const RemoteRange& remote, uint64_t delayNs) {
+void HeldWrites::hold(std::span<const iovec> local, const RemoteRange& remote, uint64_t delayNs, bool isToDmabuf) {
   const uint64_t heldAtNs = nowNs();
-  Write write{remote, {}, heldAtNs, later(heldAtNs, delayNs)};
+  Write write{remote, {}, heldAtNs, later(heldAtNs, delayNs), isToDmabuf};
   for (const iovec& range : local) {
     const auto start = static_cast<const std::byte*>(range.iov_base);
     write.bytes.insert(write.bytes.end(), start, start + range.iov_len);
@@ -26,13 +26,16 @@ void HeldWrites::place(Write& write) {
   card_.process().count(Object::kHeldWrite)--;
 }
 
-void HeldWrites::placeFor(uint32_t queuePairNumber) {
+bool HeldWrites::placeFor(uint32_t queuePairNumber, bool isToDmabuf) {
   std::lock_guard lock(mutex_);
+  bool hasPlacedAll = true;
   writes_.remove_if([&](Write& write) {
     if (write.remote.queuePairNumber != queuePairNumber) return false;
+    if (write.isToDmabuf != isToDmabuf) return hasPlacedAll = false;
     place(write);
     return true;
   });
+  return hasPlacedAll;
 }
 
 uint64_t HeldWrites::placeDue() {

@@ -13,9 +13,12 @@ class HeldWrites {
  public:
   explicit HeldWrites(Card& card) : card_(card) {}
 
-  void hold(std::span<const iovec> local, const RemoteRange& remote, uint64_t delayNs);
-  /** Places all that are bound for one queue pair. */
-  void placeFor(uint32_t queuePairNumber);
+  void hold(std::span<const iovec> local, const RemoteRange& remote, uint64_t delayNs, bool isToDmabuf);
+  /**
+   * Places those for one queue pair that a read of host memory, or of a dma-buf, pushes ahead of it. The two take
+   * different ways over PCIe. Gives whether that was all of them.
+   */
+  bool placeFor(uint32_t queuePairNumber, bool isToDmabuf);
   /** Gives the time when the next is due. */
   uint64_t placeDue();
 
@@ -24,6 +27,7 @@ class HeldWrites {
     RemoteRange remote;
     std::vector<std::byte> bytes;
     uint64_t heldAtNs, dueAtNs;
+    bool isToDmabuf;
   };
 
   void place(Write& write);

@@ -1,4 +1,5 @@
 // The verbs for protection domains and memory regions.
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "library/card.h"
@@ -31,6 +32,35 @@ bool isValidAccess(unsigned access) {
   constexpr unsigned kKnown = kNeedsLocalWrite | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND |
                               IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
   return !(access & ~kKnown) && (!(access & kNeedsLocalWrite) || (access & IBV_ACCESS_LOCAL_WRITE));
+}
+
+/** Call it with the card's lock. */
+ibv_mr* addRegion(ibv_pd* domain, uint64_t address, uint64_t lengthBytes, uint64_t iova, unsigned access,
+                  bool isDmabuf) {
+  Context& context = contextOf(domain->context);
+  Card& card = context.card;
+  uint64_t& registeredBytes = card.devices[context.index].registeredBytes;
+  if (registeredBytes + lengthBytes > context.record.roomBytes) return failNull(EIO);
+  auto& regions = card.process().regions;
+  const auto region = std::ranges::find_if(regions, [](const RegionRecord& record) { return !record.domain; });
+  if (region == regions.end()) return failNull(ENOMEM);
+  const uint32_t slot = region - regions.begin();
+  raiseTo(card.process().regionSlotsUsed, slot + 1);
+  region->access = access;
+  region->isDmabuf = isDmabuf;
+  region->iova = iova;
+  region->address = address;
+  region->lengthBytes = lengthBytes;
+  region->domain = domain->handle;
+  registeredBytes += lengthBytes;
+  DeviceUse& use = context.record.use;
+  use.registrations++;
+  if (access & IBV_ACCESS_RELAXED_ORDERING) use.relaxedRegistrations++;
+  raiseTo(use.largestRegistrationBytes, lengthBytes);
+  static_cast<Domain*>(domain)->users++;
+  context.count(Object::kRegion, 1);
+  void* memory = reinterpret_cast<void*>(address);
+  return new ibv_mr{domain->context, domain, memory, lengthBytes, slot, kLocalKeyBase + slot, kRemoteKeyBase + slot};
 }
 
 }  // namespace
@@ -69,27 +99,38 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t lengthBytes, uint6
   auto& locked = card.process().count(Object::kLockedByte);
   const uint64_t limitBytes = card.fabric.lockedLimitBytes, totalBytes = locked + lockedBytes(address, lengthBytes);
   if (totalBytes > limitBytes) return failNull(limitBytes ? ENOMEM : EPERM);
-  uint64_t& registeredBytes = card.devices[context.index].registeredBytes;
-  if (registeredBytes + lengthBytes > context.record.roomBytes) return failNull(EIO);
-  auto& regions = card.process().regions;
-  const auto region = std::ranges::find_if(regions, [](const RegionRecord& record) { return !record.domain; });
-  if (region == regions.end()) return failNull(ENOMEM);
-  const uint32_t slot = region - regions.begin();
-  raiseTo(card.process().regionSlotsUsed, slot + 1);
-  region->access = access;
-  region->iova = iova;
-  region->address = address;
-  region->lengthBytes = lengthBytes;
-  region->domain = domain->handle;
-  locked = totalBytes;
-  registeredBytes += lengthBytes;
-  DeviceUse& use = context.record.use;
-  use.registrations++;
-  if (access & IBV_ACCESS_RELAXED_ORDERING) use.relaxedRegistrations++;
-  raiseTo(use.largestRegistrationBytes, lengthBytes);
-  static_cast<Domain*>(domain)->users++;
-  context.count(Object::kRegion, 1);
-  return new ibv_mr{domain->context, domain, memory, lengthBytes, slot, kLocalKeyBase + slot, kRemoteKeyBase + slot};
+  ibv_mr* region = addRegion(domain, address, lengthBytes, iova, access, false);
+  if (region) locked = totalBytes;
+  return region;
+}
+
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t lengthBytes, uint64_t iova, int descriptor,
+                          int access) {
+  Context& context = contextOf(domain->context);
+  Card& card = context.card;
+  if (const int error = context.refusal("reg_dmabuf_mr")) return failNull(error);
+  if (!card.fabric.takesDmabufs) return failNull(EOPNOTSUPP);
+  if (lengthBytes > context.model.maxRegionBytes) return failNull(context.model.oversizeErrno);
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) return failNull(context.misuse(Violation::kBadAttribute, EBADF));
+  if (fcntl(descriptor, F_GET_SEALS) < 0) return failNull(EINVAL);
+  const uint64_t sizeBytes = status.st_size;
+  if (!lengthBytes || offset > sizeBytes || lengthBytes > sizeBytes - offset || iova + lengthBytes < iova ||
+      iova % kPageBytes != offset % kPageBytes || !isValidAccess(access) ||
+      (access & (IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB))) {
+    return failNull(context.misuse(Violation::kBadAttribute, EINVAL));
+  }
+
+  std::lock_guard lock(card.guard);
+  const uint64_t start = card.dmabufs.attach(descriptor, status, card.fabric.dmabufWindowBytes);
+  if (!start) return nullptr;
+  ibv_mr* region = addRegion(domain, start + offset, lengthBytes, iova, access, true);
+  if (region) {
+    region->addr = reinterpret_cast<void*>(offset);
+  } else {
+    card.dmabufs.detach(start);
+  }
+  return region;
 }
 
 ibv_mr* ibv_reg_mr_iova(ibv_pd* domain, void* memory, size_t lengthBytes, uint64_t iova, int access) {
@@ -105,9 +146,14 @@ int ibv_dereg_mr(ibv_mr* region) {
   Card& card = context.card;
   if (const int error = context.injected("dereg_mr")) return error;
   std::lock_guard lock(card.guard);
-  card.process().regions[region->handle].domain = 0;
+  RegionRecord& record = card.process().regions[region->handle];
+  record.domain = 0;
   card.copier.fence();
-  card.process().count(Object::kLockedByte) -= lockedBytes(reinterpret_cast<uint64_t>(region->addr), region->length);
+  if (record.isDmabuf) {
+    card.dmabufs.detach(record.address);
+  } else {
+    card.process().count(Object::kLockedByte) -= lockedBytes(record.address, region->length);
+  }
   card.devices[context.index].registeredBytes -= region->length;
   static_cast<Domain*>(region->pd)->users--;
   context.count(Object::kRegion, -1);

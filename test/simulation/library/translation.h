@@ -30,6 +30,10 @@ inline uint64_t translate(const ProcessRecord& owner, uint32_t slot, uint32_t do
   return extent.covers(iova, lengthBytes) ? extent.address + (iova - extent.iova) : 0;
 }
 
+inline bool isDmabuf(const ProcessRecord& owner, uint32_t slot) {
+  return slot < kMaxRegions && owner.regions[slot].isDmabuf;
+}
+
 /** The remote side of a read or a write, as its packets name it. */
 struct RemoteRange {
   uint32_t queuePairNumber, key;

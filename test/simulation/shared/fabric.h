@@ -82,6 +82,7 @@ struct RegionRecord {
   /** Unique in the fabric, and 0 while the slot is free. Written last. */
   std::atomic<uint32_t> domain;
   std::atomic<uint32_t> access;
+  std::atomic<bool> isDmabuf;
   std::atomic<uint64_t> iova, address, lengthBytes;
 };
 
@@ -155,6 +156,9 @@ struct Fabric {
   uint64_t seed;
 
   std::atomic<bool> movesNothing;
+  std::atomic<bool> takesDmabufs, dropsDmabufWrites;
+  /** BAR1: how many bytes of dma-bufs a process can have registered. */
+  std::atomic<uint64_t> dmabufWindowBytes;
   std::atomic<uint32_t> staleKeyStatus;
   std::atomic<uint64_t> lockedLimitBytes, placementDelayNs, retryTimeoutNs;
   /** Writes held since before this time are due. */

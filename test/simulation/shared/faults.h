@@ -22,6 +22,7 @@ inline constexpr auto kSiteNames = std::to_array<std::string_view>({
     "alloc_pd",
     "dealloc_pd",
     "reg_mr",
+    "reg_dmabuf_mr",
     "dereg_mr",
     "create_comp_channel",
     "destroy_comp_channel",

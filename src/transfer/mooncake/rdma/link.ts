@@ -1,4 +1,4 @@
-import { FarlaneError, memoryKinds, type NativeFailure } from '../../../core/index.js';
+import { FarlaneError, hostMemoryKinds, type NativeFailure } from '../../../core/index.js';
 import { MTU_SIZES, type PortPair, type RdmaContext, type Scratch } from '../../../rdma/index.js';
 import type { RegionDescriptor } from '../../connect/messages.js';
 import { RdmaLanes, type ProbeTarget } from '../../transports/rdma/lanes.js';
@@ -27,7 +27,7 @@ const mtuHint = (ownBytes: number): string =>
 /** Our queue pairs to one Mooncake peer. Those that it opens to us belong to no link, since it never says who it is. */
 export class MooncakeRdmaLink implements TransportLink {
   readonly name = 'rdma';
-  readonly remoteKinds = memoryKinds;
+  readonly remoteKinds = hostMemoryKinds;
   readonly lanes: RdmaLanes;
   readonly #context: MooncakeContext;
   readonly #host: MooncakeRdmaHost;

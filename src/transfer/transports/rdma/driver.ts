@@ -1,4 +1,4 @@
-import type { Deadline } from '../../../core/index.js';
+import { inContext, Memory, type Deadline, type DmabufPart } from '../../../core/index.js';
 import { RdmaContext, type RdmaContextOptions } from '../../../rdma/index.js';
 import type { Exposure } from '../../exposures.js';
 import type { LinkContext, TransportDriver } from '../transport.js';
@@ -13,6 +13,7 @@ export interface RdmaOptions extends RdmaContextOptions {
 
 export class RdmaDriver implements TransportDriver {
   readonly name = 'rdma';
+  readonly reachesDevices = true;
   readonly rdma: RdmaContext;
   readonly #host: RdmaHost;
 
@@ -30,6 +31,20 @@ export class RdmaDriver implements TransportDriver {
 
   static async open(options: RdmaOptions): Promise<RdmaDriver> {
     return new RdmaDriver(await RdmaContext.open(options), options);
+  }
+
+  adopt(owner: object, part: DmabufPart): Memory {
+    return Memory.adopt(owner, part, this.rdma.registrations.findOnBus(part.pciAddress)?.numaNode ?? -1);
+  }
+
+  /** Nothing else reaches device memory, so its owner should hear at once if no card takes it. */
+  async registerNow(memory: Memory): Promise<void> {
+    try {
+      await this.rdma.registrations.local(memory).ensure(true);
+    } catch (error) {
+      memory.checkOpen();
+      throw inContext('no card takes the dma-buf', error, 'UNSUPPORTED');
+    }
   }
 
   admit(exposure: Exposure): Promise<void> {

@@ -50,6 +50,7 @@ export interface PathTrial {
 export class RdmaLink implements TransportLink {
   readonly name = 'rdma';
   readonly remoteKinds = memoryKinds;
+  readonly reachesDevices = true;
   readonly lanes: RdmaLanes;
   readonly #inbound = new InboundLanes();
   readonly #stopListening: () => void;
@@ -90,6 +91,10 @@ export class RdmaLink implements TransportLink {
     });
   }
 
+  get mayGetLanes(): boolean {
+    return this.#inbound.size > 0;
+  }
+
   openRoute(descriptor: RegionDescriptor, insist: boolean): Promise<Route> {
     const { exposureId } = descriptor;
     const { requests } = this.#context.session;
@@ -99,7 +104,9 @@ export class RdmaLink implements TransportLink {
       context: this.#context,
       askForKeys: (insistNow) => requests.ask('rdmaKeys', { exposureId, insist: insistNow }),
     };
-    return requests.askAndTake('rdmaKeys', { exposureId, insist }, (keys) => {
+    // Insisting would bring in cards that are far from a GPU, before we know that the near ones have no path.
+    const request = { exposureId, insist: insist && descriptor.memoryKind !== 'dmabuf' };
+    return requests.askAndTake('rdmaKeys', request, (keys) => {
       const route = new RdmaRoute(parts, descriptor, { address: keys.address });
       try {
         route.addKeys(keys);

@@ -35,6 +35,8 @@ export class RemoteKeys {
   async keysOf({ id, memory, access, grant }: Exposure, insist: boolean): Promise<ReplyOf<'rdmaKeys'>> {
     const sharesKey = grant && !grant.hasOwnKey;
     const registrations = sharesKey ? this.#cache.sharedKeys(grant.whole, access) : this.#own.get(id)!;
+    // A peer insists when it has found no path, and may have none to the cards that are nearest to a GPU.
+    if (insist) registrations.widen();
     // A peer that gets no key at all stays with another transport, so that answer should not be out of date.
     await registrations.ensure(insist, insist || registrations.slots === 0);
     const { address, list, pieceBytes, refusal } = registrations;

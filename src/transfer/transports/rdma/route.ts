@@ -75,6 +75,7 @@ export class RdmaRoute implements Route {
     if (!this.isReadyFor(undefined) && this.#lacksKeys) await (insist ? this.#ask(true) : this.#asking);
     const local = memory && this.isReadyFor(undefined) ? this.#parts.rdma.registrations.local(memory) : undefined;
     await local?.ensure(insist);
+    if (local && !this.isReadyFor(memory) && this.transport.lanes.size > 0 && local.widen()) await local.ensure(insist);
     // With no lane at all the job fails at once, and its next try waits for one.
     if (!this.isReadyFor(memory) && this.transport.lanes.size > 0) {
       throw local?.refusal ?? this.#refusal ?? new FarlaneError('PEER_UNREACHABLE', 'no RDMA path reaches the region');

@@ -5,7 +5,7 @@ import {
   FarlaneError,
   finishAll,
   inContext,
-  memoryKinds,
+  hostMemoryKinds,
   protocolError,
   sendStep,
   type Connection,
@@ -52,7 +52,7 @@ export class TcpDriver implements TransportDriver {
 /** Each data connection carries the requests of one side. Whoever dialed the session dials them all. */
 export class TcpLink implements TransportLink {
   readonly name = 'tcp';
-  readonly remoteKinds = memoryKinds;
+  readonly remoteKinds = hostMemoryKinds;
   readonly lanes: LaneSet;
   readonly #context: LinkContext;
   readonly #server: Handle<'tcpServer'>;
