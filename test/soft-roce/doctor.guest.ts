@@ -3,8 +3,11 @@ import { execFileSync } from 'node:child_process';
 import { afterEach, test } from 'node:test';
 import { Engine } from 'farlane';
 import { doctor, type DoctorReport } from 'farlane/diagnose';
+import { takesDmabufs } from '#src/diagnose/doctor/dmabuf-trial.js';
+import { Device, deviceListings } from '#src/rdma/index.js';
 import type { DoctorDriver } from '../diagnose/doctor-driver.js';
 import { matrixOf, problemsOf } from '../diagnose/doctor-trees.js';
+import { GpuMemory } from '../faults/card/gpu.js';
 import { limitInMessage, lowerLockedLimit } from '../faults/card/locked-memory.js';
 import type { Guest } from '../support/guest-main.js';
 import { restoreNetwork, setState } from '../support/guest-network.js';
@@ -36,6 +39,18 @@ export default function ({ host }: Guest): void {
       ['rxe0:1 rxe1:1 ok', 'rxe2:1 rxe3:1 ok'],
     );
     assert.deepEqual((await doctor({ sysfs: '/sys', devices: ['rxe0', 'rxe2'] })).ports, report.ports);
+  });
+
+  test('Soft-RoCE takes no dma-bufs: the trial finds that, and an engine says so and goes on', async (context) => {
+    const device = await Device.open(deviceListings()[0]!, 0);
+    context.after(() => device.close());
+    assert.equal(await takesDmabufs(device), false);
+
+    await using engine = await Engine.start({ devices: ['rxe0'], transports: ['rdma'] });
+    await using gpu = await GpuMemory.allocate(4096);
+    await assert.rejects(gpu.register(engine), { code: 'UNSUPPORTED', message: /with rxe0: .* takes no dma-bufs/ });
+    assert.equal(engine.stats().regions, 0);
+    assert.equal((await engine.connect(engine.address)).transport, 'rdma');
   });
 
   test('a link that is down is found', async () => {

@@ -1,5 +1,6 @@
 import { FarlaneError } from '../../core/index.js';
 import { Folder } from './folder.js';
+import type { DmabufSupport } from './gpus.js';
 import { finding, type Finding } from './report.js';
 import { readPorts, type HostPort } from './sysfs.js';
 
@@ -8,6 +9,8 @@ export interface Host {
   root: Folder;
   ports: HostPort[];
   findings: Finding[];
+  /** Only for this host, and only if it has a GPU and a device that libibverbs lists. */
+  dmabufSupport?: DmabufSupport;
 }
 
 const MELLANOX = '0x15b3';

@@ -9,6 +9,7 @@ import {
   type WaitOptions,
 } from '../../core/index.js';
 import { checkEnvironment } from './environment.js';
+import { checkGpuDirect } from './gpus.js';
 import { readCopy } from './host.js';
 import { checkPorts } from './port-checks.js';
 import type { DoctorReport, Severity } from './report.js';
@@ -53,6 +54,7 @@ export async function doctor(options: DoctorOptions = {}): Promise<DoctorReport>
   const findings = [
     ...host.findings,
     ...checkPorts(host.root, ports, usable),
+    ...checkGpuDirect(host.root, usable, host.dmabufSupport),
     ...(sysfs === undefined ? checkEnvironment(process.env, host.ports, selectPorts(host.ports)) : []),
     ...(remote?.findings ?? []),
   ];

@@ -1,7 +1,10 @@
+import { release } from 'node:os';
 import { addon, messageOf, type DeviceListing } from '../../core/index.js';
 import { Device, deviceListings, loadLibrary } from '../../rdma/index.js';
 import { checkDeviceNode, checkManagerNode, explainUnlisted, INSTALL_LIBRARY, systemFolders } from './access.js';
+import { takesDmabufs } from './dmabuf-trial.js';
 import { Folder } from './folder.js';
+import { listGpus } from './gpus.js';
 import { explainNoDevice, type Host } from './host.js';
 import { checkLockedMemory } from './locked-memory.js';
 import { finding, findingFrom, type Finding } from './report.js';
@@ -64,6 +67,10 @@ export async function readThisHost(): Promise<Host> {
     const shown = ports.length > 0 ? ports : [readPort(root, kernelDevices.at(name), name, 1)];
     host.ports.push(...shown.map((port) => ({ ...port, obstacle })));
   };
+  if (listings.length > 0 && listGpus(root).length > 0) {
+    const libraryHasDmabufs = addon.libraryHasDmabufs(loadLibrary());
+    host.dmabufSupport = { kernelRelease: release(), libraryHasDmabufs, refusingDevices: [] };
+  }
   let lockedMemory: Finding[] | undefined;
   for (const listing of listings) {
     let device: Device | undefined;
@@ -71,6 +78,7 @@ export async function readThisHost(): Promise<Host> {
       device = await Device.open(listing, 0);
       host.ports.push(...queryPorts(device, new Folder(listing.sysfsPath)));
       lockedMemory ??= await checkLockedMemory(device);
+      if (host.dmabufSupport && !(await takesDmabufs(device))) host.dmabufSupport.refusingDevices.push(device.name);
     } catch (error) {
       const nodeProblem = kernelDevices.at(listing.name).exists && checkDeviceNode(systemFolders, listing.name);
       addBlocked(listing.name, nodeProblem || findingFrom('error', error, `ibv_devinfo -d ${listing.name}`));
