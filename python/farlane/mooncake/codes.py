@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 
 from ..errors import FarlaneError
@@ -33,6 +32,7 @@ _CODES = {
 }
 
 _log = logging.getLogger("farlane.mooncake")
+_warned: dict[str, object] = {}
 
 
 def code_of(error: FarlaneError) -> int:
@@ -45,6 +45,8 @@ def report(call: str, error: FarlaneError) -> int:
     return code_of(error)
 
 
-@functools.cache
 def warn_once(message: str) -> None:
-    _log.warning("Farlane: %s", message)
+    # Of threads that come at once, only one gets its own mark back.
+    mark = object()
+    if _warned.setdefault(message, mark) is mark:
+        _log.warning("Farlane: %s", message)
