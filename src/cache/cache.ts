@@ -304,7 +304,8 @@ export class Cache implements AsyncDisposable {
     options: WaitOptions,
     names: OptionNames,
   ): Promise<(boolean | undefined)[]> {
-    const results = await this.#run('put', options, names, (deadline) => this.#client.put(keys, values, deadline));
+    using taken = values;
+    const results = await this.#run('put', options, names, (deadline) => this.#client.put(keys, taken, deadline));
     for (const isNew of results) if (isNew) this.#figures.puts++;
     return results;
   }
@@ -340,8 +341,9 @@ export class Cache implements AsyncDisposable {
     mustFill: boolean,
     resultOf: (size: number | undefined) => Result,
   ): Promise<Result[]> {
+    using taken = values;
     const prepare = (index: number, size: number): FarlaneError | undefined => {
-      const roomBytes = values.layout.sizeOf(index);
+      const roomBytes = taken.layout.sizeOf(index);
       return size > roomBytes || (mustFill && size < roomBytes) ? wrongSize(keys[index]!, size, roomBytes) : undefined;
     };
     const results = (await this.#find('get', keys, options, names, { values, prepare })).map(resultOf);

@@ -172,7 +172,7 @@ export class Put {
     const { links, grants, replicas } = this.#context;
     const { layout, locals } = this.#values;
     const valueIndexes = indexes.map((index) => this.#valueIndexes[index]!);
-    const numbers = new Numbers(valueIndexes.reduce((total, index) => total + 2 + 3 * layout.pieceCountOf(index), 3));
+    using numbers = new Numbers(valueIndexes.reduce((total, index) => total + 2 + 3 * layout.pieceCountOf(index), 3));
     numbers.addTriple(links.roster.placement.digest, Number(hasLooked), replicas);
     const permits: Permit[] = [];
     const permitNumbers = new Map<number, number>();

@@ -201,6 +201,7 @@ export class Search {
         }
       });
     await finishAll(Array.from(ranges, read));
+    for (const list of ranges.values()) list[Symbol.dispose]();
   }
 
   #release(index: number): void {

@@ -35,7 +35,7 @@ export function checkAlive(engine: Engine, bytes: Uint8Array): void {
 }
 
 /** The values of one call, or the room for them, in the caller's memory. Each may have failed its checks alone. */
-export class Values {
+export class Values implements Disposable {
   readonly #numbers = new Numbers();
   /** Of the value that is being added. */
   #start = 0;
@@ -126,6 +126,10 @@ export class Values {
   replace(index: number, buffer: Uint8Array): void {
     this.addBuffers('the buffer', buffer);
     this.layout.starts[index] = this.layout.starts.pop()!;
+  }
+
+  [Symbol.dispose](): void {
+    this.#numbers[Symbol.dispose]();
   }
 
   numberOf(region: Region): number {

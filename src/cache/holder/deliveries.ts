@@ -87,8 +87,11 @@ export class Deliveries {
     let grants: RemoteRegion[] = [];
     const fetch = (indexes: number[], room: Layout): Promise<number[]> =>
       writer.watch.run(life, async (deadline) => {
-        const read = ([token, ranges]: [number, Numbers]): Promise<void> =>
-          grants[token]!.readRanges(memory.region, { ranges: ranges.all, signal: signalOf(deadline) });
+        const read = ([token, list]: [number, Numbers]): Promise<void> => {
+          // The engine is done with the list when the call returns.
+          using ranges = list;
+          return grants[token]!.readRanges(memory.region, { ranges: ranges.all, signal: signalOf(deadline) });
+        };
         await finishAll(Array.from(rangesInto(room, source, indexes), read));
         return [];
       });

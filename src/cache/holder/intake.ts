@@ -97,7 +97,7 @@ export class Intake {
 
   async #fill(delivery: Delivery, indexes: number[], entries: number[]): Promise<void> {
     const { pool } = this.#memory;
-    const numbers = new Numbers(5 * entries.length);
+    using numbers = new Numbers(5 * entries.length);
     const room = new Layout(numbers.items);
     const fetched = indexes.filter((_, position) => {
       const entry = entries[position]!;
