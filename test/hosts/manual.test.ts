@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { after, before, describe, test } from 'node:test';
-import { manualBlock } from '../support/manual.js';
+import { manualBlock, manualText } from '../support/manual.js';
 import { needs, projectRoot, python } from '../support/requirements.js';
 import { TwoHosts, type Host } from './two-hosts.js';
 
@@ -25,10 +25,10 @@ const JOIN = commandOf(cacheSteps, /^farlane cache serve .*--metadata/);
 const STATS = commandOf(cacheSteps, /^farlane cache stats/);
 const CONNECT = `import farlane\n${manualBlock('python.md', 'python', 'Several hosts').replace('2**34', '2**26')}`;
 
-const setUpStore = (host: string) => `
+const setUpStore = (host: string, master = HEAD) => `
 from mooncake.store import MooncakeDistributedStore
 cache = MooncakeDistributedStore()
-if cache.setup("${host}", "P2PHANDSHAKE", 2**26, 2**24, "tcp", "", "${HEAD}") != 0:
+if cache.setup("${host}", "P2PHANDSHAKE", 2**26, 2**24, "tcp", "", "${master}") != 0:
     raise SystemExit(1)
 else:
 `;
@@ -100,11 +100,26 @@ describe("the manual's steps for several hosts", needs('root', 'iproute2', 'pyth
     const { stdout } = await hosts.start('head', [...STATS.split(' '), '--json'], SECRET).succeeded();
     const { holders } = JSON.parse(stdout) as { holders: { address: string; keys: number }[] };
     // On the head its server and a program. On the worker a holder, the agent, a program and the stand-in.
-    assert.deepEqual(holders.map(({ address }) => address.replace(/:\d+$/, '').replace('worker', '192.0.2.2')).sort(), [
-      ...Array<string>(2).fill('192.0.2.1'),
-      ...Array<string>(4).fill('192.0.2.2'),
+    assert.deepEqual(holders.map(({ address }) => address.replace(/:\d+$/, '').replace('worker', '10.0.0.2')).sort(), [
+      ...Array<string>(2).fill('10.0.0.1'),
+      ...Array<string>(4).fill('10.0.0.2'),
     ]);
     for (const { address, keys } of holders) assert.ok(keys > 0, `${address} holds nothing`);
+  });
+
+  test("values cross both ways through the stand-in, with the serving programs' settings", async () => {
+    const steps = manualText('serving.md', 'On several hosts');
+    const [master, own] = ['MASTER', 'LOCAL_HOSTNAME'].map(
+      (name) => RegExp(`MOONCAKE_${name}=([^\`]+)`).exec(steps)![1]!,
+    );
+    await serve('head', commandOf(steps, /^farlane cache serve --listen/));
+    await serve('worker', commandOf(steps, /^farlane cache serve --metadata/));
+    const clients = await Promise.all([
+      startClient('head', setUpStore('head', master), { ...SECRET, ...standIn }),
+      startClient('worker', setUpStore(own!, master), { ...SECRET, ...standIn }),
+    ]);
+    await Promise.all(clients.map((tell, index) => tell(`put ${index}`)));
+    await Promise.all(clients.map((tell, index) => tell(`get ${1 - index}`)));
   });
 
   async function assertAllSay(cause: RegExp, env: NodeJS.ProcessEnv, head = HEAD) {
@@ -135,7 +150,7 @@ describe("the manual's steps for several hosts", needs('root', 'iproute2', 'pyth
   test('a head that listens on loopback says so, and the others are told what refused them', async () => {
     const { server } = await serve('head', SERVE.replace(':7400', '127.0.0.1:7402'));
     await server.until(({ stderr }) => /Only this host can connect.*--listen/.exec(stderr) ?? undefined);
-    await assertAllSay(/ECONNREFUSED 192\.0\.2\.1:7402/, SECRET, 'head:7402');
+    await assertAllSay(/ECONNREFUSED 10\.0\.0\.1:7402/, SECRET, 'head:7402');
   });
 
   test("the stand-in, given another host's name as its own, says so", async () => {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { Program, runProgram } from '../support/programs.js';
 import { projectRoot } from '../support/requirements.js';
 
-const ADDRESSES = { head: '192.0.2.1', worker: '192.0.2.2' };
+const ADDRESSES = { head: '10.0.0.1', worker: '10.0.0.2' };
 export type Host = keyof typeof ADDRESSES;
 
 /** Two hosts with a cable between them and no other way out. Each has its own network, name and /dev/shm. */

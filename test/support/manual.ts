@@ -3,11 +3,17 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { projectRoot } from './requirements.js';
 
-/** The first block in that language on a page of the manual, or the first after the heading. */
-export function manualBlock(page: string, language: string, heading?: string): string {
+/** All of a page of the manual, or from a heading up to the next. */
+export function manualText(page: string, heading?: string): string {
   const text = readFileSync(join(projectRoot, 'docs', page), 'utf8');
-  const section = heading === undefined ? text : text.split(`# ${heading}\n`)[1];
-  const block = section?.split(`\`\`\`${language}\n`)[1]?.split('```')[0];
+  const section = heading === undefined ? text : text.split(`# ${heading}\n`)[1]?.split('\n##')[0];
+  assert.ok(section, `${page} has no heading "${heading}"`);
+  return section;
+}
+
+/** The first block in that language. */
+export function manualBlock(page: string, language: string, heading?: string): string {
+  const block = manualText(page, heading).split(`\`\`\`${language}\n`)[1]?.split('```')[0];
   assert.ok(block, `${page} has no ${language} block${heading ? ` under "${heading}"` : ''}`);
   return block;
 }
