@@ -158,4 +158,17 @@ describe("the manual's steps for several hosts", needs('root', 'iproute2', 'pyth
     const complaint = await complaintOf('worker', program, { ...SECRET, ...standIn });
     assert.match(complaint, /cannot listen on head:.*an address of this host/);
   });
+
+  test('a program that would lend on loopback, where the head cannot reach it, is told so', async () => {
+    const sources = [
+      CONNECT.replace(`${HEAD}"`, `${HEAD}", listen="127.0.0.1:0"`),
+      `${setUpStore('localhost')}    pass`,
+    ];
+    for (const source of sources) {
+      assert.match(
+        await complaintOf('worker', [python, '-c', source], { ...SECRET, ...standIn }),
+        /cannot lend memory at the loopback address/,
+      );
+    }
+  });
 });
