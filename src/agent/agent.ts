@@ -13,9 +13,10 @@ import {
 } from '../core/index.js';
 import { readMetadata, urlToShow } from '../metadata/index.js';
 import type { Engine, EngineOptions, Labels } from '../transfer/index.js';
-import { cacheOperations, Lenders } from './caches.js';
+import { cacheOperations } from './caches.js';
 import { Connection } from './connection.js';
 import { PROTOCOL_VERSION, type Frame } from './frames.js';
+import { Lenders } from './lenders.js';
 import { listenLocally } from './listener.js';
 import { memoryOperations } from './memory.js';
 import { operation, unchecked, type Operation, type Reply } from './operation.js';

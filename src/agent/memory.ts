@@ -1,87 +1,9 @@
-// The memory that a client shares with the agent, and the way from the client's addresses to regions.
+// The requests by which a client shares its memory.
 import { closeSync } from 'node:fs';
 import * as v from 'valibot';
-import { FarlaneError, whole } from '../core/index.js';
-import type { Region } from '../transfer/index.js';
+import { whole } from '../core/index.js';
 import { probeDeviceMemory } from './device-probe.js';
 import { operation, type Operation } from './operation.js';
-
-interface Mapping {
-  /** Of its first byte, in the client. */
-  readonly address: number;
-  readonly region: Region;
-}
-
-/** The regions of one client, by the numbers that it has given them. */
-export class SharedMemory {
-  readonly #byId = new Map<number, Mapping>();
-  /** The oldest first. */
-  #mappings: Mapping[] = [];
-
-  /** Two threads of a client may both share one memory, and the first may be in use by then. */
-  async add(id: number, address: number, region: Region): Promise<void> {
-    if (this.#byId.has(id)) return region.close();
-    this.#byId.set(id, { address, region });
-    this.#mappings = [...this.#byId.values()];
-  }
-
-  regionOf(id: number): Region {
-    const mapping = this.#byId.get(id);
-    if (!mapping) throw new FarlaneError('INVALID_ARGUMENT', `no memory has been shared as ${id}`);
-    return mapping.region;
-  }
-
-  async free(id: number): Promise<void> {
-    const mapping = this.#byId.get(id);
-    this.#byId.delete(id);
-    this.#mappings = [...this.#byId.values()];
-    await mapping?.region.close();
-  }
-
-  /**
-   * Takes the addresses of some pieces and then their lengths, as 64-bit numbers. Gives the regions that they lie in, and
-   * for each piece the index of its region, its offset and its length.
-   */
-  locate(binary: Buffer): { regions: Region[]; ranges: Float64Array } {
-    if (binary.length % 16 !== 0)
-      throw new FarlaneError('INVALID_ARGUMENT', 'each piece must have an address and a length');
-    const count = binary.length / 16;
-    const view = new DataView(binary.buffer, binary.byteOffset, binary.length);
-    const numberAt = (index: number): number =>
-      view.getUint32(8 * index, true) + 2 ** 32 * view.getUint32(8 * index + 4, true);
-    const ranges = new Float64Array(3 * count);
-    const indexes = new Map<Region, number>();
-    let [start, end, regionIndex] = [0, -1, 0];
-    for (let piece = 0; piece < count; piece++) {
-      const address = numberAt(piece);
-      const length = numberAt(count + piece);
-      if (address < start || address + length > end) {
-        const mapping = this.find(address, length);
-        [start, end] = [mapping.address, mapping.address + mapping.region.byteLength];
-        regionIndex = indexes.get(mapping.region) ?? indexes.size;
-        indexes.set(mapping.region, regionIndex);
-      }
-      ranges[3 * piece] = regionIndex;
-      ranges[3 * piece + 1] = address - start;
-      ranges[3 * piece + 2] = length;
-    }
-    return { regions: [...indexes.keys()], ranges };
-  }
-
-  async close(): Promise<void> {
-    await Promise.allSettled([...this.#byId.keys()].map((id) => this.free(id)));
-  }
-
-  find(address: number, length: number): Mapping {
-    // A mapping whose `free` is still on its way may overlap a newer one, which then comes later.
-    const mapping = this.#mappings.findLast(
-      (each) => address >= each.address && address + length <= each.address + each.region.byteLength,
-    );
-    if (mapping) return mapping;
-    const message = `the ${length} bytes at 0x${address.toString(16)} do not lie in memory that the agent has`;
-    throw new FarlaneError('OUT_OF_RANGE', message);
-  }
-}
 
 export const memoryOperations: Record<string, Operation> = {
   'memory.share': operation(

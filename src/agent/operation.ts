@@ -15,7 +15,7 @@ export type Operation = (body: unknown, call: Call) => Reply | Promise<Reply>;
 export type Reply = Record<string, unknown> & { binary?: Uint8Array };
 
 /** For a value that the library checks itself, and whose error should name it as the library does. */
-export const unchecked = <Value>(): v.GenericSchema<Value> => v.optional(v.any()) as v.GenericSchema<Value>;
+export const unchecked = <Value>(): v.GenericSchema<Value> => v.optional(v.any());
 
 export function operation<Fields extends v.ObjectEntries>(
   fields: Fields,

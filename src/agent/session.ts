@@ -1,7 +1,7 @@
 import { addon, attempt, FarlaneError, randomId, type Handle, type WaitOptions } from '../core/index.js';
 import type { Engine } from '../transfer/index.js';
-import type { Lenders } from './caches.js';
-import { SharedMemory } from './memory.js';
+import type { Lenders } from './lenders.js';
+import { SharedMemory } from './shared-memory.js';
 
 export interface Resource {
   close(options?: WaitOptions): Promise<unknown>;

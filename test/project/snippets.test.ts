@@ -1,10 +1,11 @@
 import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import type { Command } from 'commander';
 import { createProgram } from '#src/cli/program.js';
-import { projectRoot } from '../support/requirements.js';
+import { needs, projectRoot, python } from '../support/requirements.js';
 import { anchorsOf, commandsOf, pages, parsePage, readPage, relativeLinksOf, type Page } from './snippets-pages.js';
 import { typeErrorsOf } from './snippets-types.js';
 
@@ -17,7 +18,7 @@ const faulty = parsePage(
     ...['```js', "import { Store } from 'farlane/store';", 'await Store.open(await Engine.start());', '```'],
     ...['```sh', 'A=1 npx farlane bench --blok 4k', 'farlane bench --op sideways', 'farlane serve [--absent A]'],
     ...['cat log | farlane explain --json > out # fine', 'npm run absent', '```'],
-    ...['```json', '{ a: 1 }', '```', '```typescript', '```', ''],
+    ...['```json', '{ a: 1 }', '```', '```typescript', '```', '```python', 'def', '```', ''],
   ].join('\n'),
 );
 const allPages = [...pages, faulty];
@@ -72,6 +73,7 @@ test('no block escapes its check by the name of its language', () => {
   const known = blocksIn(
     'js',
     'ts',
+    'python',
     'sh',
     'json',
     'text',
@@ -91,6 +93,14 @@ test('no block escapes its check by the name of its language', () => {
 
 test('the programs and fragments type-check strictly against the built package', async () => {
   assertOnlyPlanted(await typeErrorsOf(blocksIn('js', 'ts')), [/:4: .*'lisen'/, /:8: .*'Engine'/]);
+});
+
+test('the Python parses', needs('python3'), () => {
+  const problems = blocksIn('python').flatMap(({ page, lineNumber, text }) => {
+    const { status, stderr } = spawnSync(python, ['-m', 'ast'], { input: text, encoding: 'utf8' });
+    return status === 0 ? [] : `${page}:${lineNumber}: ${stderr}`;
+  });
+  assertOnlyPlanted(problems, [/SyntaxError/]);
 });
 
 test('the command lines parse against the real flags and scripts', async () => {
