@@ -16,7 +16,9 @@ IS_REAL = os.environ.get("FARLANE_GPU") == "real"
 SIMULATED_FOLDER = Path(__file__).resolve().parents[2] / "build/simulation/cuda"
 CHUNK_BYTES = 2 * 2**20
 
-_driver = ctypes.CDLL("libcuda.so.1" if IS_REAL else str(SIMULATED_FOLDER / "libcuda.so.1"))
+_driver = None
+with contextlib.suppress(*([OSError] if IS_REAL else [])):
+    _driver = ctypes.CDLL("libcuda.so.1" if IS_REAL else str(SIMULATED_FOLDER / "libcuda.so.1"))
 _contexts = {}
 
 
@@ -37,8 +39,7 @@ def output_of(name, kind, *arguments):
 
 
 def device_count():
-    call("cuInit", 0)
-    return output_of("cuDeviceGetCount", c_int)
+    return output_of("cuDeviceGetCount", c_int) if _driver and result_of("cuInit", 0) == 0 else 0
 
 
 @contextlib.contextmanager

@@ -39,6 +39,8 @@ function hasHeader(name: string): boolean {
   );
 }
 
+const cudaHome = process.env.CUDA_HOME ?? '/usr/local/cuda';
+
 /** What no package provides, so CI cannot install it. A variable that is set to a wrong path fails its tests. */
 const optionalProbes = {
   MOONCAKE_BENCH: () => Boolean(process.env.MOONCAKE_BENCH),
@@ -49,6 +51,8 @@ const optionalProbes = {
   'huge-pages': () =>
     release().localeCompare('6.1', 'en', { numeric: true }) >= 0 && existsSync('/sys/kernel/mm/transparent_hugepage'),
   'shared-data': () => existsSync(sharedData),
+  'cuda.h': () => existsSync(join(cudaHome, 'include/cuda.h')),
+  'cuda-stub': () => existsSync(join(cudaHome, 'lib64/stubs/libcuda.so')),
   // CI runs the tests that need these once more, with a Python that has them.
   torch: () => hasPythonModule('torch'),
   safetensors: () => hasPythonModule('safetensors'),

@@ -14,7 +14,7 @@ from ..agent.deadline import Deadline
 from ..agent.session import Session
 from ..errors import FarlaneError, error_from
 from .buffer import Buffer, Mapping, mappings
-from .slots import SLOT_BYTES, Slots, copy_pieces
+from .slots import SLOT_BYTES, Copier, Slots
 from .spans import Spans
 
 # One slot is copied while the others travel.
@@ -59,12 +59,16 @@ class Move:
         self._in_flight: dict[int, _Step] = {}
         # So that none is collected, and its address used again, while the agent works on it.
         self._kept: list[Buffer | None] = []
+        # The step whose slot a GPU is still copying. It is waited for once the next one's copy has begun.
+        self._copying: _Step | None = None
 
     def run(self) -> list[Any]:
         self._session.check_open()
+        self._spans.wait_for_streams(self._deadline)
         direct, staged = self._sort()
         if direct or staged:
-            self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, staged))
+            with Copier(is_host=self._spans.is_host or not staged) as self._copier:
+                self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, staged))
         return self._results
 
     def _sort(self) -> tuple[Sequence[int], Sequence[int]]:
@@ -134,8 +138,11 @@ class Move:
             if len(self._in_flight) >= _SLOTS_IN_FLIGHT:
                 self._finish_one(connection)
             self._stage(connection, indexes, self._spans.pick(indexes, starts))
+        if not self._route.is_written:
+            self._follow_copy(connection, None)
         while self._in_flight:
             self._finish_one(connection)
+        self._follow_copy(connection, None)
 
     def _steps(self, indexes: Sequence[int]) -> Iterator[Sequence[int]]:
         """A value is never cut, since only the whole of it can be checked."""
@@ -149,20 +156,43 @@ class Move:
             first = end
 
     def _stage(self, connection: Connection, indexes: Sequence[int], spans: Spans) -> None:
-        rooms = spans.sizes if len(indexes) > 1 else [min(spans.sizes[0], self._route.max_value_bytes)]
-        slot = self._slots.take(sum(rooms))
+        slot = self._slots.take(sum(self._rooms(spans)))
         slot.mapping.share_with(self._session, self._deadline)
-        if not self._route.is_written:
-            copy_pieces(slot, 0, spans.addresses, spans.lengths, into_slot=True)
-        addresses = array("Q", itertools.accumulate(rooms[:-1], initial=slot.address))
+        if self._route.is_written:
+            self._send(connection, _Step(indexes, spans, slot))
+        else:
+            self._copier.start(slot, 0, spans.addresses, spans.lengths, into_slot=True)
+            self._follow_copy(connection, _Step(indexes, spans, slot))
+
+    def _rooms(self, spans: Spans) -> list[int]:
+        return spans.sizes if len(spans.sizes) > 1 else [min(spans.sizes[0], self._route.max_value_bytes)]
+
+    def _send(self, connection: Connection, step: _Step) -> None:
+        assert step.slot is not None
+        rooms = self._rooms(step.spans)
+        addresses = array("Q", itertools.accumulate(rooms[:-1], initial=step.slot.address))
         binary = _binary(addresses, array("Q", rooms))
-        request = self._route.request_for(indexes)
-        request_id = connection.send(request, self._deadline, binary, is_direct=self._route.is_transfer)
-        self._in_flight[request_id] = _Step(indexes, spans, slot)
+        request = self._route.request_for(step.indexes)
+        self._in_flight[connection.send(request, self._deadline, binary, is_direct=self._route.is_transfer)] = step
+
+    def _follow_copy(self, connection: Connection, begun: _Step | None) -> None:
+        """Goes on with the step whose copy began before that one's, and with that one too if its copy has ended."""
+        earlier, self._copying = self._copying, None
+        for step in (earlier, begun):
+            if step is None or step.slot is None:
+                continue
+            if step is begun and self._copier.is_running(step.slot):
+                self._copying = step
+                return
+            self._copier.wait(step.slot)
+            if self._route.is_written:
+                self._slots.give_back(step.slot)
+            else:
+                self._send(connection, step)
 
     def _finish_one(self, connection: Connection) -> None:
         reply = connection.receive(self._deadline)
-        indexes, spans, slot = self._in_flight.pop(reply.id)
+        indexes, spans, slot = step = self._in_flight.pop(reply.id)
         results = reply.fields["results"]
         if isinstance(indexes, range):
             self._results[indexes.start : indexes.stop] = results
@@ -174,11 +204,13 @@ class Move:
         if slot is None:
             return
         if self._route.is_written:
-            _copy_out(slot, spans, results)
-        self._slots.give_back(slot)
+            _copy_out(self._copier, slot, spans, results)
+            self._follow_copy(connection, step)
+        else:
+            self._slots.give_back(slot)
 
 
-def _copy_out(slot: Buffer, spans: Spans, written: list[int | None]) -> None:
+def _copy_out(copier: Copier, slot: Buffer, spans: Spans, written: list[int | None]) -> None:
     """Only the bytes that were written leave the slot, whose other bytes are those of earlier calls."""
     starts = spans.starts()
     offsets = [0, *itertools.accumulate(spans.sizes)]
@@ -197,5 +229,5 @@ def _copy_out(slot: Buffer, spans: Spans, written: list[int | None]) -> None:
             lengths.append(min(left, spans.lengths[piece]))
             left -= lengths[-1]
         if lengths:
-            copy_pieces(slot, offsets[first], addresses, lengths, into_slot=False)
+            copier.start(slot, offsets[first], addresses, lengths, into_slot=False)
         first = end + 1

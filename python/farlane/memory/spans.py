@@ -10,6 +10,8 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..agent.deadline import Deadline
+from ..cuda.arrays import GpuArrays
 from ..errors import FarlaneError, invalid
 from .buffer import whole_number
 
@@ -75,7 +77,7 @@ def _check_pointer(pointer: Pointer) -> Pointer:
 
 
 def _locate_tensor(tensor: Any) -> Pointer:
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in ("cpu", "cuda"):
         raise FarlaneError("UNSUPPORTED", f"cannot move a tensor on the device {tensor.device}", "Pass .cpu() of it.")
     if str(tensor.layout) != "torch.strided" or tensor.is_quantized or tensor.is_nested:
         raise invalid("a tensor that is sparse, quantized or nested is more than one run of bytes")
@@ -107,6 +109,28 @@ def _locate_array(value: Any, interface: dict[str, Any], is_written: bool) -> Po
     return Pointer(address, math.prod(interface["shape"]) * value.itemsize)
 
 
+def _locate_gpu_array(value: Any, interface: dict[str, Any], is_written: bool) -> Pointer:
+    try:
+        (address, is_read_only), shape, strides = interface["data"], interface["shape"], interface.get("strides")
+        kind, byte_length = interface["typestr"][1], int(interface["typestr"][2:].partition("[")[0] or 8)
+        is_in_order = True
+        for axis in reversed(range(len(shape))):
+            # The stride of an axis with one element means nothing.
+            is_in_order &= strides is None or shape[axis] == 1 or strides[axis] == byte_length
+            byte_length *= shape[axis]
+    except (LookupError, TypeError, ValueError) as error:
+        raise invalid(f"the __cuda_array_interface__ of a {type(value).__name__} is malformed: {error!r}") from None
+    if kind == "O":
+        raise _holds_objects(value)
+    if interface.get("mask") is not None:
+        raise invalid("a masked array's bytes lack its mask")
+    if byte_length and not is_in_order:
+        raise _not_contiguous(value)
+    if is_written and is_read_only:
+        raise _read_only(value)
+    return _check_pointer(Pointer(address, byte_length))
+
+
 class Spans:
     """The values of one call, or the room for them. Value i is the next `counts[i]` pieces, joined."""
 
@@ -119,6 +143,9 @@ class Spans:
         self.failures: dict[int, FarlaneError] = {}
         # A view keeps its buffer from being resized or freed.
         self._views: list[memoryview] = []
+        # Whether every piece is known to be the host's, so that no GPU's driver need be asked.
+        self.is_host = True
+        self._gpu_arrays: GpuArrays | None = None
 
     @classmethod
     def of_values(cls, values: Iterable[Any], *, is_written: bool) -> Spans:
@@ -143,6 +170,7 @@ class Spans:
     @classmethod
     def of_pointers(cls, addresses: Iterable[int], lengths: Iterable[int], counts: Iterable[int] | None) -> Spans:
         spans = cls()
+        spans.is_host = False
         spans.addresses, spans.lengths = numbers_of("addresses", addresses), numbers_of("lengths", lengths)
         piece_count = len(spans.addresses)
         spans.counts = [1] * piece_count if counts is None else numbers_of("counts", counts).tolist()
@@ -187,16 +215,23 @@ class Spans:
     def locate(self, value: Any, is_written: bool) -> tuple[int, int]:
         """Gives the address and the length of one buffer, and keeps that in place until `release`."""
         if isinstance(value, Pointer):
+            self.is_host = False
             return _check_pointer(value)
         if hasattr(value, "data_ptr") and hasattr(value, "layout"):
-            return _locate_tensor(value)
+            pointer = _locate_tensor(value)
+            if value.device.type == "cuda" and pointer.byte_length:
+                self._on_gpu().add_tensor(value, *pointer)
+            return pointer
         if hasattr(value, "fill_value") and hasattr(value, "mask"):
             raise invalid("a masked array's bytes lack its mask", "Pass .filled() or .data of it.")
         try:
             view = memoryview(value)
         except (TypeError, ValueError, BufferError):
-            if hasattr(value, "__cuda_array_interface__"):
-                raise FarlaneError("UNSUPPORTED", f"cannot move a {type(value).__name__} on a GPU") from None
+            if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+                pointer = _locate_gpu_array(value, interface, is_written)
+                if pointer.byte_length:
+                    self._on_gpu().add_array(value, interface, *pointer)
+                return pointer
             if isinstance(getattr(value, "__array_interface__", {}).get("data"), tuple):
                 return _locate_array(value, value.__array_interface__, is_written)
             hint = "Encode it." if isinstance(value, str) else None
@@ -210,6 +245,16 @@ class Spans:
         if "O" in view.format and "O" in re.sub(":[^:]*:", "", view.format):
             raise _holds_objects(value)
         return (address_of(view), view.nbytes) if view.nbytes else (0, 0)
+
+    def wait_for_streams(self, deadline: Deadline) -> None:
+        """For the work on a GPU that the tensors and arrays may be part of. Of plain pointers nothing is known."""
+        if self._gpu_arrays:
+            self._gpu_arrays.wait(deadline)
+
+    def _on_gpu(self) -> GpuArrays:
+        self.is_host = False
+        self._gpu_arrays = self._gpu_arrays or GpuArrays()
+        return self._gpu_arrays
 
     def starts(self) -> list[int]:
         """Of each value among the pieces, and lastly the end of all."""

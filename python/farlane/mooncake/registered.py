@@ -1,4 +1,4 @@
-"""Tells the host's memory from a GPU's, or from none at all, before a copy that would kill the process."""
+"""Tells memory, of the host or a GPU, from none at all, before a copy that would kill the process."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import itertools
 import operator
 import threading
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
+from ..cuda.ranges import Ranges, host_memory, is_gpu_memory
 from ..errors import FarlaneError, invalid
 from ..memory.buffer import mappings, whole_number
 
@@ -28,33 +28,20 @@ class _Ranges:
         return all(map(operator.le, map(operator.add, addresses, lengths), limits))
 
 
-def _host_memory(is_written: bool) -> _Ranges:
-    """A GPU's driver reserves its addresses with no access for the processor."""
-    ranges: list[list[int]] = []
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        span, access, _ = line.split(b" ", 2)
-        if access.startswith(b"rw" if is_written else b"r"):
-            start, end = (int(bound, 16) for bound in span.split(b"-"))
-            # The list can change while it is read, and then repeats a range.
-            if ranges and start <= ranges[-1][1]:
-                ranges[-1][1] = max(end, ranges[-1][1])
-            else:
-                ranges.append([start, end])
-    return _Ranges(ranges)
-
-
-def _check_host_memory(addresses: Sequence[int], lengths: Sequence[int], is_written: bool) -> None:
-    memory = _host_memory(is_written)
+def _check_memory(addresses: Sequence[int], lengths: Sequence[int], is_written: bool) -> None:
+    gpu = Ranges.if_loaded()
+    if gpu:
+        pieces = [piece for piece in zip(addresses, lengths, strict=True) if piece[1] and not gpu.is_on_gpu(*piece)]
+        if not pieces:
+            return
+        addresses, lengths = zip(*pieces, strict=True)
+    memory = _Ranges(host_memory(is_written=is_written))
     if memory.hold(addresses, lengths):
         return
     for address, length in zip(addresses, lengths, strict=True):
         if length and not memory.hold([address], [length]):
-            raise FarlaneError(
-                "UNSUPPORTED",
-                f"the {length} bytes at {address:#x} are not host memory that can be "
-                f"{'written' if is_written else 'read'}",
-                "GPU memory is not supported: pass the address of a copy in host memory.",
-            )
+            how = "written" if is_written else "read"
+            raise invalid(f"the {length} bytes at {address:#x} are no memory of the host or a GPU that can be {how}")
 
 
 class RegisteredBuffers:
@@ -79,10 +66,14 @@ class RegisteredBuffers:
             (whole_number("the address", address, 1), whole_number("the size", size, 1))
             for address, size in zip(addresses, sizes, strict=True)
         ]
-        writable = _host_memory(is_written=True)
-        read_only = {address: size for address, size in added if not writable.hold([address], [size])}
+        writable = _Ranges(host_memory(is_written=True))
+        read_only = {
+            address: size
+            for address, size in added
+            if not (writable.hold([address], [size]) or is_gpu_memory(address, size))
+        }
         if read_only:
-            _check_host_memory(list(read_only), list(read_only.values()), is_written=False)
+            _check_memory(list(read_only), list(read_only.values()), is_written=False)
         ends = [(address, address + size) for address, size in added]
         with self._lock:
             for (first, end), (second, _) in itertools.pairwise(sorted([*self._ends.items(), *ends])):
@@ -112,11 +103,11 @@ class RegisteredBuffers:
         return end - address
 
     def check(self, addresses: Sequence[int], lengths: Sequence[int], *, is_written: bool) -> None:
-        """Raises unless the processor can reach all those pieces."""
+        """Raises unless all those pieces are memory."""
         if self._writable.hold(addresses, lengths):
             return
         if not mappings.find(min(addresses), max(map(operator.add, addresses, lengths))):
-            _check_host_memory(addresses, lengths, is_written)
+            _check_memory(addresses, lengths, is_written)
 
     def _index(self) -> None:
         self._writable = _Ranges(sorted(each for each in self._ends.items() if each[0] not in self._read_only))

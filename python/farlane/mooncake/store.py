@@ -9,7 +9,9 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..agent.deadline import Deadline
 from ..cache import Cache
+from ..cuda.ranges import is_gpu_memory
 from ..errors import BatchError, FarlaneError, invalid
 from ..memory.spans import Spans, address_of, numbers_of
 from .client import Client, settings_of
@@ -289,6 +291,7 @@ class MooncakeDistributedStore:
                     raise next(iter(spans.failures.values()))
                 if 0 in spans.sizes:
                     raise _empty_value()
+                spans.wait_for_streams(Deadline(None))
                 if replaces:
                     cache.remove(keys)
                 cache.put_pointers(keys, spans.addresses, spans.lengths, spans.counts)
@@ -346,11 +349,20 @@ def _copy_ranges(
     if value is None:
         return [OBJECT_NOT_FOUND] * len(sizes)
     results = []
+    fitting: list[tuple[int, int, int]] = []
     for to_offset, from_offset, size in zip(*ranges, strict=True):
         if to_offset + size > room_bytes or from_offset + size > len(value):
             message = f"{size} bytes do not fit from {from_offset} of {len(value)} to {to_offset} of {room_bytes}"
             results.append(report("get_into_ranges", FarlaneError("OUT_OF_RANGE", message)))
         else:
-            ctypes.memmove(pointer + to_offset, value.ptr() + from_offset, size)
+            fitting.append((pointer + to_offset, value.ptr() + from_offset, size))
             results.append(size)
+    try:
+        if is_gpu_memory(pointer, room_bytes):
+            client.node._slots.copy(fitting)
+        else:
+            for each in fitting:
+                ctypes.memmove(*each)
+    except FarlaneError as error:
+        return [report("get_into_ranges", error)] * len(sizes)
     return results

@@ -105,7 +105,7 @@ def test_registered_buffers_must_not_overlap(store):
 
 @pytest.mark.parametrize("size", [64, MIB])
 def test_memory_that_the_processor_cannot_reach_is_refused(store, caplog, size):
-    """A GPU's memory is such a mapping. Here it begins in the middle of the range."""
+    """It begins in the middle of the range."""
     memory = mmap.mmap(-1, 4 * MIB)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
@@ -114,10 +114,10 @@ def test_memory_that_the_processor_cannot_reach_is_refused(store, caplog, size):
     assert protect(start + 2 * MIB, 2 * MIB, 0) == 0
     assert [store.put("there", bytes(size)), store.register_buffer(start, 2 * MIB)] == [0, 0]
     for at in (start + 2 * MIB, start + 2 * MIB - size // 2, 0):
-        assert store.put_from("new", at, size) == UNSUPPORTED
-        assert store.batch_get_into_multi_buffers(["there"], [[start, at]], [[1, size]]) == [UNSUPPORTED]
-    assert store.register_buffer(start + 2 * MIB, size) == UNSUPPORTED
-    assert len(caplog.messages) == 7 and all("GPU memory" in line for line in caplog.messages)
+        assert store.put_from("new", at, size) == INVALID
+        assert store.batch_get_into_multi_buffers(["there"], [[start, at]], [[1, size]]) == [INVALID]
+    assert store.register_buffer(start + 2 * MIB, size) == INVALID
+    assert len(caplog.messages) == 7 and all("no memory of the host or a GPU" in line for line in caplog.messages)
     assert store.unregister_buffer(start) == 0
 
 
@@ -127,7 +127,7 @@ def test_read_only_memory_is_put_but_never_written(store, tmp_path):
     memory = numpy.memmap(tmp_path / "file", mode="r")
     at = memory.ctypes.data
     assert [store.register_buffer(at, MIB), store.put_from("a", at, MIB), store.get("a")] == [0, 0, content]
-    assert [store.get_into("a", at, MIB), store.unregister_buffer(at)] == [UNSUPPORTED, 0]
+    assert [store.get_into("a", at, MIB), store.unregister_buffer(at)] == [INVALID, 0]
 
 
 def test_ranges_of_values(store):
