@@ -21,6 +21,7 @@ from .spans import Spans
 _SLOTS_IN_FLIGHT = 3
 # A request costs about as much as copying this does, so a call is not cut finer.
 LEAST_STEP_BYTES = 2**20
+_MOST_STEP_BYTES = 16 * 2**20
 
 
 class Route(NamedTuple):
@@ -44,6 +45,11 @@ class _Step(NamedTuple):
 
 def _binary(addresses: array[int], lengths: array[int]) -> bytes:
     return addresses.tobytes() + lengths.tobytes()
+
+
+def _step_bytes(total_bytes: int) -> int:
+    """A small call goes in halves and a large one in eighths: few requests, and yet the copy overlaps the transfer."""
+    return min(_MOST_STEP_BYTES, max(LEAST_STEP_BYTES, min(SLOT_BYTES, total_bytes // 2), total_bytes // 8))
 
 
 class Move:
@@ -148,7 +154,7 @@ class Move:
         """A value is never cut, since only the whole of it can be checked."""
         sizes = self._spans.sizes
         ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
-        step_bytes = min(SLOT_BYTES, max(LEAST_STEP_BYTES, ends[-1] // 2)) if ends else 0
+        step_bytes = min(_step_bytes(ends[-1]), self._route.max_value_bytes) if ends else 0
         first = 0
         while first < len(indexes):
             end = max(first + 1, bisect.bisect_right(ends, (ends[first - 1] if first else 0) + step_bytes))
