@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from support import LIMIT_SECONDS, Process
 
 from farlane.agent.launch import find_command
+from support import LIMIT_SECONDS, Process
 
 SECRET = {"FARLANE_SECRET": "the same on all hosts"}
 RANK = """

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import queue
 import struct
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -122,16 +123,20 @@ def test_lmcache_puts_chunks_from_many_threads_and_abandons_one(new_store, store
     # The last chunk of a prompt is short.
     sizes = [chunk_bytes] * 15 + [PAGE]
 
+    has_begun = threading.Event()
+
+    def put_parts():
+        has_begun.set()
+        engine.put_parts("parts", struct.pack("7i", *range(7)), chunks[0].data)
+
     async def serve():
         puts = zip(keys, chunks, sizes, strict=True)
         calls = [
             asyncio.to_thread(engine.put_from, key, chunk.ctypes.data, size, replicas) for key, chunk, size in puts
         ]
         assert await asyncio.gather(*calls) == [0] * 16
-        parts = asyncio.create_task(
-            asyncio.to_thread(engine.put_parts, "parts", struct.pack("7i", *range(7)), chunks[0].data)
-        )
-        await asyncio.sleep(0)
+        parts = asyncio.create_task(asyncio.to_thread(put_parts))
+        await asyncio.to_thread(has_begun.wait, LIMIT_SECONDS)
         parts.cancel()
         pointers = [room.ctypes.data for room in rooms]
         assert await asyncio.to_thread(engine.batch_get_into, keys, pointers, [chunk_bytes] * 16) == sizes
