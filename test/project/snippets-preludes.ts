@@ -24,7 +24,7 @@ export const variables: Record<string, Record<string, string>> = {
     engine: "import('farlane').Engine",
     ...{ local: region, live: region, spare: region, remote: remoteRegion, other: remoteRegion },
     ...{ region, peer: "import('farlane').Peer" },
-    ...{ localPages: 'Uint32Array', remotePages: 'Uint32Array' },
+    ...{ localPages: 'Uint32Array', remotePages: 'Uint32Array', dmabufFd: 'number' },
   },
   'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache", secret: 'string' },
   'docs/clusters.md': { node: "import('farlane').Engine", signal: 'AbortSignal' },

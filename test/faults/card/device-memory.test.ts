@@ -4,6 +4,7 @@ import { Engine, FarlaneError, type EngineOptions } from 'farlane';
 import { Store } from 'farlane/store';
 import { probeDeviceMemory } from '#src/agent/device-probe.js';
 import { addon } from '#src/core/addon.js';
+import { StandIn } from '../../mooncake/stand-in.js';
 import { assertBytes, KiB, MiB, pattern } from '../../support/bytes.js';
 import { withCode } from '../../support/errors.js';
 import { waitUntil } from '../../support/waiting.js';
@@ -93,13 +94,14 @@ describeCard('device memory', { maxRegionBytes: LARGEST_REGISTRATION_BYTES }, ({
     assert.deepEqual(gpu.uses(), { descriptors: before.descriptors + 1, mappings: before.mappings + 1 });
     const remote = await pair.peer.region('gpu');
     await remote.write(Buffer.alloc(KiB));
-    fabric.failRequest({ only: 'write', lands: 'late', lateByMs: Infinity });
+    const posted = (): number => fabric.counters().devices.sim0!.postCalls;
+    const postedBefore = posted();
     fabric.blackHole('sim1');
-    const writing = assert.rejects(remote.write(pattern(KiB, 6), { timeoutMs: 300 }));
+    const writing = assert.rejects(remote.write(pattern(KiB, 6)), withCode('REGION_GONE'));
+    await waitUntil('the write is on its way', () => posted() > postedBefore);
     await region.close({ timeoutMs: 0 });
     fabric.heal();
     await writing;
-    await waitUntil('no write is held', () => fabric.counters().heldWrites === 0);
     assertBytes(gpu.bytes, Buffer.alloc(MiB));
     assert.deepEqual(gpu.uses(), before);
   });
@@ -171,7 +173,7 @@ describeCard('device memory', { maxRegionBytes: LARGEST_REGISTRATION_BYTES }, ({
     assertBytes(gpu.bytes, pattern(KiB, 11));
   });
 
-  test('has no view, no path, no place in the store and no address for Mooncake', async () => {
+  test('has no view, no path and no place in the store, and no Mooncake peer meets it', async () => {
     await using engine = await Engine.start({ mooncake: true, listen: '127.0.0.1:0' });
     await using gpu = await GpuMemory.allocate(KiB);
     const region = await gpu.register(engine, {}, writable);
@@ -179,6 +181,9 @@ describeCard('device memory', { maxRegionBytes: LARGEST_REGISTRATION_BYTES }, ({
     assert.throws(() => region.share(), refusedFor(/device memory/));
     assert.equal(region.mooncakeAddress, undefined);
     assert.equal(typeof (await engine.allocate(KiB, { name: 'host' })).mooncakeAddress, 'bigint');
+    using target = await StandIn.start([0x1000n, Buffer.alloc(KiB)]);
+    const remote = await (await engine.connect(target.address)).region('0');
+    await assert.rejects(remote.write(region), refusedFor(/between Farlane engines/));
 
     await using head = await Engine.start({ metadata: 'embedded' });
     await using store = await Store.open(head);

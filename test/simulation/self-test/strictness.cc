@@ -33,6 +33,37 @@ const Case kMoves("reads and writes move exactly their bytes, also scattered and
   EXPECT_EQUAL(initiator.post(), ENOMEM);
 });
 
+const Case kDmabuf("a dma-buf is a memfd, within its size, at an iova with the page offset of its offset", [] {
+  auto [initiator, target] = Link();
+  const int file = memfd_create("gpu", 0);
+  EXPECT_EQUAL(ftruncate(file, 8192), 0);
+  const auto refusal = [&](uint64_t offset, size_t lengthBytes, uint64_t iova, int descriptor) {
+    return ibv_reg_dmabuf_mr(target.domain, offset, lengthBytes, iova, descriptor, kAllRights) ? 0 : errno;
+  };
+  EXPECT_EQUAL(refusal(1, 100, kIova, file), EINVAL);
+  EXPECT_EQUAL(refusal(4096, 4097, kIova, file), EINVAL);
+  EXPECT_EQUAL(refusal(0, 100, kIova, -1), EBADF);
+  EXPECT_EQUAL(violations(Violation::kBadAttribute), 3);
+  EXPECT_EQUAL(refusal(0, 100, kIova, target.channel->fd), EINVAL);
+
+  const uint32_t hostKey = initiator.peer.key;
+  const uint32_t deviceKey = ibv_reg_dmabuf_mr(target.domain, 4096, 100, kIova, file, kAllRights)->rkey;
+  const auto firstByte = [&] {
+    uint8_t byte = 9;
+    return pread(file, &byte, 1, 4096) == 1 ? byte : -1;
+  };
+  command("defer-placement delayMs=60000");
+  initiator.peer.key = deviceKey;
+  EXPECT_EQUAL(initiator.write(100), 0);
+  initiator.peer.key = hostKey;
+  EXPECT_EQUAL(initiator.read(1), 0);
+  EXPECT_EQUAL(firstByte(), 0);
+  initiator.peer.key = deviceKey;
+  EXPECT_EQUAL(initiator.read(1), 0);
+  EXPECT_EQUAL(firstByte(), 1);
+  EXPECT_EQUAL(initiator.write(101), 10);
+});
+
 const Case kStates("a queue pair refuses wrong moves, wrong masks and early posts", [] {
   Endpoint one(0), other(1);
   one.prepare(IBV_WR_RDMA_WRITE, 1);
