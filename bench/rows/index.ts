@@ -14,6 +14,7 @@ import { latencyRows } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
 import { newRegionRows } from './new-region.js';
 import { ownCost } from './own-cost.js';
+import { pythonEngineRows } from './python-engine.js';
 import { pythonStoreRows } from './python-store.js';
 import { requestRows } from './requests.js';
 import { rpcOverTcp } from './rpc.js';
@@ -54,6 +55,7 @@ export const rows: readonly Row[] = [
   cacheChurn,
   cacheHolders,
   ...pythonStoreRows,
+  ...pythonEngineRows,
   storeMemory,
   storeFolder,
   storeSwarm,

@@ -32,7 +32,7 @@ _NO_SERVICE = "P2PHANDSHAKE"
 # What Mooncake takes for a name that has no port.
 _DEFAULT_PORT = 12001
 _PORT_RANGE = {"MC_MIN_RPC_PORT": 15000, "MC_MAX_RPC_PORT": 17000}
-_BACKGROUND_THREADS = 16
+_THREADS_FOR_A_PEER = 4
 
 
 class TransferOpcode(enum.IntEnum):
@@ -87,9 +87,10 @@ class TransferEngine:
         # So that the agent sees registrations in the order in which we have checked them.
         self._registering = threading.Lock()
         self._managed: dict[int, Buffer] = {}
-        self._background = ThreadPoolExecutor(_BACKGROUND_THREADS, "farlane-batch")
+        # By peer, so that one which is stopped holds up no other. Each lasts as long as a batch of its own does.
+        self._background: weakref.WeakValueDictionary[str, ThreadPoolExecutor] = weakref.WeakValueDictionary()
         self._batch_ids = itertools.count(1)
-        self._batches: dict[int, Future[None]] = {}
+        self._batches: dict[int, tuple[Future[None], ThreadPoolExecutor]] = {}
 
     @_failing_with(_FAILED)
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
@@ -299,7 +300,8 @@ class TransferEngine:
         deadline = self._deadline(sum(batch.lengths))
         as_of = self._transfers.find(batch, deadline)
         batch_id = next(self._batch_ids)
-        self._batches[batch_id] = self._background.submit(self._transfers.move, batch, deadline, as_of)
+        threads = self._background.setdefault(batch.peer, ThreadPoolExecutor(_THREADS_FOR_A_PEER, "farlane-batch"))
+        self._batches[batch_id] = (threads.submit(self._transfers.move, batch, deadline, as_of), threads)
         return batch_id
 
     def get_batch_transfer_status(self, batch_ids: Sequence[int]) -> int:
@@ -308,8 +310,8 @@ class TransferEngine:
 
     def transfer_check_status(self, batch_id: int) -> int:
         """Gives 1 once it has succeeded, and 0 while it runs."""
-        future = self._batches.get(batch_id)
-        return 0 if future and not future.done() else self._finish_batch(batch_id) or 1
+        batch = self._batches.get(batch_id)
+        return 0 if batch and not batch[0].done() else self._finish_batch(batch_id) or 1
 
     @property
     def _transfers(self) -> Transfers:
@@ -337,7 +339,7 @@ class TransferEngine:
         try:
             if batch_id not in self._batches:
                 raise invalid(f"there is no batch {batch_id!r:.80}, or its end has been reported already")
-            self._batches[batch_id].result()
+            self._batches[batch_id][0].result()
             code = 0
         except FarlaneError as error:
             report("a batch", error)
