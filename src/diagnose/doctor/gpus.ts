@@ -19,6 +19,17 @@ interface Card {
   pciPlace: PciPlace | undefined;
 }
 
+interface Gpu {
+  address: string;
+  near: Card[];
+  bar1Bytes: number | undefined;
+  /** Sysfs shows where it and its nearest cards are. */
+  isPlaced: boolean;
+  isFar: boolean;
+  /** Those on which ACS matters. */
+  bridges: string[];
+}
+
 const NVIDIA = '0x10de';
 /** VGA and 3D controllers. NVIDIA's switches and audio functions have other classes. */
 const GPU_CLASS = /^0x030[02]/;
@@ -95,7 +106,7 @@ function bar1BytesOf(gpu: Folder): number | undefined {
   return bytes > 1 ? bytes : undefined;
 }
 
-function describeGpu(root: Folder, address: string, cards: Card[]) {
+function describeGpu(root: Folder, address: string, cards: Card[]): Gpu {
   const folder = pciDevices(root).at(address);
   const place = pciPlaceOf(folder.path);
   const near = place ? nearestTo(place, cards) : cards;
@@ -110,7 +121,7 @@ function describeGpu(root: Folder, address: string, cards: Card[]) {
   };
 }
 
-function checkPaths(root: Folder, gpus: ReturnType<typeof describeGpu>[]): Finding[] {
+function checkPaths(root: Folder, gpus: Gpu[]): Finding[] {
   const warn = (cause: Finding['cause'], names: string[], say: (list: string) => string, fix: string): Finding[] =>
     names.length > 0 ? [finding('warning', cause, say([...new Set(names)].join(', ')), fix)] : [];
   const translated = gpus

@@ -204,9 +204,9 @@ describeCard('device memory', { maxRegionBytes: LARGEST_REGISTRATION_BYTES }, ({
         () => addon.sealMemory(memory, true),
         () => addon.exposeOverTcp(server, 1, memory, true, false),
         () => addon.digestRanges(memory, Float64Array.of(0, 1)),
-        () => addon.touchShare(memory, 0, 1),
       ];
-      for (const use of uses) await assert.rejects(async () => use(), { step: /device memory/ }, String(use));
+      await assert.rejects(addon.touchShare(memory, 0, 1), { step: /device memory/ });
+      for (const use of uses) assert.throws(use, { step: /device memory/ }, String(use));
     }
     for (const handle of [slice, whole, server]) addon.release(handle);
   });
