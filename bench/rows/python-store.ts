@@ -63,7 +63,7 @@ async function run(report: Report, { transport, valueBytes, ofMooncake, ofTypeSc
   await using cache = await Cache.open(engine);
   const local = await engine.allocate(values.totalBytes);
   const mover = new CacheMover(cache, local, values);
-  const sample = () => putAndGet(mover, local, values, { seconds, concurrency: 1 });
+  const sample = (): Promise<ByOperation<number>> => putAndGet(mover, local, values, { seconds, concurrency: 1 });
   const typeScript = contest.add('TypeScript', '', 'likewise, with putPages and getPages', sample, ['get', 'put']);
 
   await using store = mooncakeFolder
