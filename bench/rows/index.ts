@@ -7,6 +7,7 @@ import { cacheTraceRows } from './cache-trace.js';
 import { catalogue } from './catalogue.js';
 import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
+import { gpuRows } from './gpu.js';
 import { graphRows } from './graph.js';
 import { graphCluster } from './graph-cluster.js';
 import { idle } from './idle.js';
@@ -56,6 +57,7 @@ export const rows: readonly Row[] = [
   cacheHolders,
   ...pythonStoreRows,
   ...pythonEngineRows,
+  ...gpuRows,
   storeMemory,
   storeFolder,
   storeSwarm,

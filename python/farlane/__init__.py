@@ -3,7 +3,8 @@
 from .cache import Cache
 from .errors import BatchError, FarlaneError
 from .memory.buffer import Buffer
+from .memory.direct import Registration
 from .memory.spans import Pointer
 from .node import Node, connect
 
-__all__ = ["BatchError", "Buffer", "Cache", "FarlaneError", "Node", "Pointer", "connect"]
+__all__ = ["BatchError", "Buffer", "Cache", "FarlaneError", "Node", "Pointer", "Registration", "connect"]

@@ -9,6 +9,7 @@ from .agent.deadline import Deadline
 from .agent.names import snake_cased
 from .agent.session import Session
 from .errors import BatchError, FarlaneError, invalid
+from .memory.direct import GpuDirect
 from .memory.moving import Move, Route
 from .memory.slots import Slots
 from .memory.spans import Pointer, Spans, address_of
@@ -47,12 +48,13 @@ class Cache:
     If some keys of a batch fail, it raises a `BatchError`, which has the results of the others.
     """
 
-    def __init__(self, session: Session, slots: Slots, name: str, opened: Fields) -> None:
+    def __init__(self, session: Session, slots: Slots, gpu_direct: GpuDirect, name: str, opened: Fields) -> None:
         self.name = name
         # What the agent lends to it. With the host's agent, that is what the first client asked for.
         self.lend_bytes: int = opened["lendBytes"]
         self._session = session
         self._slots = slots
+        self._gpu_direct = gpu_direct
         self._id: int = opened["cache"]
 
     def put(self, key: str, value: Any, *, timeout: float | None = None) -> bool:
@@ -214,7 +216,7 @@ class Cache:
                     if not isinstance(key, str):
                         spans.failures[index] = invalid(f"a key must be a string, not a {type(key).__name__}")
             route = Route(request_for, op == "cache.get", _MAX_VALUE_BYTES)
-            return Move(self._session, self._slots, spans, route, Deadline(timeout)).run()
+            return Move(self._session, self._slots, spans, route, Deadline(timeout)).run(self._gpu_direct)
         finally:
             spans.release()
 

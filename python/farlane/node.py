@@ -11,7 +11,9 @@ from .agent.session import Session
 from .cache import Cache
 from .errors import invalid
 from .memory.buffer import Buffer, whole_number
+from .memory.direct import GpuDirect, Registration
 from .memory.slots import Slots
+from .memory.spans import Spans
 
 
 def connect(
@@ -43,6 +45,7 @@ class Node:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._slots = Slots()
+        self._gpu_direct = GpuDirect(session, self._slots)
         # These are the agent's engine's.
         self.id: str = session.engine["id"]
         self.name: str | None = session.engine.get("name")
@@ -79,6 +82,15 @@ class Node:
             raise invalid(f"cannot map {file!r}: {error}") from error
         return self._share(buffer, timeout)
 
+    def register(self, memory: Any, *, timeout: float | None = None) -> Registration:
+        """Lets RDMA cards reach a tensor, an array or a `Pointer` on a GPU, where they can. It works without, too."""
+        spans = Spans()
+        try:
+            address, byte_length = spans.locate(memory, is_written=False)
+        finally:
+            spans.release()
+        return self._gpu_direct.register(address, byte_length, Deadline(timeout), memory)
+
     def cache(self, name: str = "kv", *, lend_bytes: int = 0, replicas: int = 1, timeout: float | None = None) -> Cache:
         """With `lend_bytes` the agent holds values too. What the host's agent lends outlives this process."""
         counts = {
@@ -86,7 +98,7 @@ class Node:
             "replicas": whole_number("replicas", replicas, 1),
         }
         opened = self._session.ask({"op": "cache.open", "name": name, **counts}, Deadline(timeout)).fields
-        return Cache(self._session, self._slots, name, opened)
+        return Cache(self._session, self._slots, self._gpu_direct, name, opened)
 
     def members(self, labels: Mapping[str, str] | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """The engines of the cluster that have all of those labels."""
@@ -103,6 +115,7 @@ class Node:
         """For 5 s or `timeout`, calls in flight may finish and an agent of its own hands its values on."""
         self._session.close(timeout)
         self._slots.clear()
+        self._gpu_direct.clear()
 
     def __enter__(self) -> Node:
         return self

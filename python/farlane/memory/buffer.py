@@ -22,14 +22,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1033, 2, 4
 
-_ids = itertools.count(1)
+new_memory_id = itertools.count(1).__next__
 
 
 class Mapping:
     """What is known of a `Buffer` by its address. It does not keep the buffer alive."""
 
     def __init__(self, buffer: Buffer, descriptor: int, offset: int) -> None:
-        self.id = next(_ids)
+        self.id = new_memory_id()
         self.start = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
         self.end = self.start + len(buffer)
         self.descriptor = descriptor

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 from ..agent.connection import Connection, Fields
 from ..agent.deadline import Deadline
 from ..agent.session import Session
+from ..cuda.ranges import Ranges
 from ..errors import FarlaneError, error_from
 from .buffer import Buffer, Mapping, mappings
+from .direct import GpuDirect, Registration
 from .slots import SLOT_BYTES, Copier, Slots
 from .spans import Spans
 
@@ -68,14 +70,39 @@ class Move:
         # The step whose slot a GPU is still copying. It is waited for once the next one's copy has begun.
         self._copying: _Step | None = None
 
-    def run(self) -> list[Any]:
+    def run(self, gpu_direct: GpuDirect | None = None) -> list[Any]:
         self._session.check_open()
         self._spans.wait_for_streams(self._deadline)
         direct, staged = self._sort()
+        if staged and gpu_direct and gpu_direct.registrations and not self._spans.is_host:
+            staged = self._move_by_cards(gpu_direct, staged)
         if direct or staged:
             with Copier(is_host=self._spans.is_host or not staged) as self._copier:
                 self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, staged))
         return self._results
+
+    def _move_by_cards(self, gpu_direct: GpuDirect, indexes: Sequence[int]) -> Sequence[int]:
+        """Moves the values that lie in registered GPU memory. Gives the others, and those that RDMA cannot carry."""
+        spans, starts, ranges = self._spans, self._spans.starts(), Ranges.if_loaded()
+        direct = []
+        used: set[Registration] = set()
+        for index in indexes:
+            pieces = slice(starts[index], starts[index + 1])
+            if found := gpu_direct.covering(spans.addresses[pieces], spans.lengths[pieces], self._deadline, ranges):
+                direct.append(index)
+                used |= found
+        if not direct:
+            return indexes
+        try:
+            self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, ()))
+        finally:
+            # Also after a failure, or a card's late bytes could land on what the caller writes next.
+            if self._route.is_written:
+                gpu_direct.flush(used)
+        refused = [index for index in direct if index in spans.failures and spans.failures[index].code == "UNSUPPORTED"]
+        for index in refused:
+            del spans.failures[index]
+        return sorted({*indexes} - {*direct} | {*refused})
 
     def _sort(self) -> tuple[Sequence[int], Sequence[int]]:
         """Gives the values that lie wholly in shared memory, and the others."""

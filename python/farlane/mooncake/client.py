@@ -10,6 +10,8 @@ from typing import Any
 
 from ..cache import Cache
 from ..errors import FarlaneError
+from ..memory.direct import Registration
+from ..memory.spans import Pointer
 from ..node import Node, connect
 from .codes import warn_once
 from .registered import RegisteredBuffers
@@ -82,6 +84,7 @@ class Client:
         self.hostname = f"{host}:{node.address.rpartition(':')[2]}" if host else node.address
         self.has_buffer = has_buffer
         self.registered = RegisteredBuffers()
+        self._registrations: dict[int, Registration] = {}
         self._lock = threading.Lock()
         try:
             # A get has no config, so it asks as many holders as any put has used.
@@ -110,6 +113,19 @@ class Client:
         folder = os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()
         usual = os.environ.get("FARLANE_AGENT") or os.path.join(folder, f"farlane-agent-{os.geteuid()}.sock")
         return cls(connect(agent=str(address) if "/" in str(address) else usual), None, "kv", 0, True)
+
+    def register(self, address: int, size: int) -> None:
+        self.registered.add(address, size)
+        try:
+            self._registrations[address] = self.node.register(Pointer(address, size))
+        except BaseException:
+            self.registered.remove(address)
+            raise
+
+    def unregister(self, address: int) -> None:
+        self.registered.remove(address)
+        if registration := self._registrations.pop(address, None):
+            registration.close()
 
     def cache_with(self, replicas: int) -> Cache:
         if replicas not in self._by_replicas:

@@ -110,10 +110,10 @@ class MooncakeDistributedStore:
         return _HEALTHY
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
-        return self._code("register_buffer", lambda client: client.registered.add(buffer_ptr, size))
+        return self._code("register_buffer", lambda client: client.register(buffer_ptr, size))
 
     def unregister_buffer(self, buffer_ptr: int) -> int:
-        return self._code("unregister_buffer", lambda client: client.registered.remove(buffer_ptr))
+        return self._code("unregister_buffer", lambda client: client.unregister(buffer_ptr))
 
     def put(self, key: str, value: Any, config: Config = None) -> int:
         return self._put_values("put", [key], [value], config)
