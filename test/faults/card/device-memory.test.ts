@@ -49,26 +49,27 @@ describeCard('device memory', { maxRegionBytes: LARGEST_REGISTRATION_BYTES }, ({
 
   test('has its bytes when a write resolves, as has host memory that is written at the same time', async () => {
     await using pair = await Pair.start(oneLink);
-    await using gpu = await GpuMemory.allocate(64 * KiB);
+    await using gpu = await GpuMemory.allocate(16 * MiB);
     await gpu.register(pair.owner, {}, writable);
-    const host = await pair.owner.allocate(64 * KiB, { name: 'host', access: 'read-write' });
-    const targets = [
-      { remote: await pair.peer.region('host'), bytes: host.view() },
-      { remote: await pair.peer.region('gpu'), bytes: gpu.bytes },
-    ];
-    const local = await pair.engine.allocate(64 * KiB);
-    for (const { remote } of targets) await remote.read(local);
-    const source = local.view().fill(pattern(64 * KiB, 3));
+    const host = await pair.owner.allocate(KiB, { name: 'host', access: 'read-write' });
+    const [remoteHost, remoteGpu] = [await pair.peer.region('host'), await pair.peer.region('gpu')];
+    const [local, sink] = [await pair.engine.allocate(KiB), await pair.engine.allocate(16 * MiB)];
+    await Promise.all([remoteHost.read(local), remoteGpu.read(sink)]);
+    const source = local.view().fill(pattern(KiB, 3));
     fabric.deferPlacement(60_000);
-    // So that the calls queue up, and could share a chain.
-    fabric.delay('sim0', 1);
-    const writes = Array.from({ length: 1024 }, async (_, index) => {
-      const { remote, bytes } = targets[index % 2]!;
-      const [start, end] = [64 * index, 64 * index + 64];
-      await remote.write(local, { localOffset: start, remoteOffset: start, length: 64 });
-      assertBytes(bytes.subarray(start, end), source.subarray(start, end));
-    });
-    await Promise.all(writes);
+    await remoteGpu.write(local);
+    assertBytes(gpu.bytes.subarray(0, KiB), source);
+
+    // A read that fills the lane makes the two writes wait, so that they could share a chain.
+    fabric.blackHole('sim1');
+    const postedBefore = fabric.counters().devices.sim0!.postCalls;
+    const calls = [remoteGpu.read(sink)];
+    await waitUntil('the read is on its way', () => fabric.counters().devices.sim0!.postCalls > postedBefore + 1);
+    calls.push(remoteHost.write(local), remoteGpu.write(local, { remoteOffset: KiB }));
+    fabric.blackHole('sim1', false);
+    await Promise.all(calls);
+    assertBytes(host.view(), source);
+    assertBytes(gpu.bytes.subarray(KiB, 2 * KiB), source);
   });
 
   for (const ownKey of [false, true]) {
