@@ -8,9 +8,8 @@ import os
 import pickle
 import sys
 
-from support import MIB, Process
-
 from farlane.mooncake.engine import TransferEngine
+from support import MIB, Process
 
 # It takes so long that a test which has seen its first bytes land is in the middle of it.
 _ENDLESS_BLOCKS = 100_000

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
-from ends import End, OtherEnd
-from support import MIB, run_python, state_of, wait_until
 
+from ends import End, OtherEnd
 from farlane.mooncake.allocators import MooncakeHostMemAllocator
 from farlane.mooncake.engine import TransferEngine, TransferOpcode
+from support import MIB, run_python, state_of, wait_until
 
 KINDS = ["heap", "managed"]
 random_bytes = random.Random(1).randbytes

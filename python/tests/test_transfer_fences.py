@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 from ends import other_ends
 from support import MIB, stopped, wait_until
 

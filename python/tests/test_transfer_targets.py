@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from ends import End, OtherEnd, other_ends
 from support import MIB, state_of, stopped, wait_until
 
