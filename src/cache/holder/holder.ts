@@ -1,4 +1,4 @@
-import { Deadline, FarlaneError, ignore, ProgressReporter, signalOf } from '../../core/index.js';
+import { Deadline, FarlaneError, ignore, ProgressReporter, signalOf, STALL_LIMIT_MS } from '../../core/index.js';
 import { Service, type AddedLabels, type RequestHandler } from '../../transfer/index.js';
 import { hostOf } from '../cluster/directory.js';
 import type { Links } from '../cluster/links.js';
@@ -57,8 +57,11 @@ export class Holder {
       lendBytes,
     );
     try {
-      holder.#label = await roster.directory.add(holder.self, (lapse) => holder.standing.onLapse(lapse), deadline);
-      await roster.waitFor(cacheId, deadline, Infinity);
+      // The caller's deadline may have no end, for the sake of the memory. A service that has gone must not hold it for good.
+      const subject = 'waiting for the metadata service to list this holder';
+      using listing = new Deadline(subject, { signal: signalOf(deadline) }, STALL_LIMIT_MS);
+      holder.#label = await roster.directory.add(holder.self, (lapse) => holder.standing.onLapse(lapse), listing);
+      await roster.waitFor(cacheId, listing, Infinity);
       return holder;
     } catch (error) {
       await holder.close(deadline, { handOver: false });
