@@ -3,6 +3,7 @@ import type { HolderConnection } from '../cluster/holder-connection.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
+import { limits } from '../limits.js';
 import { rangesOf } from '../protocol/layout.js';
 import type { Numbers } from '../protocol/numbers.js';
 import { Found, LookupFlag, StandingFlag, type Listing } from '../protocol/packets.js';
@@ -111,7 +112,24 @@ export class Search {
         for (const holder of placement.rankForSize(hash, this.#replicas, size)) routes.add(holder, index);
       }
     }
+    if (placements[0] !== roster.placement) this.#routePastLostPointers(indexes, isAsked, routes);
     return routes;
+  }
+
+  /** A holder that cannot be asked may have had the only pointer to a value that was too large for it. */
+  #routePastLostPointers(indexes: number[], isAsked: (holder: HolderInfo) => boolean, routes: KeysByHolder): void {
+    const { placement } = this.#links.roster;
+    const mayHavePointers = (holder: HolderInfo): boolean =>
+      !isAsked(holder) && holder.lendBytes < Math.min(placement.largestBytes, limits.valueBytes);
+    if (!placement.holders.some(mayHavePointers)) return;
+    const others = placement.only(isAsked);
+    for (const index of indexes) {
+      const hash = this.#keys.hash(index, PLACEMENT_SEED);
+      const first = placement.first(hash)!;
+      if (!mayHavePointers(first)) continue;
+      for (const holder of others.rankForSizesFrom(hash, this.#replicas, first.lendBytes + 1))
+        routes.add(holder, index);
+    }
   }
 
   async #ask(holder: HolderInfo, indexes: number[], flags: number, parent: Deadline): Promise<void> {

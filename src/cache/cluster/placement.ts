@@ -1,4 +1,5 @@
 import { mix } from '../keys.js';
+import { limits } from '../limits.js';
 
 /** A holder as the others know it. */
 export interface HolderInfo {
@@ -80,6 +81,17 @@ export class Placement {
     const ranked = this.rank(hash, count);
     const fits = (holder: HolderInfo): boolean => holder.lendBytes >= size;
     return ranked.every(fits) ? ranked : [...new Set([...this.only(fits).rank(hash, count), ...ranked])];
+  }
+
+  /** All that may have the value if it has at least that size. */
+  rankForSizesFrom(hash: number, count: number, leastSize: number): HolderInfo[] {
+    const found = new Set<HolderInfo>();
+    for (let size = leastSize; size <= Math.min(this.largestBytes, limits.valueBytes);) {
+      const ranked = this.only(({ lendBytes }) => lendBytes >= size).rank(hash, count);
+      for (const holder of ranked) found.add(holder);
+      size = Math.min(...ranked.map(({ lendBytes }) => lendBytes)) + 1;
+    }
+    return [...found];
   }
 
   #earliest(hash: number, chosen: readonly number[] | undefined, wantsNewHost: boolean): number {

@@ -1,8 +1,10 @@
 // C3. A holder that is dead or stopped is a quick miss, and with replicas none.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import { Placement, PLACEMENT_SEED } from '#src/cache/cluster/placement.js';
+import { KeyList } from '#src/cache/keys.js';
 import { shm, tcp } from '../../faults/process/support/cases.js';
-import { KiB } from '../../support/bytes.js';
+import { KiB, MiB } from '../../support/bytes.js';
 import { waitUntil } from '../../support/waiting.js';
 import { awaitStop, Cluster, keyCountOf, resume, settle, SHORT_LEASE_MS, stop } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';
@@ -56,6 +58,33 @@ describe('a lost holder', { concurrency: 3 }, () => {
         await settle(client, 3);
         assert.deepEqual(await client.get([...keys, ...some]), [], step);
       }
+    });
+  }
+
+  for (const replicas of [1, 2]) {
+    test(`hides no value that was too large for it, with ${replicas} replicas`, async () => {
+      await using cluster = await Cluster.start({ replicas });
+      const lendBytes = 500 * KiB;
+      const [client, large, ...small] = await Promise.all([
+        cluster.client({ isAlone: true }),
+        cluster.holder({ lendBytes: 2 * MiB, isAlone: true }),
+        ...[true, true, false, false].map((isAlone) => cluster.holder({ lendBytes, isAlone })),
+      ]);
+      await settle(client, 5);
+      const placement = new Placement((await client.holders()).map((each) => ({ ...each, engineId: '', host: '' })));
+      // The two that share a process have the pointers, and the large holder is the last to be asked.
+      const order = [...small.toReversed(), large].map(({ address }) => address).join();
+      const chosen = keysOf('large', 20_000, 512 * KiB)
+        .filter((key) => {
+          const ranked = placement.rank(KeyList.of([key]).hash(0, PLACEMENT_SEED), 5);
+          return ranked.map(({ address }) => address).join() === order;
+        })
+        .slice(0, 3);
+      assert.deepEqual(await client.put(chosen), [true, true, true]);
+      await small.at(-1)!.process.kill();
+      assert.deepEqual(await client.get(chosen), []);
+      assert.deepEqual(await client.get(chosen), []);
+      assert.deepEqual(await client.put(chosen), [false, false, false]);
     });
   }
 
