@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import mmap
-import os
 import pickle
 import sys
 
@@ -120,8 +119,6 @@ def other_ends(count, *arguments, **options):
 
 
 if __name__ == "__main__":
-    if os.environ.get("WITH_GPU"):
-        import gpu  # noqa: F401
     end = End(*sys.argv[1:])
     with contextlib.suppress(EOFError):
         while True:

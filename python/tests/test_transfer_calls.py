@@ -219,6 +219,13 @@ def test_with_a_metadata_service_the_name_is_the_address(ours):
             service.accept()
 
 
+def test_an_engine_that_is_dropped_lets_its_agent_end_in_order():
+    end = End()
+    agent = end.engine._transfers._session.process
+    del end
+    assert agent.returncode == 0
+
+
 def test_programs_import_it_under_mooncakes_name_and_end_quietly():
     folder = subprocess.check_output([sys.executable, "-m", "farlane.mooncake"], text=True).strip()
     source = """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import enum
 import functools
@@ -111,7 +112,8 @@ class TransferEngine:
         except BaseException:
             node.close()
             raise
-        weakref.finalize(self, self._started.close)
+        # At exit it must run before the sessions close, each of which would wait for its serving thread.
+        atexit.register(weakref.finalize(self, self._started.close))
         self._port = int(node.address.rpartition(":")[2])
         return 0
 
@@ -192,14 +194,17 @@ class TransferEngine:
         data = src.encode() if isinstance(src, str) else bytes(src)
         if whole_number("the length", length) > len(data):
             raise invalid(f"cannot write {length} bytes of {len(data)}")
+        source = ctypes.create_string_buffer(data)
         self._registered.check([dest_address], [length], is_written=True)
-        ctypes.memmove(dest_address, data, length)
+        self._transfers.copy_here(dest_address, ctypes.addressof(source), length)
         return 0
 
     def read_bytes_from_buffer(self, source_address: int, length: int) -> bytes:
         """Bytes cannot stand for a failure, so this alone raises."""
         self._registered.check([source_address], [whole_number("the length", length)], is_written=False)
-        return ctypes.string_at(source_address, length)
+        room = ctypes.create_string_buffer(length)
+        self._transfers.copy_here(ctypes.addressof(room), source_address, length)
+        return room.raw
 
     def transfer_sync_write(
         self, target_hostname: str, buffer: int, peer_buffer_address: int, length: int, transport_hint: str = ""

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import contextlib
 import operator
 import threading
 from array import array
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from ..agent.connection import Fields
 from ..agent.deadline import Deadline
 from ..agent.session import Session
+from ..errors import FarlaneError
 from ..memory.buffer import Buffer, Mapping, mappings
 from ..memory.moving import LEAST_STEP_BYTES, Move, Route
 from ..memory.slots import SLOT_BYTES, Slots
@@ -111,8 +113,16 @@ class Transfers:
         route = Route(request_for, not batch.is_write, SLOT_BYTES, is_transfer=True)
         Move(self._session, self._slots, Spans.of_pointers(batch.local, batch.lengths, None), route, deadline).run()
 
+    def copy_here(self, destination: int, source: int, length: int) -> None:
+        """Within this process, where either may be on a GPU."""
+        if length:
+            self._slots.copy([(destination, source, length)])
+
     def close(self) -> None:
         """It may run in the collector, on any thread."""
+        # The session's close would wait for the serving thread's call, which ends only with this.
+        with contextlib.suppress(FarlaneError):
+            self._session.release(self._id, Deadline(_CLOSE_SECONDS))
         self._session.close()
         if self._thread is not threading.current_thread():
             self._thread.join(_CLOSE_SECONDS)
