@@ -1,3 +1,4 @@
+export { FarlaneError, type ErrorCode } from '../core/index.js';
 export { Cache } from './cache.js';
 export { BatchError } from './client/client.js';
 export type {
