@@ -4,12 +4,15 @@ import { join } from 'node:path';
 import { MIB } from '#src/cli/units.js';
 import { Program } from '../../test/support/programs.js';
 import { projectRoot, python } from '../../test/support/requirements.js';
+import { SimulatedFabric } from '../../test/support/simulated-fabric.js';
 import type { Report } from '../report.js';
 import type { Row } from '../row.js';
 
 const COMMAND = join(projectRoot, 'dist/cli/main.js');
 const SCRIPT = join(projectRoot, 'bench/cache/gpu_staging.py');
 const PYTHONPATH = ['python', 'python/tests'].map((folder) => join(projectRoot, folder)).join(':');
+/** So slow that two cores have time left for the simulated GPU's copies. */
+const CARD_BYTES_A_SECOND = 1e9;
 const OPERATIONS = ['put', 'get'];
 const BLOCKS = '128 blocks of 1 MiB a call, one call at a time';
 
@@ -22,7 +25,7 @@ async function withScript(
   work: (report: Report, ask: Ask) => Promise<void>,
 ): Promise<void> {
   const flags = ['--listen', '127.0.0.1:0', '--lend', String(160 * MIB)];
-  await using holder = new Program([process.execPath, COMMAND, 'cache', 'serve', ...flags]);
+  await using holder = new Program([process.execPath, COMMAND, 'cache', 'serve', ...flags], env);
   const address = await holder.until(({ stdout }) => /^listening on (.*)\n/m.exec(stdout)?.[1]);
   const ownEnv = { PYTHONPATH, FARLANE_AGENT: undefined, FARLANE_GPU: undefined, FARLANE_TRANSPORT: undefined, ...env };
   await using script = new Program([python, SCRIPT, `farlane://${address}`], ownEnv);
@@ -40,7 +43,7 @@ async function measureOverlap(report: Report, ask: Ask): Promise<void> {
     const link = report.series({
       label: `${operation}, link alone`,
       unit: 'GB/s',
-      method: `${BLOCKS}, over TCP, from memory that the agent has too`,
+      method: `${BLOCKS}, from memory that the agent has too`,
     });
     const staged = report.series({
       label: `${operation}, staged`,
@@ -63,7 +66,7 @@ async function measureOverlap(report: Report, ask: Ask): Promise<void> {
 }
 
 async function countCalls(report: Report, ask: Ask): Promise<void> {
-  const method = 'all calls of the driver for a put or a get of 128 keys of 640 KiB, which fill 22 slots';
+  const method = 'all calls of the driver for a put or a get of 128 keys of 640 KiB';
   const count = (label: string, version: number, pieceCount: number) =>
     report.measure({ label, unit: 'calls', method }, () => ask('driver_calls', version, pieceCount));
   const few = count('10 pieces a key', 13000, 10);
@@ -99,8 +102,17 @@ function hasGpu(): boolean {
 
 export const gpuRows: readonly Row[] = [
   {
-    name: 'gpu-overlap',
-    title: 'Staging, with the simulated driver and the link at equal rates',
+    name: 'gpu-overlap-card',
+    title: 'Staging, with the simulated driver and a simulated card of 1 GB/s at equal rates',
+    whyNot: () => (SimulatedFabric.isBuilt ? undefined : 'needs libibverbs-dev'),
+    run: async (report) => {
+      using fabric = SimulatedFabric.create({ devices: [{ bytesPerSecond: CARD_BYTES_A_SECOND }] });
+      await withScript(report, { ...fabric.env, FARLANE_TRANSPORT: 'rdma' }, measureOverlap);
+    },
+  },
+  {
+    name: 'gpu-overlap-tcp',
+    title: 'Staging, with the simulated driver and TCP on loopback at equal rates',
     run: (report) => withScript(report, { FARLANE_TRANSPORT: 'tcp' }, measureOverlap),
   },
   {
