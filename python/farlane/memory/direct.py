@@ -44,6 +44,10 @@ class Registration:
         """Whether cards reach it. Otherwise its bytes go through the host's memory."""
         return self._id is not None
 
+    @property
+    def needs_flush(self) -> bool:
+        return self._to_flush is not None
+
     def flush(self) -> None:
         """After a card has written it."""
         if self._to_flush:

@@ -12,6 +12,7 @@ from ..agent.deadline import Deadline
 from ..agent.session import Session
 from ..errors import FarlaneError
 from ..memory.buffer import Buffer, Mapping, mappings
+from ..memory.direct import GpuDirect, Registration
 from ..memory.moving import LEAST_STEP_BYTES, Move, Route
 from ..memory.slots import SLOT_BYTES, Slots
 from ..memory.spans import Spans
@@ -56,8 +57,9 @@ class Transfers:
     def __init__(self, session: Session, deadline: Deadline) -> None:
         self._session = session
         self._slots = Slots()
+        self._gpu = GpuDirect(session, self._slots)
         # By the address that is registered in each. Callers keep only the address.
-        self._kept: dict[int, Buffer | None] = {}
+        self._kept: dict[int, Buffer | Registration | None] = {}
         serving_slots = [Buffer.allocate(SLOT_BYTES) for _ in range(_SERVING_SLOTS)]
         for slot in serving_slots:
             slot.mapping.share_with(session, deadline)
@@ -67,20 +69,29 @@ class Transfers:
 
     def register(self, ranges: Sequence[Range], deadline: Deadline) -> None:
         """All of them, or none. The caller has checked that the memory is there."""
-        kept: dict[int, Buffer | None] = {}
+        kept: dict[int, Buffer | Registration | None] = {}
         listed = []
-        for address, length, is_read_only in ranges:
-            if mapping := mappings.find(address, address + length):
-                kept[address] = mapping.buffer()
-                mapping.share_with(self._session, deadline)
-            listed.append({"address": address, "length": length, "isShared": bool(mapping), "isReadOnly": is_read_only})
-        self._ask("register", {"ranges": listed}, deadline)
+        with contextlib.ExitStack() as on_failure:
+            for address, length, is_read_only in ranges:
+                if mapping := mappings.find(address, address + length):
+                    kept[address] = mapping.buffer()
+                    mapping.share_with(self._session, deadline)
+                    is_shared = True
+                else:
+                    kept[address] = on_gpu = on_failure.enter_context(self._gpu.register(address, length, deadline))
+                    # We would not hear of a peer's write, and so could not flush after it.
+                    is_shared = on_gpu.is_direct and not on_gpu.needs_flush
+                listed.append({"address": address, "length": length, "isShared": is_shared, "isReadOnly": is_read_only})
+            self._ask("register", {"ranges": listed}, deadline)
+            on_failure.pop_all()
         self._kept.update(kept)
 
     def unregister(self, addresses: Sequence[int], deadline: Deadline) -> None:
         """Once it has returned, no peer touches that memory. If it raises, it can be called again."""
         self._ask("unregister", {"addresses": list(addresses)}, deadline)
         for address in addresses:
+            if isinstance(kept := self._kept.get(address), Registration):
+                self._gpu.unregister(kept, deadline)
             self._kept.pop(address, None)
 
     def probe(self, peer: str, deadline: Deadline) -> int | None:
@@ -98,8 +109,11 @@ class Transfers:
         if not batch.lengths:
             return
         request = {"op": "transfers.move", "transfers": self._id, "peer": batch.peer, "isWrite": batch.is_write}
-        if self._move_in_place(batch, {**request, "asOf": as_of}, deadline):
-            return
+        reply = self._move_in_place(batch, {**request, "asOf": as_of}, deadline)
+        if reply is not None:
+            if "needsSlots" not in reply:
+                return
+            as_of = reply["asOf"]
         # Of several steps none may begin unless all can, and all must reach the same registrations.
         if sum(batch.lengths) > LEAST_STEP_BYTES:
             as_of = as_of or self.find(batch, deadline)
@@ -126,19 +140,24 @@ class Transfers:
         self._session.close()
         if self._thread is not threading.current_thread():
             self._thread.join(_CLOSE_SECONDS)
+        self._gpu.clear()
         self._slots.clear()
         self._kept.clear()
 
-    def _move_in_place(self, batch: Batch, request: Fields, deadline: Deadline) -> bool:
-        """Gives False, with nothing moved, unless the agents have the memory at both ends."""
+    def _move_in_place(self, batch: Batch, request: Fields, deadline: Deadline) -> Fields | None:
+        """Gives the agent's reply, or None unless the agent has all the local memory."""
         used = _mappings_of(batch)
-        if not used:
-            return False
+        on_gpu = None if used else self._gpu.covering(batch.local, batch.lengths, deadline)
+        if not used and not on_gpu:
+            return None
         for mapping in used:
             mapping.share_with(self._session, deadline)
         request = {**request, "isSlot": False, "addresses": batch.remote.tolist()}
         binary = batch.local.tobytes() + batch.lengths.tobytes()
-        return "needsSlots" not in self._session.ask(request, deadline, binary, is_direct=True).fields
+        reply = self._session.ask(request, deadline, binary, is_direct=True).fields
+        if on_gpu and not batch.is_write:
+            self._gpu.flush(on_gpu)
+        return reply
 
     def _ask(self, name: str, fields: Fields, deadline: Deadline) -> Fields:
         return self._session.ask({"op": f"transfers.{name}", "transfers": self._id, **fields}, deadline).fields

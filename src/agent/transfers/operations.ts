@@ -85,9 +85,9 @@ export const transferOperations: Record<string, Operation> = {
       }
       const pieces = { isWrite, addresses, lengthAt: (piece: number): number => local.ranges[3 * piece + 2]! };
       const found = await target.find(pieces, asOf?.version, deadline);
-      // An owner that is stopped in mid-copy cannot be fenced, so it is let into nothing but a slot, which can be dropped.
-      if (!isSlot && found.registrations.some(({ token }) => token === undefined)) return { needsSlots: true };
-      await target.move(pieces, local, found, deadline);
+      if (!(await target.move(pieces, { ...local, isSlot }, found, deadline))) {
+        return { needsSlots: true, asOf: { id: target.peer.id, version: found.version } };
+      }
       return isSlot ? { results: addresses.map((_, piece) => pieces.lengthAt(piece)) } : {};
     },
   ),

@@ -1,6 +1,7 @@
 import {
   FarlaneError,
   finishAll,
+  hasCode,
   ignore,
   inContext,
   protocolError,
@@ -33,6 +34,7 @@ export interface Found {
 export interface LocalPieces {
   readonly regions: readonly Region[];
   readonly ranges: Float64Array;
+  readonly isSlot: boolean;
 }
 
 /** One run of another agent, as the target of our client's transfers. */
@@ -40,7 +42,7 @@ export class Target {
   readonly peer: Peer;
   #table: Promise<Table> | undefined;
   /** By the id of the registration. */
-  readonly #opened = new Map<number, Promise<RemoteRegion>>();
+  readonly #opened = new Map<number, Promise<RemoteRegion | undefined>>();
   /** A slot keeps its grant from one transfer to the next. The client never uses one again whose transfer has failed. */
   readonly #slotGrants = new Map<Region, Promise<Grant>>();
 
@@ -60,7 +62,7 @@ export class Target {
     const fetching = client.ask(this.peer, 'list', {}, undefined).then(({ registrations }) => {
       const ids = new Set(registrations.map(({ id }) => id));
       for (const [id, remote] of this.#opened) {
-        if (!ids.has(id) && this.#opened.delete(id)) remote.then((each) => each.close()).catch(ignore);
+        if (!ids.has(id) && this.#opened.delete(id)) remote.then((each) => each?.close()).catch(ignore);
       }
       return new Table(registrations);
     });
@@ -90,20 +92,27 @@ export class Target {
     }
   }
 
-  /** Pieces that are staged at their owner must lie in one slot here. It settles once nothing of ours runs any more. */
-  async move(pieces: RemotePieces, local: LocalPieces, found: Found, deadline: Deadline): Promise<void> {
-    const direct = new Map<Registration, Map<number, number[]>>();
+  /**
+   * It settles once nothing of ours runs any more. An owner that is stopped in mid-copy cannot be fenced, so it is let into
+   * nothing but a slot, which can be dropped. Gives false if the pieces must first be put in one.
+   */
+  async move(pieces: RemotePieces, local: LocalPieces, found: Found, deadline: Deadline): Promise<boolean> {
+    const granted = [...new Set(found.registrations)].filter(({ token }) => token !== undefined);
+    const open = async (each: Registration) => [each, await this.#open(each)] as const;
+    const remotes = new Map(granted.length > 0 ? await deadline.race(Promise.all(granted.map(open))) : []);
+    const direct = new Map<RemoteRegion, Map<number, number[]>>();
     const staged: number[] = [];
     found.registrations.forEach((registration, piece) => {
       const [offset, length] = [local.ranges[3 * piece + 1]!, local.ranges[3 * piece + 2]!];
       const address = pieces.addresses[piece]!;
-      if (registration.token === undefined) return void staged.push(offset, address, length);
-      const byRegion = entryOf(direct, registration, () => new Map<number, number[]>());
+      const remote = remotes.get(registration);
+      if (!remote) return void staged.push(offset, address, length);
+      const byRegion = entryOf(direct, remote, () => new Map<number, number[]>());
       entryOf(byRegion, local.ranges[3 * piece]!, () => []).push(offset, address - registration.address, length);
     });
-    const moves = [...direct].flatMap(([registration, byRegion]) =>
+    if (staged.length > 0 && !local.isSlot) return false;
+    const moves = [...direct].flatMap(([remote, byRegion]) =>
       [...byRegion].map(async ([index, ranges]) => {
-        const remote = await deadline.race(this.#open(registration));
         const options = { ranges, signal: signalOf(deadline) };
         await remote[pieces.isWrite ? 'writeRanges' : 'readRanges'](local.regions[index]!, options);
       }),
@@ -112,15 +121,25 @@ export class Target {
       const some = new Float64Array(staged.slice(first, first + 3 * MAX_STAGED_PIECES));
       moves.push(this.#stage(local.regions[0]!, some, pieces.isWrite, found.version, deadline));
     }
-    await finishAll(moves);
+    try {
+      await finishAll(moves);
+      return true;
+    } catch (error) {
+      // Our own memory is a GPU's, and the peer is not reached by RDMA.
+      if (!local.isSlot && hasCode(error, 'UNSUPPORTED')) return false;
+      throw error;
+    }
   }
 
-  #open({ id, token }: Registration): Promise<RemoteRegion> {
-    return entryOf(this.#opened, id, () => {
-      const opening = this.peer.open(token!);
-      opening.catch(() => this.#opened.delete(id));
-      return opening;
-    });
+  /** Gives nothing for a GPU's memory that no card of ours reaches, which its owner then stages. */
+  #open({ id, token }: Registration): Promise<RemoteRegion | undefined> {
+    return entryOf(this.#opened, id, () =>
+      this.peer.open(token!).catch((error: unknown) => {
+        if (hasCode(error, 'UNSUPPORTED')) return undefined;
+        this.#opened.delete(id);
+        throw error;
+      }),
+    );
   }
 
   async #stage(

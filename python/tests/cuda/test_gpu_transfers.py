@@ -8,8 +8,6 @@ import gpu
 from ends import End, other_ends
 from support import MIB, stopped, wait_until
 
-pytestmark = pytest.mark.skipif(not gpu.device_count(), reason="needs a GPU")
-
 
 @pytest.fixture(scope="module")
 def ours():
@@ -37,12 +35,12 @@ def test_a_call_ends_with_its_bytes_on_the_device(ours, others, here, there, cou
     assert ours.read(local, size) == content
 
 
+@pytest.mark.simulated
 def test_a_copy_that_the_targets_driver_refuses_fails_that_write_alone(ours, others):
     initiator, (name, _) = others[0], ours.describe()
     local, remote = initiator.allocate("heap", 3, b"abc"), ours.allocate("gpu", 3)
-    if not gpu.IS_REAL:
-        gpu.fail_once("cuEventRecord", 1)
-        assert initiator.transfer_sync_write(name, local, remote, 3) == -1
+    gpu.fail_once("cuEventRecord", 1)
+    assert initiator.transfer_sync_write(name, local, remote, 3) == -1
     assert initiator.transfer_sync_write(name, local, remote, 3) == 0
     assert ours.write_bytes_to_buffer(remote + 1, b"+", 1) == 0
     assert ours.read_bytes_from_buffer(remote, 3) == ours.read(remote, 3) == b"a+c"
