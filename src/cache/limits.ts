@@ -15,5 +15,8 @@ export const limits = {
 /** A call is cut into batches of at most this much, which keeps a request small and a holder's pauses short. */
 export const BATCH = { keys: 1024, keyBytes: MiB, pieces: 2 ** 13 } as const;
 
+/** Keeps a packet under the limit of a request. */
+export const MAX_PACKET_NUMBERS = 300_000;
+
 /** A peer whose event loop says nothing for this long, while something waits for it, counts as stopped. */
 export const SILENCE_LIMIT_MS = 1000;

@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { KeyList } from '#src/cache/keys.js';
-import { Layout, rangesOf } from '#src/cache/protocol/layout.js';
+import { acceptCopied, Layout, rangesOf } from '#src/cache/protocol/layout.js';
+import { Numbers } from '#src/cache/protocol/numbers.js';
 import { Found, Listing, pack, readFreedMark, unpack, writeFreedMark } from '#src/cache/protocol/packets.js';
 import { withCode } from '../support/errors.js';
 
@@ -108,4 +109,45 @@ test('a torn mark counts as if everything had been freed', () => {
   assert.equal(readFreedMark(Buffer.from(words.buffer)), 2 ** 40 + 1);
   words[0] = 2n ** 40n;
   assert.equal(readFreedMark(Buffer.from(words.buffer)), Infinity);
+});
+
+test('the values of a put arrive as they were, and pages take three numbers each', () => {
+  const pieces = fc.array(fc.tuple(fc.nat(1), fc.nat(1000), fc.integer({ min: 1, max: 3 })), { maxLength: 4 });
+  const pages = fc.tuple(pieces, fc.array(fc.integer({ min: 0, max: 2 ** 40 }), { minLength: 1, maxLength: 4 }));
+  fc.assert(
+    fc.property(fc.array(pages), (groups) => {
+      const values = groups.flatMap(([shape, shifts]) =>
+        shifts.map((shift) => [
+          shape.reduce((size, piece) => size + piece[2], 0),
+          shape.length,
+          ...shape.flatMap(([memory, offset, length]) => [memory, offset + shift, length]),
+        ]),
+      );
+      const layout = new Layout(Float64Array.from(values.flat()));
+      values.reduce((at) => layout.accept(at, 2, true), 0);
+      const copied = new Numbers();
+      layout.copyTo(copied, [...values.keys()], (memory) => memory);
+      const room = new Numbers();
+      assert.deepEqual(acceptCopied(copied.all, 0, values.length, 2, room).starts, layout.starts);
+      assert.deepEqual([...room.all], values.flat());
+      const mostOf = ([shape, shifts]: (typeof groups)[number]) => 2 + 3 * shape.length + 5 * (shifts.length - 1);
+      assert.ok(copied.length <= groups.reduce((total, group) => total + mostOf(group), 0));
+    }),
+    runs,
+  );
+});
+
+test('a put whose values are cut short, or repeat without end, is refused', () => {
+  const large = [60_000, 60_000, ...Array.from({ length: 60_000 }, () => [0, 0, 1]).flat()];
+  for (const [count, numbers] of [
+    [1, [8, -1, 0]],
+    [1, [8, 1, 0, 0]],
+    [2, [8, 1, 0, 0, 8, 8, -1]],
+    [2, [...large, 60_000, -1, 0]],
+  ] as const) {
+    assert.throws(
+      () => acceptCopied(Float64Array.from(numbers), 0, count, 1, new Numbers()),
+      withCode('PROTOCOL_ERROR'),
+    );
+  }
 });

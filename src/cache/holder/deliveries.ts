@@ -13,8 +13,8 @@ import type { Links } from '../cluster/links.js';
 import { PLACEMENT_SEED, type HolderInfo } from '../cluster/placement.js';
 import { SilenceWatch } from '../cluster/silence-watch.js';
 import { BATCH, limits } from '../limits.js';
-import { Layout, rangesOf } from '../protocol/layout.js';
-import type { Numbers } from '../protocol/numbers.js';
+import { acceptCopied, rangesOf, type Layout } from '../protocol/layout.js';
+import { Numbers } from '../protocol/numbers.js';
 import { Listing, Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { HandOver } from './hand-over.js';
 import { Intake, type Delivery } from './intake.js';
@@ -77,8 +77,8 @@ export class Deliveries {
   async put({ numbers, keys, texts: tokens }: Packet, { from, signal }: RequestContext): Promise<Buffer> {
     const { links, memory, standing, handOver, life } = this.#parts;
     const [digest, hasLooked, replicas] = [numbers[0], numbers[1] === 1, checkReplicas(numbers[2])];
-    const source = new Layout(numbers);
-    for (let index = 0, at = 3; index < keys.count; index++) at = source.accept(at, tokens.length, true);
+    using pieces = new Numbers(numbers.length);
+    const source = acceptCopied(numbers, 3, keys.count, tokens.length, pieces);
     const isUnsure = !hasLooked && (standing.flags !== 0 || digest !== links.roster.placement.digest);
     const outcomes = new Array<Outcome | undefined>(keys.count).fill(
       isUnsure || standing.isLeaving ? Outcome.unsure : undefined,

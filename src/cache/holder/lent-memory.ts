@@ -1,16 +1,10 @@
 import { signalOf, type Deadline } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import type { KeyList } from '../keys.js';
+import { MAX_PACKET_NUMBERS } from '../limits.js';
 import { HEADER_BYTES, Pool, State } from '../memory/pool.js';
 import { Numbers } from '../protocol/numbers.js';
-import {
-  Found,
-  FREED_MARK_BYTES,
-  LookupFlag,
-  MAX_PACKET_NUMBERS,
-  writeFreedMark,
-  type Packet,
-} from '../protocol/packets.js';
+import { Found, FREED_MARK_BYTES, LookupFlag, writeFreedMark, type Packet } from '../protocol/packets.js';
 
 /** A holder's region, which peers only read, together with the bookkeeping of what lies in it. */
 export class LentMemory {

@@ -1,6 +1,10 @@
 import { protocolError } from '../../core/index.js';
-import { limits } from '../limits.js';
+import { limits, MAX_PACKET_NUMBERS } from '../limits.js';
 import { Numbers } from './numbers.js';
+
+const SHIFTED = -1;
+
+const malformed = (): Error => protocolError('a malformed value of the cache');
 
 /**
  * Where values lie in one or more memories, with no object for each piece. A value is its size, the number of its
@@ -28,12 +32,22 @@ export class Layout {
     return this.firstPieceOf(index) + 3 * this.pieceCountOf(index);
   }
 
-  /** Appends those values, with other numbers for their memories. */
+  /**
+   * Appends those values, with other numbers for their memories. One whose pieces are those of the one before, all moved
+   * by the same distance, as pages are, has `SHIFTED` for its count and then only that distance.
+   */
   copyTo(to: Numbers, indexes: readonly number[], numberOf: (memory: number) => number): void {
     const { numbers } = this;
     let memory = -1;
     let newNumber = 0;
+    let before: number | undefined;
     for (const index of indexes) {
+      const distance = before === undefined ? undefined : this.#distanceBetween(before, index);
+      before = index;
+      if (distance !== undefined) {
+        to.addTriple(this.sizeOf(index), SHIFTED, distance);
+        continue;
+      }
       to.addPair(this.sizeOf(index), this.pieceCountOf(index));
       for (let piece = this.firstPieceOf(index), end = this.endOf(index); piece < end; piece += 3) {
         if (numbers[piece] !== memory) newNumber = numberOf((memory = numbers[piece]!));
@@ -56,9 +70,51 @@ export class Layout {
       isSound = memory >>> 0 === memory && memory < memoryCount && length >>> 0 === length && length > 0;
       total += length;
     }
-    if (!isSound || total !== (hasPieces ? size : 0)) throw protocolError('a malformed value of the cache');
+    if (!isSound || total !== (hasPieces ? size : 0)) throw malformed();
     return end;
   }
+
+  #distanceBetween(first: number, second: number): number | undefined {
+    const { numbers } = this;
+    if (this.pieceCountOf(first) < 2 || this.pieceCountOf(first) !== this.pieceCountOf(second)) return undefined;
+    let from = this.firstPieceOf(first);
+    let to = this.firstPieceOf(second);
+    const distance = numbers[to + 1]! - numbers[from + 1]!;
+    for (const end = this.endOf(second); to < end; from += 3, to += 3) {
+      const isAlike = numbers[to] === numbers[from] && numbers[to + 2] === numbers[from + 2];
+      if (!isAlike || numbers[to + 1]! - numbers[from + 1]! !== distance) return undefined;
+    }
+    return distance;
+  }
+}
+
+/** Takes the values that a peer's `copyTo` has written, from `at` on. The layout lies in `room`. */
+export function acceptCopied(
+  copied: Float64Array,
+  at: number,
+  count: number,
+  memoryCount: number,
+  room: Numbers,
+): Layout {
+  const layout = new Layout(room.items);
+  for (let index = 0; index < count; index++) {
+    const start = room.length;
+    const before = copied[at + 1] === SHIFTED ? layout.starts[index - 1] : undefined;
+    const length = before === undefined ? 2 + 3 * copied[at + 1]! : start - before;
+    const isCutShort = at + (before === undefined ? length : 3) > copied.length;
+    if (!Number.isInteger(length) || length < 2 || isCutShort || start + length > MAX_PACKET_NUMBERS) throw malformed();
+    const items = (layout.numbers = room.reserve(length));
+    if (before === undefined) {
+      for (let number = 0; number < length; number++) items[start + number] = copied[at++]!;
+    } else {
+      items.copyWithin(start, before, start);
+      for (let offset = start + 3; offset < start + length; offset += 3) items[offset]! += copied[at + 2]!;
+      at += 3;
+    }
+    room.length += length;
+    if (layout.accept(start, memoryCount, true) !== room.length) throw malformed();
+  }
+  return layout;
 }
 
 /**

@@ -33,9 +33,6 @@ export const Outcome = {
 } as const;
 export type Outcome = (typeof Outcome)[keyof typeof Outcome];
 
-/** Keeps a packet under the limit of a request. */
-export const MAX_PACKET_NUMBERS = 300_000;
-
 export interface Packet {
   numbers: Float64Array;
   keys: KeyList;
