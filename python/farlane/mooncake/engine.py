@@ -333,10 +333,12 @@ class TransferEngine:
     ) -> Batch:
         if opcode not in (TransferOpcode.Read, TransferOpcode.Write):
             raise invalid(f"the opcode must be Read or Write, not {opcode!r:.80}")
-        numbers = [numbers_of(*each) for each in (("buffers", local), ("addresses", remote), ("lengths", lengths))]
+        numbers = numbers_of("buffers", local), numbers_of("addresses", remote), numbers_of("lengths", lengths)
         if len(set(map(len, numbers))) > 1:
             raise invalid("there are {} buffers, {} addresses at the peer and {} lengths".format(*map(len, numbers)))
         batch = Batch(_address_of(peer), opcode == TransferOpcode.Write, *numbers).without_empty_pieces()
+        if self._registered.hold(batch.local, batch.lengths):
+            return batch._replace(is_registered=True)
         self._registered.check(batch.local, batch.lengths, is_written=not batch.is_write)
         return batch
 

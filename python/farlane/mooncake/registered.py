@@ -102,9 +102,13 @@ class RegisteredBuffers:
             raise invalid(f"no buffer is registered at {address:#x}")
         return end - address
 
+    def hold(self, addresses: Sequence[int], lengths: Sequence[int]) -> bool:
+        """Whether all those pieces lie in registered memory that can be written."""
+        return self._writable.hold(addresses, lengths)
+
     def check(self, addresses: Sequence[int], lengths: Sequence[int], *, is_written: bool) -> None:
         """Raises unless all those pieces are memory."""
-        if self._writable.hold(addresses, lengths):
+        if self.hold(addresses, lengths):
             return
         if not mappings.find(min(addresses), max(map(operator.add, addresses, lengths))):
             _check_memory(addresses, lengths, is_written)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..agent.connection import Fields
 from ..agent.deadline import Deadline
 from ..agent.session import Session
+from ..cuda.ranges import is_gpu_memory
 from ..errors import FarlaneError
 from ..memory.buffer import Buffer, Mapping, mappings
 from ..memory.direct import GpuDirect, Registration
@@ -37,6 +38,8 @@ class Batch(NamedTuple):
     local: array[int]
     remote: array[int]
     lengths: array[int]
+    # All the local pieces lie in registered memory.
+    is_registered: bool = False
 
     def without_empty_pieces(self) -> Batch:
         return self.in_pieces_of(2**64) if 0 in self.lengths else self
@@ -57,6 +60,8 @@ class Transfers:
     def __init__(self, session: Session, deadline: Deadline) -> None:
         self._session = session
         self._slots = Slots()
+        # Until it is set, no copy of registered memory needs to look for the driver, which is slow where there is none.
+        self._has_gpu_memory = threading.Event()
         self._gpu = GpuDirect(session, self._slots)
         # By the address that is registered in each. Callers keep only the address.
         self._kept: dict[int, Buffer | Registration | None] = {}
@@ -65,7 +70,7 @@ class Transfers:
             slot.mapping.share_with(session, deadline)
         pieces = array("Q", [slot.address for slot in serving_slots] + [SLOT_BYTES] * _SERVING_SLOTS)
         self._id: int = session.ask({"op": "transfers.open"}, deadline, pieces.tobytes()).fields["transfers"]
-        self._thread = start_serving(session, self._id, serving_slots)
+        self._thread = start_serving(session, self._id, serving_slots, self._has_gpu_memory)
 
     def register(self, ranges: Sequence[Range], deadline: Deadline) -> None:
         """All of them, or none. The caller has checked that the memory is there."""
@@ -77,10 +82,13 @@ class Transfers:
                     kept[address] = mapping.buffer()
                     mapping.share_with(self._session, deadline)
                     is_shared = True
-                else:
+                elif is_gpu_memory(address, length):
+                    self._has_gpu_memory.set()
                     kept[address] = on_gpu = on_failure.enter_context(self._gpu.register(address, length, deadline))
                     # We would not hear of a peer's write, and so could not flush after it.
                     is_shared = on_gpu.is_direct and not on_gpu.needs_flush
+                else:
+                    is_shared = False
                 listed.append({"address": address, "length": length, "isShared": is_shared, "isReadOnly": is_read_only})
             self._ask("register", {"ranges": listed}, deadline)
             on_failure.pop_all()
@@ -125,7 +133,9 @@ class Transfers:
             return {**request, "asOf": as_of, "isSlot": True, "addresses": addresses}
 
         route = Route(request_for, not batch.is_write, SLOT_BYTES, is_transfer=True)
-        Move(self._session, self._slots, Spans.of_pointers(batch.local, batch.lengths, None), route, deadline).run()
+        spans = Spans.of_pointers(batch.local, batch.lengths, None)
+        spans.is_host = batch.is_registered and not self._has_gpu_memory.is_set()
+        Move(self._session, self._slots, spans, route, deadline).run()
 
     def copy_here(self, destination: int, source: int, length: int) -> None:
         """Within this process, where either may be on a GPU."""
