@@ -62,12 +62,16 @@ export class Intake {
     const absent = indexes.filter((index) => found[index] === 0 || !this.#isThere(delivery, index));
     const [reserved, entries]: [number[], number[]] = [[], []];
     const [firstInLine = delivery] = this.#waitingForRoom;
-    let refusal: number = isFresh && firstInLine !== delivery ? Refusal.noRoom : 0;
+    const mustQueue = isFresh && firstInLine !== delivery;
+    let refusal = 0;
     for (const index of absent) {
       if (refusal !== 0) break;
       // Another delivery is fetching it, or an earlier key of this one is the same.
       if (pool.find(keys, index) !== 0) continue;
-      const entry = pool.reserve(keys, index, source.sizeOf(index), delivery.replicasOf(index), isFresh);
+      // Only one that needs room joins the line. Others would leave and join it in turns, and wake each other for ever.
+      const entry = mustQueue
+        ? Refusal.noRoom
+        : pool.reserve(keys, index, source.sizeOf(index), delivery.replicasOf(index), isFresh);
       if (entry > 0) {
         reserved.push(index);
         entries.push(entry);
