@@ -24,6 +24,8 @@ _SLOTS_IN_FLIGHT = 3
 # A request costs about as much as copying this does, so a call is not cut finer.
 LEAST_STEP_BYTES = 2**20
 _MOST_STEP_BYTES = 16 * 2**20
+# The link idles while a GPU copies the first step of a put or the last of a get.
+_MOST_GPU_STEP_BYTES = 8 * 2**20
 
 
 class Route(NamedTuple):
@@ -182,6 +184,8 @@ class Move:
         sizes = self._spans.sizes
         ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
         step_bytes = min(_step_bytes(ends[-1]), self._route.max_value_bytes) if ends else 0
+        if step_bytes > _MOST_GPU_STEP_BYTES and self._copier.is_on_gpu(self._spans.addresses[0]):
+            step_bytes = _MOST_GPU_STEP_BYTES
         first = 0
         while first < len(indexes):
             end = max(first + 1, bisect.bisect_right(ends, (ends[first - 1] if first else 0) + step_bytes))

@@ -63,6 +63,9 @@ class Copier:
             copy(slot, place - slot.address, addresses[first:end], some, into_slot)
         return None
 
+    def is_on_gpu(self, address: int) -> bool:
+        return self._ranges is not None and self._ranges.at(address).is_on_gpu
+
     def is_running(self, slot: Buffer) -> bool:
         return any(each is slot for each, _ in self._running)
 
