@@ -5,7 +5,7 @@ import { MIB } from '#src/cli/units.js';
 import { Program } from '../../test/support/programs.js';
 import { projectRoot, python } from '../../test/support/requirements.js';
 import { SimulatedFabric } from '../../test/support/simulated-fabric.js';
-import type { Report } from '../report.js';
+import type { Report, Series } from '../report.js';
 import type { Row } from '../row.js';
 
 const COMMAND = join(projectRoot, 'dist/cli/main.js');
@@ -67,7 +67,7 @@ async function measureOverlap(report: Report, ask: Ask): Promise<void> {
 
 async function countCalls(report: Report, ask: Ask): Promise<void> {
   const method = 'all calls of the driver for a put or a get of 128 keys of 640 KiB';
-  const count = (label: string, version: number, pieceCount: number) =>
+  const count = (label: string, version: number, pieceCount: number): Series =>
     report.measure({ label, unit: 'calls', method }, () => ask('driver_calls', version, pieceCount));
   const few = count('10 pieces a key', 13000, 10);
   const many = count('160 pieces a key', 13000, 160);
