@@ -4,7 +4,14 @@ import globals from 'globals';
 import typescript from 'typescript-eslint';
 
 // From the top down. A folder imports only from the rows below its own, and only through their index.
-const layers = [['cli'], ['agent'], ['cache', 'store', 'graph', 'diagnose'], ['transfer', 'rpc', 'verbs'], ['rdma', 'metadata'], ['core']];
+const layers = [
+  ['cli'],
+  ['agent'],
+  ['cache', 'store', 'graph', 'diagnose'],
+  ['transfer', 'rpc', 'verbs'],
+  ['rdma', 'metadata'],
+  ['core'],
+];
 
 /** A rule for each depth of folder, since `../rdma/` can also be a folder inside a layer. */
 const layerRules = layers.flatMap((row, rank) =>
