@@ -57,6 +57,21 @@ def test_a_write_that_has_begun_never_reaches_an_address_that_is_registered_agai
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_batch_that_waits_its_turn_never_reaches_an_address_that_is_registered_again(ends, kind):
+    initiator, target, _ = ends
+    local, remote, busy = initiator.allocate(kind, MIB, ONES), target.allocate(kind, 1), target.allocate("heap", MIB)
+    # They take all the threads that the initiator has for this peer.
+    long_batch = (target.name, [local] * 20_000, [busy] * 20_000, [MIB] * 20_000)
+    before = [initiator.batch_transfer_async_write(*long_batch) for _ in range(4)]
+    waiting = initiator.transfer_submit_write(target.name, local, remote, 1)
+    assert (target.unregister_memory(remote), target.register_memory(remote, 1)) == (0, 0)
+    assert initiator.transfer_check_status(waiting) == 0
+    assert target.unregister_memory(busy) == 0
+    assert initiator.get_batch_transfer_status(before) == initiator.get_batch_transfer_status([waiting]) == -1
+    assert target.read(remote, 1) == b"\0"
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_read_gets_nothing_that_was_written_after_the_fence(ends, kind):
     initiator, target, witness = ends
     local, remote = initiator.allocate(kind, MIB), target.allocate(kind, MIB, ONES)

@@ -48,7 +48,8 @@ def test_a_write_that_timed_out_never_lands_after_a_later_one(ours, targets, tra
         ours.write(local, b"\3" * SIZE)
         batch = ours.batch_transfer_async_write(target.name, [later] * 3, ends, [1] * 3)
     assert ours.get_batch_transfer_status([batch]) == 0
-    # The fence waits for whatever might still be on its way.
+    # What is left of the first write gets the time of another transfer to land, and the fence waits for its copy.
+    assert ours.transfer_sync_write(target.name, local, target.allocate(there, SIZE), SIZE) == 0
     assert target.unregister_memory(remote) == 0
     landed = target.read(remote, SIZE)
     assert landed[MIB - 1 :: MIB] == b"\2\2\2"
