@@ -47,6 +47,8 @@ def test_a_write_that_timed_out_never_lands_after_a_later_one(ours, targets, tra
         in_vain(ours, ours.transfer_sync_write, target.name, local, remote, SIZE)
         ours.write(local, b"\3" * SIZE)
         batch = ours.batch_transfer_async_write(target.name, [later] * 3, ends, [1] * 3)
+        # Meanwhile it is sent, so that the target finds both when it wakes.
+        in_vain(ours, ours.transfer_sync_read, target.name, local, remote, 1)
     assert ours.get_batch_transfer_status([batch]) == 0
     # What is left of the first write gets the time of another transfer to land, and the fence waits for its copy.
     assert ours.transfer_sync_write(target.name, local, target.allocate(there, SIZE), SIZE) == 0
