@@ -20,3 +20,6 @@ export const MAX_PACKET_NUMBERS = 300_000;
 
 /** A peer whose event loop says nothing for this long, while something waits for it, counts as stopped. */
 export const SILENCE_LIMIT_MS = 1000;
+
+/** More requests wait at the writer. Thousands at once would keep a holder from answering, and it would count as stopped. */
+export const PUTS_PER_HOLDER = 256;

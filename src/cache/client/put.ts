@@ -134,11 +134,18 @@ export class Put {
   async #send(holder: HolderInfo, indexes: number[], parent: Deadline): Promise<void> {
     const { links } = this.#context;
     const hasLooked = this.#looksFirst;
+    const link = links.of(holder);
+    if (!link.putTurns.tryAcquire()) {
+      const { writable } = links;
+      await link.putTurns.acquire(parent);
+      // The keys are routed anew if the holders have changed meanwhile.
+      if (links.writable !== writable) return link.putTurns.release();
+    }
     let failure: FarlaneError | undefined;
     try {
-      const { numbers, texts } = await links
-        .of(holder)
-        .run(parent, (connection, deadline) => this.#request(connection, indexes, hasLooked, deadline));
+      const { numbers, texts } = await link.run(parent, (connection, deadline) =>
+        this.#request(connection, indexes, hasLooked, deadline),
+      );
       const isLeaving = (numbers[0]! & StandingFlag.leaving) !== 0;
       if (isLeaving) links.roster.noteLeaver(holder.id);
       indexes.forEach((index, position) => {
@@ -157,6 +164,8 @@ export class Put {
       parent.throwIfExpired();
       if (!isHolderFault(error) && !this.#failKeysOfBrokenRegions(indexes)) throw error;
       failure = error as FarlaneError;
+    } finally {
+      link.putTurns.release();
     }
     if (!failure || this.#failKeysOfBrokenRegions(indexes) || this.#failKeysOutOfReach(indexes, failure)) return;
     this.#lastFailure = failure;

@@ -7,9 +7,11 @@ import {
   ignore,
   inContext,
   isLoopback,
+  Semaphore,
   signalOf,
 } from '../../core/index.js';
 import type { Engine } from '../../transfer/index.js';
+import { PUTS_PER_HOLDER } from '../limits.js';
 import { hostOf } from './directory.js';
 import { HolderConnection } from './holder-connection.js';
 import { titleOf, type HolderInfo, type Placement } from './placement.js';
@@ -41,6 +43,7 @@ export class HolderLink {
   /** It is known to have closed, or its engine to have ended. */
   isGone = false;
   readonly holder: HolderInfo;
+  readonly putTurns = new Semaphore(PUTS_PER_HOLDER);
   readonly #links: Links;
   readonly #watch: SilenceWatch;
   readonly #life: Deadline;
