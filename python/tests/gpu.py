@@ -74,6 +74,18 @@ def new_stream(device=0):
         return output_of("cuStreamCreate", c_void_p, 1)
 
 
+@contextlib.contextmanager
+def capturing(stream):
+    """Into a graph, in the mode that torch uses. It fails at its end if any thread has spoiled the capture."""
+    with context():
+        call("cuStreamBeginCapture_v2", stream, 0)
+    try:
+        yield
+    finally:
+        with context():
+            call("cuStreamEndCapture", stream, byref(c_void_p()))
+
+
 class DeviceArray:
     """Zeros of that length, or those bytes. Its `kind` is "plain", "managed", or "chunked" as torch's segments are."""
 
@@ -86,7 +98,8 @@ class DeviceArray:
         self._mapped_bytes = -(-self.byte_length // CHUNK_BYTES) * CHUNK_BYTES
         with context(device):
             if kind == "chunked":
-                self.address = output_of("cuMemAddressReserve", c_uint64, self._mapped_bytes, 0, 0, 0)
+                # Like torch, it reserves more than it maps.
+                self.address = output_of("cuMemAddressReserve", c_uint64, 2 * self._mapped_bytes, 0, 0, 0)
                 self._map(0, self._mapped_bytes)
             elif kind == "managed":
                 self.address = output_of("cuMemAllocManaged", c_uint64, self.byte_length, 1)
@@ -132,7 +145,7 @@ class DeviceArray:
         with context(self.device):
             if self.kind == "chunked":
                 call("cuMemUnmap", self.address, self._mapped_bytes)
-                call("cuMemAddressFree", self.address, self._mapped_bytes)
+                call("cuMemAddressFree", self.address, 2 * self._mapped_bytes)
             else:
                 call("cuMemFree_v2", self.address)
 

@@ -13,6 +13,8 @@ from .ranges import Pieces
 from .streams import Stream
 
 _BATCH_VERSION, _BATCH_V2_VERSION = 12080, 13000
+# Drivers have crashed on batches of tens of thousands.
+_MAX_BATCH_COPIES = 4096
 
 _pinned: set[int] = set()
 _pin_lock = threading.Lock()
@@ -53,11 +55,18 @@ def start_copies(stream: Stream, pieces: Pieces, into_slot: bool) -> None:
     driver = stream.device.driver
     if len(pieces.addresses) == 1:
         _start_one(stream, pieces, 0, into_slot)
-    elif (version := driver.output("cuDriverGetVersion", c_int)) >= _BATCH_VERSION:
-        _start_batch(stream, pieces, into_slot, version)
+    elif (version := driver.output("cuDriverGetVersion", c_int)) >= _BATCH_VERSION and _takes_batches(stream.device):
+        for first in range(0, len(pieces.addresses), _MAX_BATCH_COPIES):
+            some = Pieces(*(each[first : first + _MAX_BATCH_COPIES] for each in pieces))
+            _start_batch(stream, some, into_slot, version)
     else:
         _start_rows(stream, pieces, into_slot)
     driver.call("cuEventRecord", stream.event, stream.handle)
+
+
+def _takes_batches(device: Device) -> bool:
+    """A batch faults, and ends the context, where a GPU has another address for a pinned slot, as under WSL."""
+    return bool(device.attribute(cu.CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
 
 
 def _start_one(stream: Stream, pieces: Pieces, index: int, into_slot: bool) -> None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from ctypes import Structure, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
+CUDA_ERROR_INVALID_VALUE = 1
 CUDA_ERROR_NOT_INITIALIZED = 3
 CUDA_ERROR_DEINITIALIZED = 4
 CUDA_ERROR_STUB_LIBRARY = 34
 CUDA_ERROR_NO_DEVICE = 100
 CUDA_ERROR_INVALID_CONTEXT = 201
+CUDA_ERROR_NOT_FOUND = 500
 CUDA_ERROR_NOT_READY = 600
 CUDA_ERROR_NOT_SUPPORTED = 801
 
 CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11
+CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91
 CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS = 117
 CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118
 CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124
@@ -29,6 +32,7 @@ CU_MEMORYTYPE_HOST = 1
 CU_MEMORYTYPE_DEVICE = 2
 CU_MEMHOSTREGISTER_PORTABLE = 1
 CU_STREAM_NON_BLOCKING = 1
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
 CU_EVENT_BLOCKING_SYNC = 1
 CU_EVENT_DISABLE_TIMING = 2
 CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1
@@ -79,16 +83,19 @@ FUNCTIONS: dict[str, tuple[type, ...]] = {
     "cuDevicePrimaryCtxRetain": (c_void_p, c_int),
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (c_void_p,),
+    "cuThreadExchangeStreamCaptureMode": (c_void_p,),
     "cuMemAlloc_v2": (c_void_p, c_size_t),
     "cuMemFree_v2": (c_uint64,),
     "cuMemHostRegister_v2": (c_void_p, c_size_t, c_uint),
     "cuMemHostUnregister": (c_void_p,),
     "cuPointerGetAttributes": (c_uint, c_void_p, c_void_p, c_uint64),
+    "cuMemGetAddressRange_v2": (c_void_p, c_void_p, c_uint64),
     "cuPointerSetAttribute": (c_void_p, c_int, c_uint64),
     "cuMemGetHandleForAddressRange": (c_void_p, c_uint64, c_size_t, c_int, c_uint64),
     "cuFlushGPUDirectRDMAWrites": (c_int, c_int),
     "cuStreamCreate": (c_void_p, c_uint),
     "cuStreamSynchronize": (c_void_p,),
+    "cuStreamIsCapturing": (c_void_p, c_void_p),
     "cuEventCreate": (c_void_p, c_uint),
     "cuEventRecord": (c_void_p, c_void_p),
     "cuEventQuery": (c_void_p,),

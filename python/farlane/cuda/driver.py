@@ -16,7 +16,17 @@ Result = TypeVar("Result")
 
 _LIBRARY = "libcuda.so.1"
 # These return at once. Letting go of the interpreter for one could cost 5 ms, if another thread is busy in Python.
-_QUICK = {"cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuPointerGetAttributes", "cuEventQuery", "cuDriverGetVersion"}
+_QUICK = {
+    "cuCtxPushCurrent_v2",
+    "cuCtxPopCurrent_v2",
+    "cuPointerGetAttributes",
+    "cuEventQuery",
+    "cuDriverGetVersion",
+    "cuThreadExchangeStreamCaptureMode",
+    "cuStreamIsCapturing",
+    "cuMemGetAddressRange_v2",
+    "cuDeviceGetAttribute",
+}
 _FORK_HINT = "CUDA does not survive a fork. Start processes that use a GPU with the method 'spawn'."
 
 
@@ -99,9 +109,15 @@ class Device:
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """With its context current on this thread, and the caller's own again afterwards."""
+        # In any other mode, our waits would fail while some thread captures a graph, and spoil that graph.
+        mode = byref(c_int(cu.CU_STREAM_CAPTURE_MODE_RELAXED))
         self.driver.call("cuCtxPushCurrent_v2", self._context)
         try:
-            return work(*arguments)
+            self.driver.call("cuThreadExchangeStreamCaptureMode", mode)
+            try:
+                return work(*arguments)
+            finally:
+                self.driver.attempt("cuThreadExchangeStreamCaptureMode", mode)
         finally:
             self.driver.attempt("cuCtxPopCurrent_v2", byref(c_void_p()))
 

@@ -1,4 +1,4 @@
-"""Tells a GPU's addresses from the host's, with one call of the driver for each allocation that is met."""
+"""Tells a GPU's addresses from the host's, and asks the driver once about each allocation or chunk that is met."""
 
 from __future__ import annotations
 
@@ -177,6 +177,15 @@ class Ranges:
         if not memory_type or not start <= address < start + size:
             return None
         is_on_gpu = memory_type == cu.CU_MEMORYTYPE_DEVICE or bool(is_managed)
+        if is_on_gpu and not is_managed:
+            # Of chunks, those bounds are the whole reservation's, while the buffer id is that of one chunk.
+            base, mapped = ctypes.c_uint64(), ctypes.c_size_t()
+            bounds = ("cuMemGetAddressRange_v2", ctypes.byref(base), ctypes.byref(mapped), address)
+            if result := driver.device(ordinal).run(driver.attempt, *bounds):
+                if result in (cu.CUDA_ERROR_INVALID_VALUE, cu.CUDA_ERROR_NOT_FOUND):
+                    return None
+                raise driver.error(bounds[0], result)
+            start, size = base.value, mapped.value
         return Range(start, start + size, is_on_gpu, ordinal, buffer_id, bool(is_managed))
 
     def _unknown(self, address: int) -> Range:

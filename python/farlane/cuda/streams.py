@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from ctypes import c_void_p
+from ctypes import byref, c_int, c_void_p
 
 from ..agent.deadline import Deadline
-from ..errors import FarlaneError
+from ..errors import FarlaneError, invalid
 from . import declarations as cu
 from .driver import Device
 
@@ -40,6 +40,10 @@ class Stream:
 def wait_for_stream(device: Device, handle: int, deadline: Deadline) -> None:
     """For what the program has put on that stream so far. It polls, since a timeout or Ctrl-C must end the wait."""
     driver = device.driver
+    is_capturing = c_int()
+    device.run(driver.call, "cuStreamIsCapturing", handle, byref(is_capturing))
+    if is_capturing:
+        raise invalid(f"the stream of GPU {device.ordinal} is being captured into a graph, so its work has not run")
     ours = Stream.take(device)
     try:
         device.run(driver.call, "cuEventRecord", ours.event, handle)

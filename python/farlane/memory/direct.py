@@ -21,6 +21,8 @@ from .buffer import new_memory_id
 from .slots import Slots, copy_pieces
 
 _PROBE_BYTES = 2**16
+# A smaller allocation is cut from a block that it shares, and need not begin on a page.
+_PROBE_ALLOCATION_BYTES = 2 * 2**20
 _INVERTED = bytes(range(255, -1, -1))
 
 _log = logging.getLogger("farlane")
@@ -223,7 +225,7 @@ class GpuDirect:
         pattern = os.urandom(_PROBE_BYTES)
         slot = self._slots.take(_PROBE_BYTES)
         with contextlib.ExitStack() as stack:
-            address = device.run(driver.output, "cuMemAlloc_v2", c_uint64, _PROBE_BYTES)
+            address = device.run(driver.output, "cuMemAlloc_v2", c_uint64, _PROBE_ALLOCATION_BYTES)
             stack.callback(device.run, driver.attempt, "cuMemFree_v2", address)
             piece = array("Q", [address]), array("Q", [_PROBE_BYTES])
             slot[:_PROBE_BYTES] = pattern

@@ -131,10 +131,11 @@ def test_a_holder_that_rdma_does_not_reach_gets_staged_bytes(new_node, on_gpu):
         move_both_ways(node.cache(), array, is_staged=True)
 
 
-def test_memory_that_was_remapped_is_exported_again(new_node, on_gpu):
+@pytest.mark.parametrize("chunk", [0, 1])
+def test_memory_that_was_remapped_is_exported_again(new_node, on_gpu, chunk):
     node, array = new_node(), on_gpu(2 * gpu.CHUNK_BYTES, kind="chunked")
     node.register(array)
-    array.remap(gpu.CHUNK_BYTES)
+    array.remap(chunk * gpu.CHUNK_BYTES)
     move_both_ways(node.cache(), array, is_staged=False, offset=gpu.CHUNK_BYTES - 100, size=200)
 
 

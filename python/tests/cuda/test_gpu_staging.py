@@ -51,6 +51,16 @@ def test_copies_grow_with_the_slots_and_not_with_the_pieces(cache, on_gpu, versi
             assert calls == expected
 
 
+@pytest.mark.parametrize("driver", [{}, {"usesHostPointers": 0}])
+def test_no_batch_is_made_that_real_drivers_have_failed(cache, on_gpu, driver):
+    content = os.urandom(40_000)
+    array, room = on_gpu(content), on_gpu(len(content))
+    with gpu.simulating(**driver):
+        for move, start in ((cache.put_pointers, array.address), (cache.get_pointers, room.address)):
+            move(["a"], range(start, start + 40_000, 2), [1] * 20_000, [20_000])
+    assert cache.get("a") == room.read()[::2] == content[::2]
+
+
 def test_neighbours_make_one_copy(cache, on_gpu):
     blocks = blocks_of(on_gpu(MIB), 256)
     assert calls_in(lambda: cache.put_many(blocks), COPIES) == {"cuMemcpyDtoHAsync_v2": 1}

@@ -198,3 +198,21 @@ def test_a_pointer_to_memory_that_was_freed_is_an_error(cache):
         pass
     with raises("INVALID_ARGUMENT", "no memory"):
         cache.put("a", Pointer(array.address, MIB))
+
+
+def test_a_graph_that_is_being_captured_is_not_spoiled(cache, on_gpu):
+    array, room, stream = on_gpu(b"abc"), on_gpu(3), gpu.new_stream()
+    room.interface = {"stream": gpu.new_stream()}
+    with gpu.capturing(stream), ThreadPoolExecutor() as pool:
+        assert pool.submit(cache.put, "a", array).result()
+        assert cache.get_many({"a": room}) == [3]
+        array.interface = {"stream": stream}
+        with raises("INVALID_ARGUMENT", "captured"):
+            cache.put("b", array)
+    assert room.read() == b"abc"
+
+
+def test_addresses_that_are_reserved_and_not_mapped_are_no_memory(cache, on_gpu):
+    array = on_gpu(gpu.CHUNK_BYTES, kind="chunked")
+    with raises("OUT_OF_RANGE", "1 bytes beyond"):
+        cache.put("a", Pointer(array.address + 1, gpu.CHUNK_BYTES))

@@ -22,15 +22,18 @@ struct State {
   std::array<int, kDeviceCount> retainCounts{};
   std::map<std::string, int64_t> callCounts;
   std::map<std::string, Fault> faults;
+  Capture capture;
   std::map<std::string, int64_t> settings{
       {"version", 13000},      {"bytesPerSecond", 0}, {"delayMicroseconds", 200}, {"dmabuf", 1},
-      {"bar1Bytes", 1L << 40}, {"needsFlush", 0},     {"dropsRemoteWrites", 0},
+      {"bar1Bytes", 1L << 40}, {"needsFlush", 0},     {"dropsRemoteWrites", 0},   {"usesHostPointers", 1},
   };
 };
 
 // The streams' threads outlive the destructors of statics.
 State& state = *new State;
 thread_local std::vector<int> contextStack;
+constexpr int kRelaxed = 2;
+thread_local int captureMode = 0;
 
 bool isDevice(int device) { return device >= 0 && device < kDeviceCount; }
 
@@ -45,12 +48,18 @@ int64_t& setting(const std::string& name) { return state.settings.at(name); }
 
 int currentDevice() { return contextStack.empty() ? -1 : contextStack.back(); }
 
+Capture& capture() { return state.capture; }
+
 Result admit(const char* name, Needs needs) {
   state.callCounts[name]++;
   state.callCounts["all"]++;
   // CUDA does not survive a fork.
   if (needs != Needs::kNothing && state.initializedIn != getpid()) return kNotInitialized;
-  if (needs == Needs::kContext && contextStack.empty()) return kInvalidContext;
+  if (needs >= Needs::kContext && contextStack.empty()) return kInvalidContext;
+  if (needs == Needs::kNoCapture && state.capture.stream && captureMode != kRelaxed) {
+    state.capture.isInvalidated = true;
+    return kCaptureUnsupported;
+  }
   const auto fault = state.faults.find(name);
   if (fault == state.faults.end() || fault->second.callsToSpare-- > 0) return kSuccess;
   return state.faults.extract(fault).mapped().result;
@@ -122,11 +131,11 @@ CUDA_CALL cuDeviceGet(int* device, int ordinal) {
 CUDA_CALL cuDeviceGetAttribute(int* value, int attribute, int device) {
   ENTER(kInit);
   if (!isDevice(device)) return kInvalidDevice;
-  enum { kPitch = 11, kGpuDirect = 116, kFlushOptions = 117, kWritesOrdering = 118, kDmabuf = 124 };
+  enum { kPitch = 11, kHostPointers = 91, kGpuDirect = 116, kFlushOptions = 117, kWritesOrdering = 118, kDmabuf = 124 };
   const std::map<int, int64_t> values{
       {kPitch, kMaxPitch},          {kGpuDirect, 1},
       {kFlushOptions, 1},           {kWritesOrdering, setting("needsFlush") ? 0 : 100},
-      {kDmabuf, setting("dmabuf")},
+      {kDmabuf, setting("dmabuf")}, {kHostPointers, setting("usesHostPointers")},
   };
   if (!values.contains(attribute)) return kInvalidValue;
   *value = static_cast<int>(values.at(attribute));
@@ -168,6 +177,12 @@ CUDA_CALL cuCtxPushCurrent_v2(int* context) {
 CUDA_CALL cuCtxGetCurrent(int** context) {
   ENTER(kInit);
   *context = contextStack.empty() ? nullptr : &state.retainCounts[currentDevice()];
+  return kSuccess;
+}
+
+CUDA_CALL cuThreadExchangeStreamCaptureMode(int* mode) {
+  ENTER(kInit);
+  std::swap(*mode, captureMode);
   return kSuccess;
 }
 

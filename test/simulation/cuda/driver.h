@@ -16,11 +16,14 @@ enum Result : int {
   kInvalidDevice = 101,
   kInvalidContext = 201,
   kInvalidHandle = 400,
+  kNotFound = 500,
   kNotReady = 600,
   kIllegalAddress = 700,
   kAlreadyRegistered = 712,
   kNotRegistered = 713,
   kNotSupported = 801,
+  kCaptureUnsupported = 900,
+  kCaptureInvalidated = 901,
 };
 
 using Address = uint64_t;
@@ -37,7 +40,15 @@ int64_t& setting(const std::string& name);
 /** The device of this thread's current context, or -1. */
 int currentDevice();
 
-enum class Needs { kNothing, kInit, kContext };
+/** The stream that is being captured into a graph, if any. Needs the lock. */
+struct Capture {
+  const void* stream = nullptr;
+  bool isInvalidated = false;
+};
+Capture& capture();
+
+/** `kNoCapture` is a context too. During a capture such a call spoils it, unless its thread's mode is relaxed. */
+enum class Needs { kNothing, kInit, kContext, kNoCapture };
 
 /** Counts a call, and gives the error that it must end with, if any. Needs the lock. */
 Result admit(const char* name, Needs needs);

@@ -58,6 +58,16 @@ auto rangeAt(Address address) {
   return address - found->first < found->second.size ? found : ranges.end();
 }
 
+/** As the pointer's attributes give them: for chunks, mapped or not, those of the whole reservation. Or a size of 0. */
+std::pair<Address, size_t> mappableBoundsAt(Address address) {
+  const auto found = rangeAt(address);
+  if (found != ranges.end() && found->second.kind != Kind::kChunk) return {found->first, found->second.size};
+  for (const auto& [start, size] : reservations) {
+    if (address - start < size) return {start, size};
+  }
+  return {};
+}
+
 bool overlapsRange(Address address, size_t size) {
   const auto next = ranges.lower_bound(address);
   return rangeAt(address) != ranges.end() || (next != ranges.end() && next->first < address + size);
@@ -100,17 +110,17 @@ bool isPinned(Address address, size_t length) {
 }
 
 CUDA_CALL cuMemAlloc_v2(Address* address, size_t size) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   return allocate(address, size, Kind::kPlain);
 }
 
 CUDA_CALL cuMemAllocManaged(Address* address, size_t size, unsigned) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   return allocate(address, size, Kind::kManaged);
 }
 
 CUDA_CALL cuMemFree_v2(Address address) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   waitForAllStreams(lock);
   return reservations.erase(address) && ranges.erase(address) ? kSuccess : kInvalidValue;
 }
@@ -161,7 +171,7 @@ CUDA_CALL cuMemUnmap(Address address, size_t size) {
 }
 
 CUDA_CALL cuMemHostRegister_v2(Address address, size_t size, unsigned flags) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   constexpr unsigned kPortable = 1;
   if (size == 0) return kInvalidValue;
   if (overlapsRange(address, size)) return kAlreadyRegistered;
@@ -170,7 +180,7 @@ CUDA_CALL cuMemHostRegister_v2(Address address, size_t size, unsigned flags) {
 }
 
 CUDA_CALL cuMemHostUnregister(Address address) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   if (!ranges.contains(address) || ranges[address].kind != Kind::kPinned) return kNotRegistered;
   ranges.erase(address);
   return kSuccess;
@@ -179,6 +189,7 @@ CUDA_CALL cuMemHostUnregister(Address address) {
 CUDA_CALL cuPointerGetAttributes(unsigned count, const int* attributes, void** values, Address address) {
   ENTER(kContext);
   enum { kType = 2, kSyncs = 6, kBufferId = 7, kIsManaged = 8, kDevice = 9, kStart = 11, kSize = 12 };
+  const auto [start, size] = mappableBoundsAt(address);
   const auto found = rangeAt(address);
   const bool isKnown = found != ranges.end();
   const Range range = isKnown ? found->second : Range{0, Kind::kPlain, -2, 0, nullptr};
@@ -202,15 +213,24 @@ CUDA_CALL cuPointerGetAttributes(unsigned count, const int* attributes, void** v
         break;
       // The driver leaves these as they are for an address that it does not know.
       case kStart:
-        if (isKnown) put<Address>(to, found->first);
+        if (size) put<Address>(to, start);
         break;
       case kSize:
-        if (isKnown) put<size_t>(to, range.size);
+        if (size) put<size_t>(to, size);
         break;
       default:
         return kInvalidValue;
     }
   }
+  return kSuccess;
+}
+
+CUDA_CALL cuMemGetAddressRange_v2(Address* start, size_t* size, Address address) {
+  ENTER(kContext);
+  const auto found = rangeAt(address);
+  if (found == ranges.end() || !found->second.pages) return kNotFound;
+  *start = found->first;
+  *size = found->second.size;
   return kSuccess;
 }
 

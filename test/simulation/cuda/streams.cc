@@ -7,6 +7,7 @@
 #include <functional>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "cuda/memory.h"
 
@@ -141,6 +142,9 @@ Result copyBatch(const Address* to, const Address* from, const size_t* lengths, 
                  const CopyAttributes* attributes, const size_t* firstIndexes, size_t attributeCount, Stream* stream) {
   if (count == 0 || attributeCount != 1 || firstIndexes[0] != 0) return kInvalidValue;
   if (attributes->sourceAccessOrder != 1 || reinterpret_cast<uintptr_t>(stream) < 2) return kInvalidValue;
+  // Real drivers have crashed on tens of thousands of copies, and faulted on pinned memory that has another address
+  // there.
+  if (count > 8192 || !setting("usesHostPointers")) return kIllegalAddress;
   const bool toDevice = isPinned(from[0], 1);
   Copies copies(toDevice);
   for (size_t index = 0; index < count; index++) {
@@ -174,11 +178,31 @@ CUDA_CALL cuStreamCreate(Stream** stream, unsigned flags) {
 }
 
 CUDA_CALL cuStreamSynchronize(Stream* handle) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   Stream* stream = streamOf(handle);
   if (!stream) return kInvalidHandle;
   finished.wait(lock, [stream, position = stream->addedCount] { return stream->doneCount >= position; });
   return kSuccess;
+}
+
+CUDA_CALL cuStreamBeginCapture_v2(Stream* handle, int) {
+  ENTER(kContext);
+  capture() = {.stream = streamOf(handle)};
+  return capture().stream ? kSuccess : kInvalidHandle;
+}
+
+CUDA_CALL cuStreamIsCapturing(Stream* handle, int* status) {
+  ENTER(kContext);
+  Stream* stream = streamOf(handle);
+  if (!stream) return kInvalidHandle;
+  *status = stream == capture().stream;
+  return kSuccess;
+}
+
+CUDA_CALL cuStreamEndCapture(Stream* handle, void**) {
+  ENTER(kContext);
+  if (streamOf(handle) != capture().stream) return kInvalidValue;
+  return std::exchange(capture(), {}).isInvalidated ? kCaptureInvalidated : kSuccess;
 }
 
 CUDA_CALL cuLaunchHostFunc(Stream* handle, void (*function)(void*), void* argument) {
@@ -211,19 +235,21 @@ CUDA_CALL cuEventRecord(Event* event, Stream* handle) {
   ENTER(kContext);
   Stream* stream = streamOf(handle);
   if (!stream || !events.contains(event) || event->device != stream->device) return kInvalidHandle;
+  // The real driver spoils the capture only once such an event is waited for.
+  if (stream == capture().stream) capture().isInvalidated = true;
   event->stream = stream;
   event->position = stream->addedCount;
   return kSuccess;
 }
 
 CUDA_CALL cuEventQuery(Event* event) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   if (!events.contains(event)) return kInvalidHandle;
   return event->hasHappened() ? kSuccess : kNotReady;
 }
 
 CUDA_CALL cuEventSynchronize(Event* event) {
-  ENTER(kContext);
+  ENTER(kNoCapture);
   if (!events.contains(event)) return kInvalidHandle;
   finished.wait(lock, [recorded = *event] { return recorded.hasHappened(); });
   return kSuccess;
