@@ -1,8 +1,18 @@
 // What every command that serves has in common.
+import { setFlagsFromString } from 'node:v8';
 import { formatAddress, isLoopback, parseAddress } from '../core/index.js';
 import { CommandError, type Failure } from './failure.js';
 import type { ListenFlags } from './options.js';
 import { printNote } from './output.js';
+
+/**
+ * For a command whose code runs once for each large batch. Node 20 would leave that code unoptimized for thousands of
+ * calls. Later releases have a compiler for just that, and lack these flags.
+ */
+export function optimizeSooner(): void {
+  if (!process.versions.node.startsWith('20.')) return;
+  setFlagsFromString('--interrupt-budget=8000 --baseline-batch-compilation-threshold=0 --no-lazy-feedback-allocation');
+}
 
 /** Resolves on the first SIGINT or SIGTERM. A second one ends the process at once, in case closing hangs. */
 export function stopRequested(): Promise<void> {

@@ -18,7 +18,7 @@ import {
   type ListenFlags,
 } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
-import { stopRequested } from '../server.js';
+import { optimizeSooner, stopRequested } from '../server.js';
 import { facingAddress } from '../store/facing-address.js';
 
 /** Kubernetes kills a container 30 s after its SIGTERM. */
@@ -58,7 +58,8 @@ export function define(command: Command): void {
 async function startEngine(options: EngineOptions): Promise<Engine> {
   const metadata = typeof options.metadata === 'object' ? options.metadata?.url : options.metadata;
   const facesOthers = options.listen === undefined && options.secret !== undefined && typeof metadata === 'string';
-  return Engine.start({ ...options, listen: facesOthers ? await facingAddress({ metadata }) : options.listen });
+  const listen = facesOthers ? await facingAddress({ metadata }) : options.listen;
+  return Engine.start({ ...options, listen }).finally(optimizeSooner);
 }
 
 async function serveOwner(listener: number): Promise<void> {

@@ -18,7 +18,7 @@ import {
 } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { Progress } from '../progress.js';
-import { adviseOnReach, stopSignal } from '../server.js';
+import { adviseOnReach, optimizeSooner, stopSignal } from '../server.js';
 import { facingAddress } from '../store/facing-address.js';
 import { formatQuantity, formatSize, GIB } from '../units.js';
 
@@ -96,6 +96,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   }
   if (isHead) printNote(`It is the metadata service${cache ? ' too' : ''}. Holders join with --metadata ${url}`);
   adviseOnReach(address, settings, isHead ? parseAddress('the address', address).port : 0);
+  optimizeSooner();
   await stopped;
   // The engine closes only afterwards, since its metadata service must outlast the hand-over.
   if (cache) await handOver(cache, flags);
