@@ -11,7 +11,7 @@ import { printNote } from './output.js';
  */
 export function optimizeSooner(): void {
   if (!process.versions.node.startsWith('20.')) return;
-  setFlagsFromString('--interrupt-budget=8000 --baseline-batch-compilation-threshold=0 --no-lazy-feedback-allocation');
+  setFlagsFromString('--interrupt-budget=8000 --baseline-batch-compilation-threshold=0');
 }
 
 /** Resolves on the first SIGINT or SIGTERM. A second one ends the process at once, in case closing hangs. */
