@@ -100,8 +100,10 @@ export class Search {
     const routes = new KeysByHolder();
     const unsettled = [...this.#unsettled.values()].filter(isAsked);
     const isPlain = this.#replicas === 1 && this.#sizesBehindPointers.size === 0;
+    const substitutesOf = placements[0] === roster.placement ? undefined : this.#substitutes(isAsked);
     for (const index of indexes) {
       for (const holder of unsettled) routes.add(holder, index);
+      if (substitutesOf) for (const holder of substitutesOf(index)) routes.add(holder, index);
       for (const placement of placements) {
         const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
         if (isPlain && placement.holders.length > 0) {
@@ -112,24 +114,24 @@ export class Search {
         for (const holder of placement.rankForSize(hash, this.#replicas, size)) routes.add(holder, index);
       }
     }
-    if (placements[0] !== roster.placement) this.#routePastLostPointers(indexes, isAsked, routes);
     return routes;
   }
 
-  /** A holder that cannot be asked may have had the only pointer to a value that was too large for it. */
-  #routePastLostPointers(indexes: number[], isAsked: (holder: HolderInfo) => boolean, routes: KeysByHolder): void {
+  /** Gives who else may have a key whose first holder cannot be asked. Undefined if all can be. */
+  #substitutes(isAsked: (holder: HolderInfo) => boolean): ((index: number) => HolderInfo[]) | undefined {
     const { placement } = this.#links.roster;
-    const mayHavePointers = (holder: HolderInfo): boolean =>
-      !isAsked(holder) && holder.lendBytes < Math.min(placement.largestBytes, limits.valueBytes);
-    if (!placement.holders.some(mayHavePointers)) return;
     const others = placement.only(isAsked);
-    for (const index of indexes) {
+    if (others === placement) return undefined;
+    const depth = Math.min(limits.replicas, placement.holders.length - others.holders.length + 1);
+    return (index) => {
       const hash = this.#keys.hash(index, PLACEMENT_SEED);
       const first = placement.first(hash)!;
-      if (!mayHavePointers(first)) continue;
-      for (const holder of others.rankForSizesFrom(hash, this.#replicas, first.lendBytes + 1))
-        routes.add(holder, index);
-    }
+      if (isAsked(first)) return [];
+      // The writer may have made more replicas than we ask for, and those avoid the host of the first.
+      const replicas = placement.rank(hash, depth).filter(isAsked).slice(0, 1);
+      // The first may have had the only pointer to a value that was too large for it.
+      return [...replicas, ...others.rankForSizesFrom(hash, this.#replicas, first.lendBytes + 1)];
+    };
   }
 
   async #ask(holder: HolderInfo, indexes: number[], flags: number, parent: Deadline): Promise<void> {

@@ -74,19 +74,37 @@ describe('a lost holder', { concurrency: 3 }, () => {
       const placement = new Placement((await client.holders()).map((each) => ({ ...each, engineId: '', host: '' })));
       // The two that share a process have the pointers, and the large holder is the last to be asked.
       const order = [...small.toReversed(), large].map(({ address }) => address).join();
-      const chosen = keysOf('large', 20_000, 512 * KiB)
-        .filter((key) => {
-          const ranked = placement.rank(KeyList.of([key]).hash(0, PLACEMENT_SEED), 5);
-          return ranked.map(({ address }) => address).join() === order;
-        })
-        .slice(0, 3);
-      assert.deepEqual(await client.put(chosen), [true, true, true]);
+      const orderOf = (key: string): string[] =>
+        placement.rank(KeyList.of([key]).hash(0, PLACEMENT_SEED), 5).map(({ address }) => address);
+      const candidates = keysOf('large', 20_000, 512 * KiB);
+      const hidden = candidates.filter((key) => orderOf(key).join() === order).slice(0, 3);
+      // One that goes straight to the large holder must not be taken for another of the batch.
+      const chosen = [...hidden, candidates.find((key) => orderOf(key)[0] === large.address)!];
+      assert.deepEqual(await client.put(chosen), [true, true, true, true]);
       await small.at(-1)!.process.kill();
       assert.deepEqual(await client.get(chosen), []);
       assert.deepEqual(await client.get(chosen), []);
-      assert.deepEqual(await client.put(chosen), [false, false, false]);
+      assert.deepEqual(await client.put(chosen), [false, false, false, false]);
     });
   }
+
+  test('is no miss for a reader that asks one holder, if the writer made replicas', async () => {
+    await using cluster = await Cluster.start({ replicas: 2 });
+    const [victim, reader, writer] = await Promise.all([
+      cluster.holder({ host: 'a', isAlone: true }),
+      cluster.startEngine(),
+      cluster.client(),
+      cluster.holder({ host: 'a', lendBytes: 32 * MiB }),
+      cluster.holder({ host: 'b', lendBytes: 24 * MiB }),
+    ]);
+    await reader.open({ replicas: 1 });
+    await settle(writer, 3);
+    await writer.put(keys);
+    await settle(reader, 3, 2 * keys.length);
+    await victim.process.kill();
+    assert.deepEqual(await reader.get(keys), []);
+    assert.deepEqual(await reader.get(keys), []);
+  });
 
   test('takes no value with its whole host, and the replicas are made anew', async () => {
     await using cluster = await Cluster.start({ replicas: 2, leaseMs: SHORT_LEASE_MS });
