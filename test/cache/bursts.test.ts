@@ -15,7 +15,7 @@ test('a burst of puts waits at the writer, so that the holder goes on answering'
   const gate = new Promise<void>((resolve) => (release = resolve));
   engine.handle = (name, handler, options) => {
     if (!name.endsWith('/put')) return handle(name, handler, options);
-    return handle(name, (...args) => (arrivedCount++, gate.then(() => handler(...args))) as never, options);
+    return handle(name, (...args) => (arrivedCount++, gate.then(() => handler(...args))), options);
   };
   await Cache.open(engine, { lendBytes: MiB });
   await waitForHolders(cache, 1);
