@@ -324,6 +324,15 @@ test('with no holder, gets miss and puts fail', async (context) => {
   assert.deepEqual(await cache.stats(), { hits: 0, misses: 1, puts: 0, holders: [] });
 });
 
+for (const transport of ['shm', 'tcp'] as const) {
+  test(`an engine that cannot reach its advertised address uses its own holder, over ${transport}`, async (context) => {
+    const engine = await startEngine(context, { advertise: '127.0.0.1:1', transports: [transport] });
+    const cache = await Cache.open(engine, { lendBytes: 4 * KiB });
+    assert.equal(await cache.put('key', Buffer.from('value')), true);
+    assert.equal(String(await cache.get('key')), 'value');
+  });
+}
+
 test('two objects of one cache count its holders once', async (context) => {
   const { engine, cache } = await openAlone(context);
   await Cache.open(engine, { name: cache.name });

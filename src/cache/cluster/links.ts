@@ -22,6 +22,8 @@ import { SilenceWatch } from './silence-watch.js';
 const EAGER_HOLDERS = 32;
 /** How long opening a cache waits for those connections. */
 const EAGER_WAIT_MS = 3000;
+/** About a second of them. */
+const DIALS_BEFORE_WARNING = 6;
 
 /** Whether the error is that of a holder or of the way to it, and not that of the caller's memory or signal. */
 export function isHolderFault(error: unknown): error is FarlaneError {
@@ -50,6 +52,7 @@ export class HolderLink {
   #connection: HolderConnection | undefined;
   #connecting: Promise<HolderConnection> | undefined;
   #hasConnected = false;
+  #failedDialCount = 0;
   #hasWarned = false;
 
   constructor(links: Links, holder: HolderInfo) {
@@ -111,7 +114,9 @@ export class HolderLink {
       return (this.#connection = connection);
     } catch (error) {
       this.isGone ||= hasCode(error, 'REGION_GONE');
-      const isHidden = isLoopback(address) && !this.#hasConnected && this.holder.host !== hostOf(engine);
+      // One that has only just gone leaves the list before it has been dialled that often.
+      const isNeverReached = !this.#hasConnected && ++this.#failedDialCount >= DIALS_BEFORE_WARNING;
+      const isHidden = isNeverReached && isLoopback(address) && this.holder.host !== hostOf(engine);
       const where = isHidden ? ', which listens only on the loopback of another host' : '';
       const failure = inContext(`cannot reach ${titleOf(this.holder)}${where}`, error, 'PEER_UNREACHABLE');
       if (isHidden || hasCode(error, 'ACCESS_DENIED', 'UNSUPPORTED')) this.#warnOnce(failure);

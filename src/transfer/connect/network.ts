@@ -126,6 +126,7 @@ export class Network {
     const { host, port } = reachableAddress(this.#server);
     const address = { host: advertise?.host ?? host, port: advertise?.port || port };
     this.address = formatAddress(address);
+    if (advertise) this.#sessions.detour = { from: this.address, to: { host, port } };
     await adapter?.open(port, address);
     // Only now can the embedded service be asked, since the head is told our address when we connect.
     await this.cluster?.check(deadline);

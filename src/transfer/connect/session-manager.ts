@@ -42,6 +42,8 @@ export interface SessionManagerHost extends Omit<SessionLinkHost, 'findsAnotherE
 
 /** Makes links, by dialing and by accepting, and sees to it that there is only one to each engine. */
 export class SessionManager {
+  /** From the advertised address to the one that it listens on. Behind NAT, an engine may not reach itself at the first. */
+  detour: { from: string; to: Address } | undefined;
   /** Until each has released everything. */
   readonly links = new Set<SessionLink>();
   readonly #host: SessionManagerHost & SessionLinkHost;
@@ -117,7 +119,7 @@ export class SessionManager {
     return this.#within(STALL_LIMIT_MS, async (deadline) => {
       for (;;) {
         if (this.#stopped) throw this.#stopped;
-        const connection = Connection.dial(address);
+        const connection = Connection.dial(shown === this.detour?.from ? this.detour.to : address);
         try {
           const link = await this.#dial(connection, shown, deadline);
           if (link) return link;
