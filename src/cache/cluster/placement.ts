@@ -125,7 +125,10 @@ export class KeysByHolder implements Iterable<[HolderInfo, number[]]> {
       if (!this.#last) this.#byId.set(holder.id, (this.#last = [holder, []]));
     }
     const indexes = this.#last[1];
-    if (indexes[indexes.length - 1] !== index) indexes.push(index);
+    const lastIndex = indexes.length === 0 ? -1 : indexes[indexes.length - 1]!;
+    // Replies go by position, so another order could give a key the value of another.
+    if (index < lastIndex) throw new RangeError(`key ${index} was routed after key ${lastIndex}`);
+    if (index > lastIndex) indexes.push(index);
   }
 
   [Symbol.iterator](): Iterator<[HolderInfo, number[]]> {
