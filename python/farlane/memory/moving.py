@@ -26,6 +26,8 @@ LEAST_STEP_BYTES = 2**20
 _MOST_STEP_BYTES = 16 * 2**20
 # The link idles while a GPU copies the first step of a put or the last of a get.
 _MOST_GPU_STEP_BYTES = 8 * 2**20
+# RDMA does not reach the holder, or another thread has closed or renewed the registration. Staging repeats any other cause.
+_STAGED_AFTER = ("UNSUPPORTED", "OUT_OF_RANGE", "CLOSED")
 
 
 class Route(NamedTuple):
@@ -97,11 +99,15 @@ class Move:
             return indexes
         try:
             self._session.run(self._deadline, lambda connection: self._exchange(connection, direct, ()))
+        except FarlaneError as error:
+            if error.code not in _STAGED_AFTER:
+                raise
+            return indexes
         finally:
             # Also after a failure, or a card's late bytes could land on what the caller writes next.
             if self._route.is_written:
                 gpu_direct.flush(used)
-        refused = [index for index in direct if index in spans.failures and spans.failures[index].code == "UNSUPPORTED"]
+        refused = [index for index in direct if index in spans.failures and spans.failures[index].code in _STAGED_AFTER]
         for index in refused:
             del spans.failures[index]
         return sorted({*indexes} - {*direct} | {*refused})

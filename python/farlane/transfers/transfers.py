@@ -164,10 +164,12 @@ class Transfers:
             mapping.share_with(self._session, deadline)
         request = {**request, "isSlot": False, "addresses": batch.remote.tolist()}
         binary = batch.local.tobytes() + batch.lengths.tobytes()
-        reply = self._session.ask(request, deadline, binary, is_direct=True).fields
-        if on_gpu and not batch.is_write:
-            self._gpu.flush(on_gpu)
-        return reply
+        try:
+            return self._session.ask(request, deadline, binary, is_direct=True).fields
+        finally:
+            # Also after a failure, or a card's late bytes could land on what the caller writes next.
+            if on_gpu and not batch.is_write:
+                self._gpu.flush(on_gpu)
 
     def _ask(self, name: str, fields: Fields, deadline: Deadline) -> Fields:
         return self._session.ask({"op": f"transfers.{name}", "transfers": self._id, **fields}, deadline).fields

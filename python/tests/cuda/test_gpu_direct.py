@@ -5,6 +5,8 @@ import ctypes
 import json
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import pytest
 import farlane
 import gpu
 from farlane import Pointer
+from farlane.agent.deadline import Deadline
 from farlane.mooncake.store import MooncakeDistributedStore
 from support import MIB, Process, Server, raises
 
@@ -137,6 +140,42 @@ def test_memory_that_was_remapped_is_exported_again(new_node, on_gpu, chunk):
     node.register(array)
     array.remap(chunk * gpu.CHUNK_BYTES)
     move_both_ways(node.cache(), array, is_staged=False, offset=gpu.CHUNK_BYTES - 100, size=200)
+
+
+def test_calls_outlast_a_registration_that_another_thread_closes(new_node, on_gpu):
+    node, content, is_done = new_node(), os.urandom(MIB), threading.Event()
+    cache, array = node.cache(), on_gpu(content)
+
+    def move():
+        while not is_done.is_set():
+            key = os.urandom(8).hex()
+            assert cache.put(key, array)
+            assert cache.get_many({key: array}) == [MIB]
+            assert cache.get(key) == content
+
+    with ThreadPoolExecutor() as pool:
+        moving = [pool.submit(move) for _ in range(3)]
+        try:
+            for _ in range(40):
+                node.register(array).close()
+        finally:
+            is_done.set()
+        for each in moving:
+            each.result()
+
+
+def test_the_agent_refuses_a_dmabuf_that_is_too_short_and_probes_only_a_small_one(new_node, on_gpu):
+    node, array, deadline = new_node(), on_gpu(2 * MIB), Deadline(None)
+    session, shared = node._session, node.allocate(1)
+    shared.mapping.share_with(session, deadline)
+    for memory in (node.register(array)._id, shared.mapping.id, 2**40):
+        with raises("INVALID_ARGUMENT", "a probe takes|no memory has been shared"):
+            session.ask({"op": "memory.probe", "memory": memory}, deadline)
+    with gpu.context():
+        descriptor = gpu.output_of("cuMemGetHandleForAddressRange", ctypes.c_int, array.address, MIB, 1, 0)
+    request = {"op": "memory.share", "memory": 2**40, "address": array.address, "byteLength": MIB, "dmabuf": True}
+    with open(descriptor, "rb"), raises("OUT_OF_RANGE"):
+        session.ask_with_descriptor({**request, "offset": 1}, descriptor, deadline)
 
 
 @pytest.mark.simulated

@@ -57,3 +57,6 @@ def test_a_gpu_that_needs_a_flush_is_staged_as_a_target_and_flushed_after_its_ow
         end = End(protocol="rdma")
         write_and_read(ends[0], end, is_staged=True, here="managed")
         write_and_read(end, ends[0], is_staged=False, there="managed")
+        local, flushes = end.allocate("gpu", 1), gpu.call_count("cuFlushGPUDirectRDMAWrites")
+        assert end.transfer_sync_read(ends[0].describe()[0], local, 1, 1) == -1
+        assert gpu.call_count("cuFlushGPUDirectRDMAWrites") == flushes + 1
