@@ -28,14 +28,14 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
-def pin(device: Device, slot: object, address: int, byte_length: int) -> None:
-    """Once, for all GPUs, and until the slot is collected."""
+def pin(device: Device, lifetime: object, address: int, byte_length: int) -> None:
+    """Once, for all GPUs, and until that object is collected, which must be before the memory is unmapped."""
     if address in _pinned:
         return
     with _pin_lock:
         if address not in _pinned:
             # First, so that Ctrl-C cannot leave addresses pinned that other memory then gets.
-            weakref.finalize(slot, _unpin, device, address).atexit = False  # type: ignore[misc]
+            weakref.finalize(lifetime, _unpin, device, address).atexit = False  # type: ignore[misc]
             _pinned.add(address)
             flags = cu.CU_MEMHOSTREGISTER_PORTABLE
             if result := device.run(device.driver.attempt, "cuMemHostRegister_v2", address, byte_length, flags):

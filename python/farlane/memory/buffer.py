@@ -84,10 +84,16 @@ class _Mappings:
 mappings = _Mappings()
 
 
+class _Lifetime:
+    """A finalizer of an mmap itself runs after the unmapping, when another thread may have got the addresses."""
+
+
 class Buffer(mmap.mmap):
     """Bytes that move with no copy, also through numpy arrays and torch tensors that are made from them."""
 
     mapping: Mapping
+    # For finalizers. It is collected with the buffer, and before that is unmapped.
+    lifetime: _Lifetime
 
     @classmethod
     def allocate(cls, byte_length: int) -> Buffer:
@@ -112,7 +118,8 @@ class Buffer(mmap.mmap):
     def of_file(cls, descriptor: int, offset: int, byte_length: int) -> Buffer:
         buffer = cls(descriptor, byte_length, offset=offset)
         mapping = buffer.mapping = Mapping(buffer, os.dup(descriptor), offset)
-        weakref.finalize(buffer, _forget, mapping).atexit = False  # type: ignore[misc]
+        buffer.lifetime = _Lifetime()
+        weakref.finalize(buffer.lifetime, _forget, mapping).atexit = False  # type: ignore[misc]
         mappings.add(mapping)
         return buffer
 

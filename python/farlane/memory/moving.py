@@ -26,7 +26,8 @@ LEAST_STEP_BYTES = 2**20
 _MOST_STEP_BYTES = 16 * 2**20
 # The link idles while a GPU copies the first step of a put or the last of a get.
 _MOST_GPU_STEP_BYTES = 8 * 2**20
-# RDMA does not reach the holder, or another thread has closed or renewed the registration. Staging repeats any other cause.
+# RDMA does not reach the holder, or another thread has closed or renewed the registration. Staging repeats any other
+# cause.
 _STAGED_AFTER = ("UNSUPPORTED", "OUT_OF_RANGE", "CLOSED")
 
 

@@ -53,7 +53,7 @@ class Copier:
         by_gpu, runs = ranges.split(addresses, lengths, slot.address + offset)
         for ordinal, pieces in by_gpu.items():
             device = ranges.driver.device(ordinal)
-            pin(device, slot, slot.address, len(slot))
+            pin(device, slot.lifetime, slot.address, len(slot))
             stream = self._stream_for(slot, device)
             device.run(start_copies, stream, pieces, into_slot)
         for first, end, place in runs:

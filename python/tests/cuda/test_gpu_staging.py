@@ -4,12 +4,15 @@ import gc
 import os
 import signal
 import threading
+import weakref
 
 import pytest
 
 import farlane
 import gpu
 from farlane import Pointer
+from farlane.memory.buffer import mappings
+from farlane.memory.slots import Slots
 from support import MIB, raises, stopped, wait_until
 
 pytestmark = pytest.mark.simulated
@@ -98,6 +101,22 @@ def test_a_slot_is_pinned_once_for_all_gpus_and_unpinned_at_the_end(holder, on_g
         "cuMemHostRegister_v2": 1,
         "cuMemHostUnregister": 1,
     }
+
+
+def test_a_slot_is_unpinned_and_forgotten_before_another_thread_can_get_its_addresses(on_gpu):
+    """A GPU, or the agent, would go on copying to the old pages."""
+    slots, array, seen = Slots(), on_gpu(2), []
+    slots.copy([(array.address, array.address + 1, 1)])
+    slot = slots.take(1)
+    address = slot.address
+    gc.collect()
+    before = gpu.call_count("cuMemHostUnregister")
+    # This is the first to run once it has been unmapped.
+    weakref.finalize(
+        slot, lambda: seen.extend([gpu.call_count("cuMemHostUnregister"), mappings.find(address, address)])
+    )
+    del slot
+    assert seen == [before + 1, None]
 
 
 def test_a_get_ends_only_once_the_bytes_are_on_the_device(cache, on_gpu):
