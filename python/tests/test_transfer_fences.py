@@ -97,6 +97,24 @@ def test_a_later_call_reaches_an_address_that_is_registered_again(ends, kind):
         assert target.read(remote, 1) == bytes([length])
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_unregistering_waits_for_the_engines_own_batches_in_that_memory(ends, kind):
+    initiator, target, _ = ends
+    local, remote = initiator.allocate(kind, MIB + 2), target.allocate("heap", MIB, ONES)
+    thirds = [local, local + 1, local + 1 + MIB]
+    assert (initiator.unregister_memory(local), initiator.batch_register_memory(thirds, [1, MIB, 1])) == (0, 0)
+    assert initiator.send_probe(target.name) == 0
+    with stopped(target.pid):
+        batch = initiator.batch_transfer_async_read(target.name, [thirds[1]] * 20, [remote] * 20, [MIB] * 20)
+        assert initiator.batch_unregister_memory(thirds[::2]) == 0
+        initiator.set_timeout(0.1)
+        assert initiator.unregister_memory(thirds[1]) == -1
+        initiator.set_timeout(30)
+    assert initiator.unregister_memory(thirds[1]) == 0
+    assert initiator.transfer_check_status(batch) == 1
+    assert initiator.read(thirds[1], MIB) == ONES
+
+
 def test_a_stopped_initiator_holds_up_no_other(ends):
     initiator, target, other = ends
     _, remote = begin_writing(initiator, target, "heap")

@@ -1,4 +1,4 @@
-"""A stand-in for `mooncake.engine`, between two Farlane ends. docs/serving.md lists its calls."""
+"""A stand-in for `mooncake.engine`, between two Farlane ends. docs/transfer-engine.md lists its calls."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ..agent.deadline import Deadline
 from ..errors import FarlaneError, invalid
 from ..memory.buffer import Buffer, whole_number
 from ..memory.spans import numbers_of
+from ..transfers.running import RunningBatches
 from ..transfers.transfers import Batch, Range, Transfers
 from .codes import report, warn_once
 from .registered import RegisteredBuffers
@@ -90,6 +91,7 @@ class TransferEngine:
         self._managed: dict[int, Buffer] = {}
         # By peer, so that one which is stopped holds up no other. Each lasts as long as a batch of its own does.
         self._background: weakref.WeakValueDictionary[str, ThreadPoolExecutor] = weakref.WeakValueDictionary()
+        self._running = RunningBatches()
         self._batch_ids = itertools.count(1)
         self._batches: dict[int, tuple[Future[None], ThreadPoolExecutor]] = {}
 
@@ -164,6 +166,7 @@ class TransferEngine:
     def batch_unregister_memory(self, buffer_addresses: Sequence[int]) -> int:
         """Those that are registered go, even if some are not."""
         addresses = set(numbers_of("the addresses", buffer_addresses))
+        self._running.wait_for(self._registered.ranges_at(addresses), self._deadline())
         with self._registering:
             known = [address for address in addresses if address in self._registered]
             self._transfers.unregister(known, self._deadline())
@@ -262,7 +265,11 @@ class TransferEngine:
         if notify is not None:
             raise FarlaneError("UNSUPPORTED", "a transfer cannot carry a notification")
         batch = self._batch(target_hostname, buffers, peer_buffer_addresses, lengths, opcode)
-        self._transfers.move(batch, self._deadline(sum(batch.lengths)))
+        try:
+            self._running.add(batch)
+            self._transfers.move(batch, self._deadline(sum(batch.lengths)))
+        finally:
+            self._running.discard(batch)
         return 0
 
     def batch_transfer_async_write(
@@ -303,10 +310,18 @@ class TransferEngine:
         """Gives the batch's id, once the peer is known to have registered all of it."""
         batch = self._batch(target_hostname, buffers, peer_buffer_addresses, lengths, opcode)
         deadline = self._deadline(sum(batch.lengths))
-        as_of = self._transfers.find(batch, deadline)
-        batch_id = next(self._batch_ids)
         threads = self._background.setdefault(batch.peer, ThreadPoolExecutor(_THREADS_FOR_A_PEER, "farlane-batch"))
-        self._batches[batch_id] = (threads.submit(self._transfers.move, batch, deadline, as_of), threads)
+        # What the threads hold must not keep the engine from being collected.
+        running = self._running
+        try:
+            running.add(batch)
+            moving = threads.submit(self._transfers.move, batch, deadline, self._transfers.find(batch, deadline))
+            moving.add_done_callback(lambda _: running.discard(batch))
+        except BaseException:
+            running.discard(batch)
+            raise
+        batch_id = next(self._batch_ids)
+        self._batches[batch_id] = (moving, threads)
         return batch_id
 
     def get_batch_transfer_status(self, batch_ids: Sequence[int]) -> int:

@@ -102,6 +102,10 @@ class RegisteredBuffers:
             raise invalid(f"no buffer is registered at {address:#x}")
         return end - address
 
+    def ranges_at(self, addresses: Iterable[int]) -> list[tuple[int, int]]:
+        """The start and the end of each that is registered, in order."""
+        return sorted((address, end) for address in addresses if (end := self._ends.get(address)))
+
     def hold(self, addresses: Sequence[int], lengths: Sequence[int]) -> bool:
         """Whether all those pieces lie in registered memory that can be written."""
         return self._writable.hold(addresses, lengths)
