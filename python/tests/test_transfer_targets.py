@@ -1,12 +1,13 @@
 """Transfers to a target that is stopped, killed, restarted or busy."""
 
+import gc
 import os
 import signal
 
 import pytest
 
 from ends import End, OtherEnd, other_ends
-from support import MIB, state_of, stopped, wait_until
+from support import MIB, shared_files, state_of, stopped, wait_until
 
 SIZE = 3 * MIB
 # Memory that the agent has too needs nothing of the target's Python.
@@ -69,6 +70,24 @@ def test_a_read_that_timed_out_leaves_its_memory_alone(ours, targets, transport,
         ours.write(local, bytes(SIZE))
     assert ours.transfer_sync_read(target.name, other, twos, SIZE) == 0
     assert (ours.read(local, SIZE), ours.read(other, SIZE)) == (bytes(SIZE), b"\2" * SIZE)
+
+
+def test_a_target_lets_go_of_the_slots_of_calls_that_failed(ours, targets):
+    target = targets["shm"]
+    local, remote = ours.allocate("heap", SIZE), target.allocate("heap", SIZE)
+    assert ours.transfer_sync_write(target.name, local, remote, SIZE) == 0
+    mapped = shared_files() & shared_files(target.agent_pid)
+    with stopped(target.pid):
+        in_vain(ours, ours.transfer_sync_write, target.name, local, remote, SIZE)
+    gc.collect()
+    freed = mapped - shared_files()
+    assert freed
+
+    def has_let_go():
+        assert ours.transfer_sync_write(target.name, local, remote, 100_000) == 0
+        return not freed & shared_files(target.agent_pid)
+
+    wait_until(has_let_go)
 
 
 @pytest.mark.parametrize("part", ["python", "agent"])

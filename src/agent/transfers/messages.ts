@@ -25,6 +25,8 @@ export const schemas = {
   list: [nothing, v.object({ registrations: listUpTo(MAX_REGISTRATIONS, registration) })],
   /** To those that have had the list, once something has left it. */
   forget: [nothing, nothing],
+  /** The initiator has freed that slot, whose memory lasts for as long as the owner maps it. */
+  drop: [v.object({ token }), nothing],
   /** With no token of a slot, the bytes of a write follow the pieces, and those of a read come with the reply. */
   stage: [
     v.object({

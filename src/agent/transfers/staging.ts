@@ -6,7 +6,7 @@ import type { Registry } from './registry.js';
 
 /** So that an initiator which is stopped leaves slots for the others. */
 const SLOTS_FOR_A_PEER = 4;
-/** An initiator does not say when it drops a slot, so only this many stay open. */
+/** Beyond this the oldest is closed, and opened again if it is needed. */
 const OPEN_SLOTS_OF_A_PEER = 256;
 
 type Request = Body<Schemas, 'stage'>;
@@ -52,6 +52,11 @@ export class Staging {
     } finally {
       initiator.turns.release();
     }
+  }
+
+  drop(token: string, from: Peer): void {
+    const initiator = this.#initiators.get(from);
+    if (initiator) close(token, initiator);
   }
 
   async #passThrough(
@@ -109,15 +114,17 @@ export class Staging {
   }
 }
 
-async function open(token: string, from: Peer, { slots }: Initiator, deadline: Deadline): Promise<RemoteRegion> {
+async function open(token: string, from: Peer, initiator: Initiator, deadline: Deadline): Promise<RemoteRegion> {
+  const { slots } = initiator;
   const known = slots.get(token);
   const remote = known ?? (await from.open(token, { signal: signalOf(deadline) }));
   slots.delete(token);
   slots.set(token, remote);
-  if (slots.size > OPEN_SLOTS_OF_A_PEER) {
-    const [oldestToken, oldest] = slots.entries().next().value!;
-    slots.delete(oldestToken);
-    oldest.close({ timeoutMs: Infinity }).catch(ignore);
-  }
+  if (slots.size > OPEN_SLOTS_OF_A_PEER) close(slots.keys().next().value!, initiator);
   return remote;
+}
+
+function close(token: string, { slots }: Initiator): void {
+  slots.get(token)?.close({ timeoutMs: Infinity }).catch(ignore);
+  slots.delete(token);
 }

@@ -173,9 +173,13 @@ export class Target {
   }
 
   #grantOf(slot: Region): Promise<Grant> {
+    for (const [region, grant] of this.#slotGrants) {
+      if (!region.isClosed) continue;
+      this.#slotGrants.delete(region);
+      grant.then(({ token }) => client.ask(this.peer, 'drop', { token }, undefined)).catch(ignore);
+    }
     return entryOf(this.#slotGrants, slot, () => {
       if (this.peer.isClosed) throw new FarlaneError('PEER_UNREACHABLE', `${this.peer.address} has ended`);
-      for (const region of this.#slotGrants.keys()) if (region.isClosed) this.#slotGrants.delete(region);
       return slot.grant({ access: 'read-write', to: this.peer });
     });
   }

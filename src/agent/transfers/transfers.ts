@@ -25,6 +25,10 @@ export class Transfers {
         this.#byPeer.get(from)?.forgetTable();
         return {};
       },
+      drop: ({ token }, from) => {
+        staging.drop(token, from);
+        return {};
+      },
       stage: async (request, from, { signal }) => {
         // An initiator that is stopped cancels nothing, and must not keep our slots.
         using deadline = new Deadline('the copy at the owner', { signal, timeoutMs: STALL_LIMIT_MS });
