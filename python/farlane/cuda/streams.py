@@ -41,7 +41,12 @@ def wait_for_stream(device: Device, handle: int, deadline: Deadline) -> None:
     """For what the program has put on that stream so far. It polls, since a timeout or Ctrl-C must end the wait."""
     driver = device.driver
     is_capturing = c_int()
-    device.run(driver.call, "cuStreamIsCapturing", handle, byref(is_capturing))
+    result = device.run(driver.attempt, "cuStreamIsCapturing", handle, byref(is_capturing))
+    if result == cu.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        message = f"the default stream of GPU {device.ordinal} cannot be waited for while a blocking stream is captured"
+        raise invalid(message, "Capture on a non-blocking stream, as torch does.")
+    if result:
+        raise driver.error("cuStreamIsCapturing", result)
     if is_capturing:
         raise invalid(f"the stream of GPU {device.ordinal} is being captured into a graph, so its work has not run")
     ours = Stream.take(device)

@@ -140,6 +140,14 @@ def test_no_copy_runs_on_after_the_driver_has_failed(cache, on_gpu, name):
     assert (cache.get_many(blocks_of(room, 8)), room.read()) == ([MIB] * 8, content)
 
 
+def test_the_default_stream_is_refused_while_a_blocking_stream_is_captured(cache, on_gpu):
+    array = on_gpu(1)
+    array.interface["stream"] = 1
+    gpu.fail_once("cuStreamIsCapturing", 906)
+    with raises("INVALID_ARGUMENT", "while a blocking stream is captured"):
+        cache.put("a", array)
+
+
 def test_a_slot_that_cannot_be_pinned_is_an_error_and_is_tried_again(cache, on_gpu):
     array = on_gpu(b"x" * (20 * MIB))
     gpu.fail_once("cuMemHostRegister_v2", 2)
