@@ -15,7 +15,7 @@ import pytest
 from ends import End, OtherEnd
 from farlane.mooncake.allocators import MooncakeHostMemAllocator
 from farlane.mooncake.engine import TransferEngine, TransferOpcode
-from support import MIB, run_python, state_of, wait_until
+from support import MIB, run_python, state_of, stopped, wait_until
 
 KINDS = ["heap", "managed"]
 random_bytes = random.Random(1).randbytes
@@ -141,6 +141,17 @@ def test_registering_gives_mooncakes_codes(ours):
     assert ours.unregister_memory(address + 2000) == ours.unregister_memory(address + 1) == -3
     assert ours.batch_unregister_memory([address, address + 1, address + 1000]) == -3
     assert ours.register_memory(buffer_addr=address, capacity=3000, location="cpu:0") == 0
+
+
+def test_unregistering_keeps_to_its_timeout_behind_a_registration(ours):
+    old, new = ours.allocate("heap", 1), ours.allocate_unregistered(1)
+    with ThreadPoolExecutor(1) as threads, stopped(ours.describe()[1]):
+        registering = threads.submit(ours.register_memory, new, 1)
+        wait_until(lambda: new in ours.engine._registered)
+        ours.set_timeout(0.05)
+        code = ours.unregister_memory(old)
+        ours.set_timeout(30)
+    assert (code, registering.result(), ours.batch_unregister_memory([old, new])) == (-1, 0, 0)
 
 
 def test_bad_arguments_are_return_values(ours, target, caplog):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import enum
 import functools
@@ -14,6 +15,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ParamSpec
 
+from ..agent.connection import timed_out
 from ..agent.deadline import Deadline
 from ..errors import FarlaneError, invalid
 from ..memory.buffer import Buffer, whole_number
@@ -87,7 +89,7 @@ class TransferEngine:
         self._timeout_seconds = 0.0
         self._registered = RegisteredBuffers()
         # So that the agent sees registrations in the order in which we have checked them.
-        self._registering = threading.Lock()
+        self._registering = threading.RLock()
         self._managed: dict[int, Buffer] = {}
         # By peer, so that one which is stopped holds up no other. Each lasts as long as a batch of its own does.
         self._background: weakref.WeakValueDictionary[str, ThreadPoolExecutor] = weakref.WeakValueDictionary()
@@ -167,10 +169,18 @@ class TransferEngine:
         """Those that are registered go, even if some are not."""
         addresses = set(numbers_of("the addresses", buffer_addresses))
         self._running.wait_for(self._registered.ranges_at(addresses), self._deadline())
-        with self._registering:
+        deadline = self._deadline()
+        try:
+            seconds_left = deadline.seconds_left()
+            if not self._registering.acquire(timeout=-1 if seconds_left is None else seconds_left):
+                raise timed_out(deadline)
             known = [address for address in addresses if address in self._registered]
             self._transfers.unregister(known, self._deadline())
             self._registered.remove_many(known)
+        finally:
+            # Ctrl-C may have come just before it was taken, or just after. This kind of lock knows its owner.
+            with contextlib.suppress(RuntimeError):
+                self._registering.release()
         if unknown := addresses.difference(known):
             raise FarlaneError("REGION_NOT_FOUND", f"no buffer is registered at {min(unknown):#x}")
         return 0
