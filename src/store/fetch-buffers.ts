@@ -4,6 +4,7 @@ import { MemoryCopy } from './copies/memory-copy.js';
 import { arrange, fitInto } from './copies/parts.js';
 import { scan } from './copies/scan.js';
 import { keepGood, keepLikely } from './manifest/digests.js';
+import { selectFiles } from './manifest/select.js';
 import type { Meter } from './meter.js';
 import type { Retrieval } from './retrieval.js';
 import type { Inventory } from './swarm/inventory.js';
@@ -49,7 +50,7 @@ export async function fetchBuffers(
   request: BufferRequest,
 ): Promise<Fetched> {
   const { layout, checkpoint } = retrieval.manifest;
-  const files = layout.select(request.only, checkpoint.name);
+  const files = selectFiles(layout, request.only, checkpoint.name);
   const entries = files.map((file) => layout.files[file]!);
   const given = fitInto(entries, request.into);
   const { parts, allocated } = await arrange(engine, entries, given);

@@ -4,6 +4,7 @@ import { arrange, fitInto } from './copies/parts.js';
 import { RangeCopy, type Range } from './copies/range-copy.js';
 import { fetched } from './fetch-buffers.js';
 import { quote } from './manifest/layout.js';
+import { selectFiles } from './manifest/select.js';
 import type { Retrieval } from './retrieval.js';
 import {
   headerBytesOf,
@@ -112,7 +113,7 @@ async function locateTensors(retrieval: Retrieval, { names, only }: TensorReques
   const { layout, checkpoint } = retrieval.manifest;
   const pathOf = (file: number): string => layout.files[file]!.path;
   const holdsTensors = (path: string): boolean => (only ? !isIndex(path) : /\.safetensors$/i.test(path));
-  const files = layout.select(only, checkpoint.name).filter((file) => holdsTensors(pathOf(file)));
+  const files = selectFiles(layout, only, checkpoint.name).filter((file) => holdsTensors(pathOf(file)));
   const found = new Map(names.map((name): [string, Candidate[]] => [name, []]));
   for (let start = 0; start < files.length; start += FILES_AT_ONCE) {
     const some = files.slice(start, start + FILES_AT_ONCE);

@@ -9,6 +9,10 @@ export const storeLimits = {
   minShardBytes: 1024,
   maxShardBytes: 4 * MiB,
   shards: 2 ** 22,
+  /** In one file, or in one call. */
+  tensors: 1_000_000,
+  dimensions: 32,
+  parts: 1024,
   manifestBytes: 256 * MiB,
 } as const;
 

@@ -45,12 +45,16 @@ async function asPulled(
   if (relation === 'new') return undefined;
   if (relation !== 'same') {
     // It is a checkpoint of its own: just after that version if it adds files, and just before if it lacks some.
-    const { publishedAtMs, amendedAtMs } = manifest.checkpoint;
+    const { publishedAtMs, amendedAtMs, step } = manifest.checkpoint;
     // One that is amended again keeps its date, or it would catch up with the next version.
     const dateMs = publishedAtMs + (relation === 'part' ? -1 : amendedAtMs === undefined ? 1 : 0);
     const known = [manifest, ...inventory.named(name).map((holding) => holding.manifest)];
     const nowMs = Math.max(Date.now(), ...known.map(({ checkpoint }) => (checkpoint.amendedAtMs ?? 0) + 1));
-    return new Holding(Manifest.create(name, dateMs, layout, records, nowMs), copy, 'original');
+    return new Holding(
+      Manifest.create({ name, publishedAtMs: dateMs, amendedAtMs: nowMs, step }, layout, records),
+      copy,
+      'original',
+    );
   }
   await copy.close(deadline);
   return new Holding(manifest, pulled.copyFor(manifest.layout), 'original');
@@ -92,7 +96,11 @@ export async function publishOriginal(name: string, original: Original, publishi
     if (!holding) {
       const listed = await readCatalogue(name, publishing);
       // Nothing may be awaited from here until it is in the inventory, or two versions could get one date.
-      const manifest = Manifest.create(name, nextDateMs(name, original, listed, publishing), layout, records);
+      const manifest = Manifest.create(
+        { name, publishedAtMs: nextDateMs(name, original, listed, publishing) },
+        layout,
+        records,
+      );
       holding = new Holding(manifest, copy, 'original');
       holding.isFirstHand = true;
     }

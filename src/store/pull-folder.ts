@@ -10,6 +10,7 @@ import { nameVersion, OLDER_HINT } from './history.js';
 import { RESERVED_NAMES } from './limits.js';
 import { quote } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
+import { selectFiles } from './manifest/select.js';
 import { Retrieval, type Choice, type FetchContext, type Target } from './retrieval.js';
 import type { Receipt } from './types.js';
 
@@ -26,7 +27,7 @@ async function finishRenames({ slots, meter, deadline }: FetchContext, root: str
     const entry = work.record.entryOf(name);
     if (!entry?.unfinished) return false;
     const { layout } = entry.manifest;
-    const files = layout.select(entry.unfinished.only, name);
+    const files = selectFiles(layout, entry.unfinished.only, name);
     const target = new FolderTarget(work, entry.manifest, files, { layout, slots, deadline });
     const finish = async (): Promise<boolean> => {
       const here = await target.reuse(meter);
@@ -118,7 +119,7 @@ export async function pullFolder(
     const held = (await versionIn(root, work.record, name))?.checkpoint;
     if (held && !context.allowOlder && isNewer(held, choice.checkpoint)) throw goesBack(choice.checkpoint, held);
     return await Retrieval.run(context, choice, async (retrieval) => {
-      const files = retrieval.manifest.layout.select(only, name);
+      const files = selectFiles(retrieval.manifest.layout, only, name);
       const folder = new FolderTarget(work, retrieval.manifest, files, retrieval.scan);
       const target: Target = {
         copy: folder.copy,

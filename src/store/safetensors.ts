@@ -1,7 +1,8 @@
 import { posix } from 'node:path';
 import * as v from 'valibot';
 import { decodeText, FarlaneError, hasCode, messageOf, printable, whole } from '../core/index.js';
-import { quote, type FileEntry } from './manifest/layout.js';
+import { quote } from './manifest/layout.js';
+import type { FileEntry } from './manifest/shards.js';
 
 export const LENGTH_BYTES = 8;
 /** The limit of the format's own reader. */

@@ -6,6 +6,8 @@ export interface Checkpoint {
   name: string;
   /** Different for each time that the name is published. */
   version: string;
+  /** The label that its publisher gave it. It does not order the versions. */
+  step?: number;
   /** Orders the versions of a name. */
   publishedAtMs: number;
   /** For a pulled folder that was published with more or fewer files: when that was. It orders those of one date. */
@@ -63,6 +65,13 @@ export interface PullOptions extends FindOptions, ProgressOptions {
 
 /** Regions, or views of regions, by name. */
 export type Buffers = Readonly<Record<string, Region | Uint8Array>> | ReadonlyMap<string, Region | Uint8Array>;
+
+/** The indexes from `start` up to `end` of one dimension of a tensor, and all of the others. */
+export interface Slice {
+  dim: number;
+  start: number;
+  end: number;
+}
 
 export interface FetchOptions extends PullOptions {
   /** Where buffers receive. Those that are not named here get new memory. */

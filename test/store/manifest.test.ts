@@ -29,14 +29,15 @@ const golden = manifestOf(
 );
 const GOLDEN_VERSION = 'e6232419d04de5969606c680';
 
-test('format 1 is written byte for byte', async (context) => {
+test('format 2 is written byte for byte, and is format 1 for plain files', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
   const counted = Buffer.from(Array.from({ length: 4396 }, (_, index) => index % 251));
   const folder = folderWith({ run: Buffer.from('abc'), 'sub/empty': Buffer.alloc(0), 'sub/é': counted });
   chmodSync(join(folder, 'run'), 0o755);
   mkdirSync(join(folder, 'hollow'));
   context.mock.method(Date, 'now', () => 1_700_000_000_000);
-  assert.equal((await publisher.store.publish('model', folder)).version, GOLDEN_VERSION);
+  const expected = Buffer.from(golden).fill(2, 4, 5);
+  assert.equal((await publisher.store.publish('model', folder)).version, versionOf(expected));
   const sent: Uint8Array[] = [];
   meddle(publisher, async (type, _, answer) => {
     const reply = await answer();
@@ -44,7 +45,7 @@ test('format 1 is written byte for byte', async (context) => {
     return reply;
   });
   await reader.store.fetch('model', publisher.here);
-  assertBytes(Buffer.concat(sent), golden);
+  assertBytes(Buffer.concat(sent), expected);
 });
 
 test('format 1 is read, and no part of it passes for a manifest', () => {
@@ -55,6 +56,22 @@ test('format 1 is read, and no part of it passes for a manifest', () => {
   for (let length = 0; length < golden.length; length++) {
     assert.throws(() => Manifest.decode(golden.subarray(0, length)), { code: 'PROTOCOL_ERROR' });
   }
+});
+
+test('format 2 cuts each tensor by itself, into whole rows, and each of its slices', () => {
+  const tensors =
+    '[["rows","F32",[5,100],64,2000],["wide","U8",[2,1500],2064,3000],["columns","BF16",[3,400],5064,2400,[1,100]]]';
+  const index = `{"name":"model","publishedAtMs":1,"step":7,"shardBytes":1024,"files":[["m.safetensors",7464,0,{"tensors":${tensors}}]],"folders":[]}`;
+  const bytes = manifestOf(index, Buffer.alloc(12 * 20), 2);
+  const { checkpoint, layout, records } = Manifest.decode(bytes);
+  assert.equal(checkpoint.step, 7);
+  assert.deepEqual(
+    layout.allShards().map((shard) => Object.values(layout.rangeOf(shard)).flat().join()),
+    '0,64 64,800 864,800 1664,400 2064,1024 3088,476 3564,1024 4588,476 5064,600,3,800 5264,600 6064,600 6864,600'.split(
+      ' ',
+    ),
+  );
+  assertBytes(Manifest.create(checkpoint, layout, records).bytes, bytes);
 });
 
 test('a manifest of several pieces arrives', async (context) => {
@@ -69,6 +86,7 @@ test('a manifest of several pieces arrives', async (context) => {
 const indexWith = (fields: object) =>
   JSON.stringify({ name: 'model', publishedAtMs: 1, shardBytes: 1024, files: [], folders: [], ...fields });
 const withFields = (fields: object) => manifestOf(indexWith(fields));
+const withTensors = (...tensors: unknown[]) => withFields({ files: [['a', 16, 0, { tensors }]] });
 const withFiles = (...paths: string[]) => withFields({ files: paths.map((path) => [path, 0, 0]) });
 
 test('a manifest that is hostile or beyond a limit is refused, and nothing is written', async (context) => {
@@ -99,10 +117,15 @@ test('a manifest that is hostile or beyond a limit is refused, and nothing is wr
     [withFields({ shardBytes: 2 ** 22 + 1 }), /manifest/],
     [withFields({ files: [['a', 1, 0]] }), /hashes/],
     [withFields({ files: [['a', 2 ** 52, 0]] }), /the limit is 4194304/, 'LIMIT_EXCEEDED'],
+    [withTensors(['a', 'U8', [8], 0, 8], ['b', 'U8', [8], 7, 8]), /malformed manifest/],
+    [withTensors(['a', 'U8', [8], 9, 8]), /malformed manifest/],
+    [withTensors(['a', 'F32', [8], 0, 8]), /malformed manifest/],
+    [withTensors(['a', 'U8', [8], 0, 8, [0, 8]]), /malformed manifest/],
+    [withTensors(['a', 'U8', [8], 0, 8, [1, 4]]), /malformed manifest/],
     [withFields({ name: 'another' }), /"model"/, 'CHECKPOINT_NOT_FOUND'],
     [manifestOf('{'), /manifest/],
     [Buffer.from('something else altogether'), /no manifest/],
-    [manifestOf(indexWith({}), undefined, 2), /format 2.* reads format 1/, 'UNSUPPORTED'],
+    [manifestOf(indexWith({}), undefined, 3), /format 3.* reads formats up to 2/, 'UNSUPPORTED'],
   ];
   for (const [bytes, message, code = 'PROTOCOL_ERROR'] of cases) {
     offerManifest(holder, bytes);

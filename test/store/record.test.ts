@@ -35,15 +35,16 @@ async function follow(context: TestContext, folder = folderWith()) {
   return { publisher, reader, folder, update };
 }
 
-test('format 1 of the record is written byte for byte', async (context) => {
+test('format 2 of the record is written byte for byte', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
   const [source, target] = [folderWith(recorded), folderWith()];
   fs.chmodSync(join(source, 'run'), 0o755);
   fs.mkdirSync(join(source, 'hollow'));
   context.mock.method(Date, 'now', () => 1_700_000_000_000);
   await publisher.store.publish('model', source);
-  await reader.store.pull('model', target, publisher.here);
-  assert.equal(fs.readFileSync(join(target, RECORD), 'utf8'), FORMAT_1);
+  const { version } = await reader.store.pull('model', target, publisher.here);
+  const expected = FORMAT_1.replace('"format":1', '"format":2').replace('RkxDSwEA', 'RkxDSwIA');
+  assert.equal(fs.readFileSync(join(target, RECORD), 'utf8'), expected.replace('e6232419d04de5969606c680', version));
 });
 
 describe("a folder's record", support.concurrently, () => {
@@ -64,8 +65,8 @@ describe("a folder's record", support.concurrently, () => {
   });
 
   test('is refused in a later format, and replaced with a warning if it is damaged', async (context) => {
-    const { folder, update } = await follow(context, folderWith({ [RECORD]: Buffer.from('{"format":2}') }));
-    await refuses(update({ a }), 'UNSUPPORTED', /format 2, and this Farlane reads format 1/);
+    const { folder, update } = await follow(context, folderWith({ [RECORD]: Buffer.from('{"format":3}') }));
+    await refuses(update({ a }), 'UNSUPPORTED', /format 3, and this Farlane reads formats up to 2/);
     const outside = folderWith({ run: recorded.run });
     for (const text of [
       '',

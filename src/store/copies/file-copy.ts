@@ -71,7 +71,7 @@ export class FileCopy implements Copy {
   async save(places: readonly Place[]): Promise<void> {
     for (const run of this.#runsOf(places)) {
       const write = (handle: FileHandle): Promise<void> =>
-        writeFully(handle, run.region.view(run.offset, run.length), this.#layout.offsetOf(run.shard));
+        writeFully(handle, run.region.view(run.offset, run.length), this.#layout.rangeOf(run.shard).offset);
       const file = this.#layout.fileOf(run.shard);
       const creation = this.begunFiles.has(file) ? 0 : constants.O_CREAT;
       this.begunFiles.add(file);
@@ -113,7 +113,7 @@ export class FileCopy implements Copy {
   async #read({ shard, region, offset, length }: Place): Promise<number> {
     const read = (): Promise<number> =>
       this.#readers.use(this.#pathOf(this.#layout.fileOf(shard)), (file) =>
-        readFully(file, region.view(offset, length), this.#layout.offsetOf(shard)),
+        readFully(file, region.view(offset, length), this.#layout.rangeOf(shard).offset),
       );
     try {
       return await read();
@@ -130,7 +130,7 @@ export class FileCopy implements Copy {
     places.forEach((place, index) => {
       const run = runs.at(-1);
       const adjoins = run?.region === place.region && run.offset + run.length === place.offset;
-      if (adjoins && place.shard === places[index - 1]!.shard + 1 && this.#layout.offsetOf(place.shard) > 0)
+      if (adjoins && place.shard === places[index - 1]!.shard + 1 && this.#layout.rangeOf(place.shard).offset > 0)
         run.length += place.length;
       else runs.push({ ...place });
     });

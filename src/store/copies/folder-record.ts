@@ -5,12 +5,14 @@ import { join } from 'node:path';
 import * as v from 'valibot';
 import { FarlaneError, hasCode, hex, whole } from '../../core/index.js';
 import { RECORD_FILE, storeLimits } from '../limits.js';
+import { encodeTensors, fitIn, tensorsSchema } from '../manifest/entries.js';
 import { quote, type Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES } from '../manifest/manifest.js';
 import { problemWithPath } from '../manifest/paths.js';
+import type { TensorEntry } from '../manifest/shards.js';
 import { failAs, unlessAbsent } from './file-errors.js';
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 const DIGEST_DIGITS = 32;
 /** A trainer may publish one folder under a new name at every step. */
 const MAX_PUBLISHED = 8;
@@ -21,12 +23,19 @@ const innerPath = v.pipe(
   v.check((path) => problemWithPath(path) === undefined),
 );
 const shardBytes = v.pipe(whole(storeLimits.maxShardBytes), v.minValue(1));
+const fileSchema = v.pipe(
+  v.tuple([innerPath, whole(), shardBytes, hex(DIGEST_DIGITS), whole(1), v.optional(tensorsSchema)]),
+  v.transform(([path, byteLength, shardBytes, digest, brought, tensors]): RecordedFile => {
+    return { path, byteLength, shardBytes, tensors, digest, wasBrought: brought === 1 };
+  }),
+  v.check(({ tensors, byteLength }) => fitIn(tensors, byteLength)),
+);
 const recordSchema = v.object({
-  format: v.literal(FORMAT_VERSION),
+  format: v.picklist([1, FORMAT_VERSION]),
   checkpoints: v.array(
     v.object({
       unfinished: v.optional(v.object({ only: v.optional(v.array(innerPath)) })),
-      files: v.array(v.tuple([innerPath, whole(), shardBytes, hex(DIGEST_DIGITS), whole(1)])),
+      files: v.array(fileSchema),
       folders: v.array(innerPath),
       manifest: v.string(),
     }),
@@ -34,11 +43,20 @@ const recordSchema = v.object({
   published: v.optional(v.array(v.object({ manifest: v.string() })), []),
 });
 
+/** What decides how a file is cut into shards. */
+export interface Cutting {
+  shardBytes: number;
+  tensors?: readonly TensorEntry[];
+}
+
+/** The digests of two files can be compared only if this is the same for both. */
+export const keyOfCutting = ({ shardBytes, tensors = [] }: Cutting): string =>
+  JSON.stringify([shardBytes, encodeTensors(tensors)]);
+
 /** A file as a pull left it. It goes by the content, so it holds after the folder has been copied or restored. */
-export interface PulledFile {
+export interface PulledFile extends Cutting {
   path: string;
   byteLength: number;
-  shardBytes: number;
   digest: string;
 }
 
@@ -61,11 +79,17 @@ export interface RecordEntry {
 
 /** `records` are those of the layout's shards, as a manifest has them. */
 export function describeFile(layout: Layout, records: Buffer, file: number): PulledFile {
-  const { path, byteLength } = layout.files[file]!;
+  const { path, byteLength, tensors } = layout.files[file]!;
   const shards = layout.shardsOf(file);
   const start = (shards[0] ?? 0) * RECORD_BYTES;
   const hash = createHash('sha256').update(records.subarray(start, start + shards.length * RECORD_BYTES));
-  return { path, byteLength, shardBytes: layout.shardBytes, digest: hash.digest('hex').slice(0, DIGEST_DIGITS) };
+  return {
+    path,
+    byteLength,
+    shardBytes: layout.shardBytes,
+    tensors,
+    digest: hash.digest('hex').slice(0, DIGEST_DIGITS),
+  };
 }
 
 interface Contents {
@@ -85,7 +109,9 @@ function encode({ entries, published }: Contents): string {
   const checkpoints = entries.map(({ manifest, unfinished, files, folders }) => ({
     ...titleOf(manifest),
     unfinished,
-    files: files.map((file) => [file.path, file.byteLength, file.shardBytes, file.digest, Number(file.wasBrought)]),
+    files: files.map(({ path, byteLength, shardBytes, digest, wasBrought, tensors }) => {
+      return [path, byteLength, shardBytes, digest, Number(wasBrought), ...(tensors ? [encodeTensors(tensors)] : [])];
+    }),
     folders,
     manifest: manifest.bytes.toString('base64'),
   }));
@@ -97,17 +123,11 @@ function decode(path: string, text: string): Contents {
   try {
     const value: unknown = JSON.parse(text);
     if (v.is(v.object({ format: v.pipe(whole(), v.gtValue(FORMAT_VERSION)) }), value)) {
-      const message = `${quote(path)} is in format ${value.format}, and this Farlane reads format ${FORMAT_VERSION}`;
+      const message = `${quote(path)} is in format ${value.format}, and this Farlane reads formats up to ${FORMAT_VERSION}`;
       throw new FarlaneError('UNSUPPORTED', message, { hint: 'Upgrade Farlane here.' });
     }
     const { checkpoints, published } = v.parse(recordSchema, value);
-    const entries = checkpoints.map(({ manifest, files, ...rest }) => ({
-      ...rest,
-      manifest: decodeManifest(manifest),
-      files: files.map(([path, byteLength, shardBytes, digest, brought]) => {
-        return { path, byteLength, shardBytes, digest, wasBrought: brought === 1 };
-      }),
-    }));
+    const entries = checkpoints.map((entry) => ({ ...entry, manifest: decodeManifest(entry.manifest) }));
     return { entries, published: published.map(({ manifest }) => decodeManifest(manifest)) };
   } catch (error) {
     if (hasCode(error, 'UNSUPPORTED')) throw error;

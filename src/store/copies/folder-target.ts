@@ -9,7 +9,7 @@ import { foldersOf } from '../manifest/paths.js';
 import type { Meter } from '../meter.js';
 import { FileCopy } from './file-copy.js';
 import { failAs, unlessAbsent } from './file-errors.js';
-import { describeFile, type RecordedFile, type RecordEntry } from './folder-record.js';
+import { describeFile, keyOfCutting, type RecordedFile, type RecordEntry } from './folder-record.js';
 import { preflight } from './preflight.js';
 import { Obsolete } from './pulled-files.js';
 import { forEach, scan, type Scan } from './scan.js';
@@ -151,10 +151,9 @@ export class FolderTarget {
     return this.#files.map((index) => {
       const file = describeFile(layout, records, index);
       const earlier = brought.get(file.path);
-      // Digests can be compared only if the shards have one size.
       const isSame =
         earlier?.byteLength === file.byteLength &&
-        (earlier.shardBytes !== file.shardBytes || earlier.digest === file.digest);
+        (keyOfCutting(earlier) !== keyOfCutting(file) || earlier.digest === file.digest);
       return { ...file, wasBrought: isSame || !this.#found.has(index) };
     });
   }
@@ -261,7 +260,7 @@ export class FolderTarget {
     return this.#files
       .filter((file) => sizes.has(file))
       .flatMap((file) => layout.shardsOf(file))
-      .filter((shard) => layout.offsetOf(shard) + layout.lengthOf(shard) <= sizes.get(layout.fileOf(shard))!);
+      .filter((shard) => layout.rangeOf(shard).offset + layout.lengthOf(shard) <= sizes.get(layout.fileOf(shard))!);
   }
 
   async #findGood(copy: FileCopy, shards: number[], meter: Meter, copyTo?: FileCopy): Promise<Set<number>> {

@@ -65,7 +65,7 @@ export class MemoryCopy implements Copy {
 
   placeOf(shard: number): Place {
     const { region, offset } = this.parts.get(this.#layout.fileOf(shard))!;
-    return { shard, region, offset: offset + this.#layout.offsetOf(shard), length: this.#layout.lengthOf(shard) };
+    return { shard, region, offset: offset + this.#layout.rangeOf(shard).offset, length: this.#layout.lengthOf(shard) };
   }
 
   window(shards: readonly number[]): Promise<Window> {
@@ -105,7 +105,7 @@ export class MemoryCopy implements Copy {
     const [places, ungranted]: [GrantedPlace[], number[]] = [[], []];
     for (const shard of shards) {
       if (failures.has(shard)) continue;
-      const granted = this.#grantedAt(layout.fileOf(shard), layout.offsetOf(shard));
+      const granted = this.#grantedAt(layout.fileOf(shard), layout.rangeOf(shard).offset);
       if (granted) places.push({ shard, ...granted });
       else ungranted.push(shard);
     }

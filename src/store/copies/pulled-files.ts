@@ -8,7 +8,7 @@ import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import { foldersOf } from '../manifest/paths.js';
 import { FileCopy } from './file-copy.js';
 import { failAs, unlessAbsent } from './file-errors.js';
-import { describeFile, type FolderRecord, type PulledFile } from './folder-record.js';
+import { describeFile, type Cutting, type FolderRecord, type PulledFile } from './folder-record.js';
 import { forEach, scan, type Scan } from './scan.js';
 import { stampOf, type FoundFile } from './walk.js';
 
@@ -21,19 +21,24 @@ async function realStatusOf(path: string): Promise<BigIntStats | undefined> {
     : undefined;
 }
 
-/** Hashes files as a pull with shards of this size would have recorded them. */
+/** Hashes each file as a pull that cut it in that way would have recorded it. */
 export async function digestsOf(
-  files: readonly Pick<FoundFile, 'path' | 'realPath' | 'byteLength'>[],
-  shardBytes: number,
+  files: readonly (Pick<FoundFile, 'path' | 'realPath' | 'byteLength'> & Cutting)[],
   scanning: Scanning,
 ): Promise<string[]> {
-  const entries = files.map(({ path, byteLength }) => ({ path, byteLength, isExecutable: false }));
-  const layout = new Layout(entries, [], shardBytes);
-  const records = Buffer.alloc(layout.shardCount * RECORD_BYTES);
-  const copy = new FileCopy(layout, (file) => files[file]!.realPath);
-  const shards = Array.from({ length: layout.shardCount }, (_, shard) => shard);
-  await scan(copy, shards, { ...scanning, layout }, (places) => record(places, records)).finally(() => copy.close());
-  return files.map((_, file) => describeFile(layout, records, file).digest);
+  const digests: string[] = [];
+  for (const shardBytes of new Set(files.map((file) => file.shardBytes))) {
+    const indexes = [...files.keys()].filter((index) => files[index]!.shardBytes === shardBytes);
+    const entries = indexes.map((index) => ({ ...files[index]!, isExecutable: false }));
+    const layout = new Layout(entries, [], shardBytes);
+    const records = Buffer.alloc(layout.shardCount * RECORD_BYTES);
+    const copy = new FileCopy(layout, (file) => entries[file]!.realPath);
+    await scan(copy, layout.allShards(), { ...scanning, layout }, (places) => record(places, records)).finally(() =>
+      copy.close(),
+    );
+    indexes.forEach((index, file) => (digests[index] = describeFile(layout, records, file).digest));
+  }
+  return digests;
 }
 
 /** Those that still are as a pull left them, by path, with their status from before they were hashed. */
@@ -47,16 +52,10 @@ async function findUnchanged(
     const status = await realStatusOf(join(root, file.path));
     if (status?.isFile() && Number(status.size) === file.byteLength) statuses.set(file, status);
   });
-  const unchanged = new Map<string, BigIntStats>();
-  for (const shardBytes of new Set(pulled.map((file) => file.shardBytes))) {
-    const files = [...statuses.keys()].filter((file) => file.shardBytes === shardBytes);
-    const located = files.map((file) => ({ ...file, realPath: join(root, file.path) }));
-    const digests = await digestsOf(located, shardBytes, scanning);
-    for (const [index, file] of files.entries()) {
-      if (digests[index] === file.digest) unchanged.set(file.path, statuses.get(file)!);
-    }
-  }
-  return unchanged;
+  const located = [...statuses].map(([file, status]) => ({ ...file, realPath: join(root, file.path), status }));
+  const digests = await digestsOf(located, scanning);
+  const unchanged = located.filter(({ digest }, index) => digests[index] === digest);
+  return new Map(unchanged.map(({ path, status }) => [path, status]));
 }
 
 /** What earlier pulls of a name have brought into a folder, and the version that is being pulled does not have. */

@@ -2,7 +2,14 @@ import { dirname } from 'node:path';
 import { FarlaneError, ignore } from '../../core/index.js';
 import { quote, totalOf } from '../manifest/layout.js';
 import type { Manifest } from '../manifest/manifest.js';
-import { describeFile, FolderRecord, type PulledFile, type RecordEntry } from './folder-record.js';
+import {
+  describeFile,
+  FolderRecord,
+  keyOfCutting,
+  type Cutting,
+  type PulledFile,
+  type RecordEntry,
+} from './folder-record.js';
 import { digestsOf } from './pulled-files.js';
 import type { Scan } from './scan.js';
 import type { Tree } from './walk.js';
@@ -11,6 +18,9 @@ import type { Tree } from './walk.js';
 export type Relation = 'same' | 'more' | 'part' | 'new';
 
 const contentOf = ({ byteLength, shardBytes, digest }: PulledFile): string => `${byteLength}:${shardBytes}:${digest}`;
+
+const haveSameNames = (one: Cutting['tensors'] = [], other: Cutting['tensors'] = []): boolean =>
+  one.length === other.length && one.every(({ name }, index) => name === other[index]!.name);
 
 function foldersAbove(folder: string): string[] {
   const parent = dirname(folder);
@@ -89,19 +99,23 @@ export class PulledOriginal {
     const { tree, entry } = this;
     const pulledContents = new Set(entry.files.map(contentOf));
     const kept = new Map<string, string>();
-    for (const shardBytes of new Set(entry.files.map((file) => file.shardBytes))) {
-      const sizes = new Set(
-        entry.files.filter((file) => file.shardBytes === shardBytes).map((file) => file.byteLength),
-      );
-      const isHashed = shardBytes === scan.layout.shardBytes;
-      const files = isHashed ? tree.files : tree.files.filter(({ byteLength }) => sizes.has(byteLength));
-      const digests = isHashed
-        ? files.map((_, file) => describeFile(scan.layout, records, file).digest)
-        : await digestsOf(files, shardBytes, scan);
-      for (const [index, file] of files.entries()) {
-        const content = contentOf({ ...file, shardBytes, digest: digests[index]! });
-        if (pulledContents.has(content)) kept.set(file.path, content);
-      }
+    const cuttingsBySize = new Map<number, Map<string, Cutting>>();
+    for (const { byteLength, shardBytes, tensors } of entry.files) {
+      const cuttings = cuttingsBySize.get(byteLength) ?? new Map<string, Cutting>();
+      cuttingsBySize.set(byteLength, cuttings.set(keyOfCutting({ shardBytes, tensors }), { shardBytes, tensors }));
+    }
+    const hashed: PulledFile[] = [];
+    const unhashed = tree.files.flatMap((file, index) => {
+      const own = describeFile(scan.layout, records, index);
+      const cuttings = new Map(cuttingsBySize.get(file.byteLength));
+      if (cuttings.delete(keyOfCutting(own))) hashed.push(own);
+      // A file that names other tensors is no copy, and a model may have hundreds of files of one size.
+      const likely = [...cuttings.values()].filter(({ tensors }) => !tensors || haveSameNames(tensors, own.tensors));
+      return likely.map((cutting) => ({ ...file, ...cutting }));
+    });
+    const digests = await digestsOf(unhashed, scan);
+    for (const file of [...hashed, ...unhashed.map((each, index) => ({ ...each, digest: digests[index]! }))]) {
+      if (pulledContents.has(contentOf(file))) kept.set(file.path, contentOf(file));
     }
     return kept;
   }

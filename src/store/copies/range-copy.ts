@@ -19,7 +19,12 @@ export class RangeCopy implements Sink {
   constructor(layout: Layout, ranges: readonly Range[]) {
     this.#layout = layout;
     for (const range of ranges) {
-      for (const shard of layout.shardsOf(range.file, range.offset, range.byteLength)) {
+      for (const shard of layout
+        .shardsOf(range.file)
+        .slice(
+          Math.floor(range.offset / layout.shardBytes),
+          range.byteLength && Math.ceil((range.offset + range.byteLength) / layout.shardBytes),
+        )) {
         if (!this.#rangesByShard.has(shard)) this.#rangesByShard.set(shard, []);
         this.#rangesByShard.get(shard)!.push(range);
       }
@@ -36,7 +41,7 @@ export class RangeCopy implements Sink {
 
   save(places: readonly Place[]): Promise<void> {
     for (const { shard, region, offset, length } of places) {
-      const shardStart = this.#layout.offsetOf(shard);
+      const shardStart = this.#layout.rangeOf(shard).offset;
       for (const range of this.#rangesByShard.get(shard)!) {
         const start = Math.max(shardStart, range.offset);
         const end = Math.min(shardStart + length, range.offset + range.byteLength);

@@ -4,7 +4,8 @@ import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
 import { errnoName, FarlaneError, type Deadline } from '../../core/index.js';
 import { RECORD_FILE, RESERVED_NAMES, storeLimits } from '../limits.js';
-import { quote, type FileEntry } from '../manifest/layout.js';
+import { quote } from '../manifest/layout.js';
+import type { FileEntry } from '../manifest/shards.js';
 import { failAs, fileError } from './file-errors.js';
 import { belongsTo } from './links.js';
 

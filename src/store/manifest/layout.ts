@@ -1,12 +1,8 @@
-import { FarlaneError, printable } from '../../core/index.js';
+import { printable } from '../../core/index.js';
 import { BATCH_BYTES, BATCH_FILES, BATCH_SHARDS, storeLimits } from '../limits.js';
-
-export interface FileEntry {
-  /** Relative, with `/` between its parts. */
-  path: string;
-  byteLength: number;
-  isExecutable: boolean;
-}
+import type { Slice } from '../types.js';
+import { boxOf, bytesIn, overlapOf, rangeIn, type Box, type Range } from './boxes.js';
+import { boxOfShard, ShardTable, type FileEntry, type Piece } from './shards.js';
 
 export const quote = (text: string): string => printable(JSON.stringify(text));
 
@@ -21,59 +17,103 @@ export function defaultShardBytes(byteLength: number): number {
   return shardBytes;
 }
 
-/** How files are cut into shards, which are numbered through all files. None spans two, and an empty file has none. */
+const numbersFrom = (first: number, count: number): number[] =>
+  Array.from({ length: count }, (_, index) => first + index);
+
+export const shardsOfPiece = ({ firstShard, shardCount }: Piece): number[] => numbersFrom(firstShard, shardCount);
+
+/**
+ * The shards of a version, as one node has or wants them. Of a tensor of which that node takes a slice, each shard keeps
+ * its number and is cut down to what lies in the slice.
+ */
 export class Layout {
   readonly byteLength: number;
-  readonly shardCount: number;
-  /** One more than there are files. */
-  readonly #firstShards: Uint32Array;
-  readonly #filesByShard: Uint32Array;
 
   constructor(
     readonly files: readonly FileEntry[],
     /** Those that are empty; the others follow from the paths. */
     readonly folders: readonly string[],
     readonly shardBytes: number,
+    /** By the number of their tensor. */
+    readonly slices: ReadonlyMap<number, Slice> = new Map(),
+    private readonly table = new ShardTable(files, shardBytes),
   ) {
-    const counts = files.map(({ byteLength }) => Math.ceil(byteLength / shardBytes));
     this.byteLength = totalOf(files);
-    this.shardCount = counts.reduce((total, count) => total + count, 0);
-    if (this.shardCount > storeLimits.shards) {
-      const message = `${this.byteLength} bytes make ${this.shardCount} shards of ${shardBytes}; the limit is ${storeLimits.shards}`;
-      throw new FarlaneError('LIMIT_EXCEEDED', message);
-    }
-    this.#firstShards = new Uint32Array(files.length + 1);
-    this.#filesByShard = new Uint32Array(this.shardCount);
-    counts.forEach((count, file) => {
-      const first = this.#firstShards[file]!;
-      this.#firstShards[file + 1] = first + count;
-      this.#filesByShard.fill(file, first, first + count);
-    });
+  }
+
+  get shardCount(): number {
+    return this.table.count;
+  }
+
+  get tensors(): ShardTable['tensors'] {
+    return this.table.tensors;
+  }
+
+  withSlices(slices: ReadonlyMap<number, Slice>): Layout {
+    return new Layout(this.files, this.folders, this.shardBytes, slices, this.table);
   }
 
   fileOf(shard: number): number {
-    return this.#filesByShard[shard]!;
+    return this.table.files[shard]!;
+  }
+
+  tensorOf(shard: number): number | undefined {
+    return this.table.pieceOf(shard)?.tensor;
+  }
+
+  /** For a shard of a tensor. */
+  boxOf(shard: number): Box {
+    const piece = this.table.pieceOf(shard)!;
+    const [box, slice] = [boxOfShard(piece, shard), this.slices.get(piece.tensor)];
+    return slice ? overlapOf(box, boxOf(this.tensors[piece.tensor]!, slice)) : box;
   }
 
   /** Within its file. */
-  offsetOf(shard: number): number {
-    return (shard - this.#firstShards[this.fileOf(shard)]!) * this.shardBytes;
+  rangeOf(shard: number): Range {
+    const tensor = this.tensors[this.tensorOf(shard) ?? this.tensors.length];
+    if (tensor && (tensor.split || this.#isSliced(shard)))
+      return rangeIn(boxOf(tensor), tensor.offset, this.boxOf(shard));
+    return { offset: this.table.offsets[shard]!, length: this.table.lengths[shard]! };
   }
 
   lengthOf(shard: number): number {
-    return Math.min(this.shardBytes, this.files[this.fileOf(shard)]!.byteLength - this.offsetOf(shard));
+    return this.#isSliced(shard) ? bytesIn(this.boxOf(shard)) : this.table.lengths[shard]!;
+  }
+
+  /** Then the manifest has no digest of what is left of it. */
+  isCut(shard: number): boolean {
+    return this.lengthOf(shard) < this.table.lengths[shard]!;
+  }
+
+  /** Whether the shard has here all that it has in a layout of the same version with other slices. */
+  covers(other: Layout, shard: number): boolean {
+    return (
+      !this.#isSliced(shard) || bytesIn(overlapOf(this.boxOf(shard), other.boxOf(shard))) === other.lengthOf(shard)
+    );
   }
 
   bytesOf(shards: readonly number[]): number {
     return shards.reduce((total, shard) => total + this.lengthOf(shard), 0);
   }
 
-  /** The shards that a range of a file touches. */
-  shardsOf(file: number, offset = 0, length = this.files[file]!.byteLength): number[] {
-    if (length === 0) return [];
-    const first = Math.floor(offset / this.shardBytes);
-    const count = Math.ceil((offset + length) / this.shardBytes) - first;
-    return Array.from({ length: count }, (_, index) => this.#firstShards[file]! + first + index);
+  allShards(): number[] {
+    return numbersFrom(0, this.shardCount);
+  }
+
+  shardsOf(file: number): number[] {
+    const { firstShards } = this.table;
+    return numbersFrom(firstShards[file]!, firstShards[file + 1]! - firstShards[file]!);
+  }
+
+  piecesOf(tensor: number): readonly Piece[] {
+    return this.table.piecesByTensor[tensor]!;
+  }
+
+  /** Those that its slice touches. */
+  shardsOfTensor(tensor: number): number[] {
+    return this.piecesOf(tensor)
+      .flatMap(shardsOfPiece)
+      .filter((shard) => this.lengthOf(shard) > 0);
   }
 
   /** As many from the start as fit into one batch, and at least one. */
@@ -87,20 +127,19 @@ export class Layout {
     return shards.slice(start, end);
   }
 
-  describe(shard: number): string {
-    const offset = this.offsetOf(shard);
-    return `bytes ${offset} to ${offset + this.lengthOf(shard)} of ${quote(this.files[this.fileOf(shard)]!.path)}`;
+  /** Its file, or its tensor. */
+  nameOf(shard: number): string {
+    const [path, tensor] = [quote(this.files[this.fileOf(shard)]!.path), this.tensorOf(shard)];
+    return tensor === undefined ? path : `the tensor ${quote(this.tensors[tensor]!.name)} in ${path}`;
   }
 
-  /** The indexes of the named files, or of all. */
-  select(paths: readonly string[] | undefined, checkpoint: string): number[] {
-    if (!paths) return [...this.files.keys()];
-    const indexes = new Map(this.files.map(({ path }, file) => [path, file]));
-    const missing = paths.find((path) => !indexes.has(path));
-    if (missing === undefined) return [...new Set(paths)].map((path) => indexes.get(path)!).sort((a, b) => a - b);
-    const some = this.files.slice(0, 5).map(({ path }) => quote(path));
-    throw new FarlaneError('INVALID_ARGUMENT', `${quote(checkpoint)} has no file or buffer named ${quote(missing)}`, {
-      hint: `It has ${this.files.length}: ${some.join(', ')}${this.files.length > some.length ? ' and more' : ''}.`,
-    });
+  describe(shard: number): string {
+    if (this.tensorOf(shard) !== undefined) return `a part of ${this.nameOf(shard)}`;
+    const { offset, length } = this.rangeOf(shard);
+    return `bytes ${offset} to ${offset + length} of ${this.nameOf(shard)}`;
+  }
+
+  #isSliced(shard: number): boolean {
+    return this.slices.size > 0 && this.slices.has(this.tensorOf(shard)!);
   }
 }

@@ -3,11 +3,12 @@ import * as v from 'valibot';
 import { decodeJson, FarlaneError, listUpTo, printable, protocolError, whole } from '../../core/index.js';
 import { storeLimits } from '../limits.js';
 import type { Checkpoint } from '../types.js';
+import { encodeFiles, filesSchema } from './entries.js';
 import { Layout } from './layout.js';
 import { problemWithPaths } from './paths.js';
 
 const MAGIC = Buffer.from('FLCK');
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 const HEAD_BYTES = 12;
 export const DIGEST_BYTES = 16;
 /** A shard's record is its digest, and then this much of the digest of its beginning. */
@@ -23,10 +24,13 @@ const indexSchema = v.object({
   name: checkpointName,
   publishedAtMs: timeMs,
   amendedAtMs: v.optional(timeMs),
+  step: v.optional(whole()),
   shardBytes: v.pipe(whole(storeLimits.maxShardBytes), v.minValue(1)),
-  files: listUpTo(storeLimits.entries, v.tuple([v.string(), whole(), whole(1)])),
+  files: filesSchema,
   folders: listUpTo(storeLimits.entries, v.string()),
 });
+
+export type Title = Pick<Checkpoint, 'name' | 'publishedAtMs' | 'amendedAtMs' | 'step'>;
 
 export const versionOf = (bytes: Buffer): string =>
   createHash('sha256').update(bytes).digest('hex').slice(0, VERSION_DIGITS);
@@ -40,18 +44,26 @@ export class Manifest {
   private constructor(
     readonly bytes: Buffer,
     readonly layout: Layout,
-    { name, publishedAtMs, amendedAtMs }: Pick<Checkpoint, 'name' | 'publishedAtMs' | 'amendedAtMs'>,
+    { name, publishedAtMs, amendedAtMs, step }: Title,
   ) {
     const { byteLength, files, shardCount } = layout;
     const dates = { publishedAtMs, ...(amendedAtMs !== undefined && { amendedAtMs }) };
-    this.checkpoint = { name, version: versionOf(bytes), ...dates, byteLength, fileCount: files.length };
+    this.checkpoint = {
+      name,
+      version: versionOf(bytes),
+      ...(step !== undefined && { step }),
+      ...dates,
+      byteLength,
+      fileCount: files.length,
+    };
     this.records = bytes.subarray(bytes.length - shardCount * RECORD_BYTES);
   }
 
-  static create(name: string, publishedAtMs: number, layout: Layout, records: Buffer, amendedAtMs?: number): Manifest {
+  static create(title: Title, layout: Layout, records: Buffer): Manifest {
+    const { name, publishedAtMs, amendedAtMs, step } = title;
     const { shardBytes, folders } = layout;
-    const files = layout.files.map(({ path, byteLength, isExecutable }) => [path, byteLength, Number(isExecutable)]);
-    const index = Buffer.from(JSON.stringify({ name, publishedAtMs, amendedAtMs, shardBytes, files, folders }));
+    const files = encodeFiles(layout.files);
+    const index = Buffer.from(JSON.stringify({ name, publishedAtMs, amendedAtMs, step, shardBytes, files, folders }));
     const head = Buffer.concat([MAGIC], HEAD_BYTES);
     head.writeUInt32LE(FORMAT_VERSION, 4);
     head.writeUInt32LE(index.length, 8);
@@ -60,21 +72,22 @@ export class Manifest {
       const message = `its manifest has ${bytes.length} bytes; the limit is ${storeLimits.manifestBytes}`;
       throw new FarlaneError('LIMIT_EXCEEDED', message);
     }
-    return new Manifest(bytes, layout, { name, publishedAtMs, amendedAtMs });
+    return new Manifest(bytes, layout, title);
   }
 
   /** The bytes come from a peer, or from a folder's record. */
   static decode(bytes: Buffer, { minShardBytes }: { minShardBytes: number } = storeLimits): Manifest {
     if (bytes.length < HEAD_BYTES || !bytes.subarray(0, 4).equals(MAGIC)) throw protocolError('no manifest');
     const format = bytes.readUInt32LE(4);
-    if (format !== FORMAT_VERSION) {
-      const message = `the manifest is in format ${format}, and this Farlane reads format ${FORMAT_VERSION}`;
+    // Format 1 lacks only steps and what files hold.
+    if (format < 1 || format > FORMAT_VERSION) {
+      const message = `the manifest is in format ${format}, and this Farlane reads formats up to ${FORMAT_VERSION}`;
       throw new FarlaneError('UNSUPPORTED', message, { hint: 'Upgrade Farlane here.' });
     }
     const indexEnd = HEAD_BYTES + bytes.readUInt32LE(8);
     const index = decodeJson(indexSchema, bytes.subarray(HEAD_BYTES, indexEnd), 'manifest');
     if (index.shardBytes < minShardBytes) throw protocolError(`a manifest with shards of ${index.shardBytes} bytes`);
-    const files = index.files.map(([path, byteLength, mode]) => ({ path, byteLength, isExecutable: mode === 1 }));
+    const { files } = index;
     const paths = files.map(({ path }) => path);
     const problem = problemWithPaths(paths, index.folders);
     if (problem) throw protocolError(`a manifest that is refused: ${printable(problem)}`);

@@ -10,6 +10,7 @@ import { fetched, type BufferRequest } from '../fetch-buffers.js';
 import { record } from '../manifest/digests.js';
 import { quote, type Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES, VERSION_DIGITS } from '../manifest/manifest.js';
+import { selectFiles } from '../manifest/select.js';
 import type { FetchContext } from '../retrieval.js';
 import type { Inventory } from '../swarm/inventory.js';
 import type { Checkpoint, Fetched, Receipt } from '../types.js';
@@ -84,7 +85,7 @@ export class Bridge {
 
   async fetch(context: FetchContext, name: string, request: BufferRequest): Promise<Fetched> {
     return this.#retrieve(context, name, async (layout, fill) => {
-      const files = layout.select(request.only, name);
+      const files = selectFiles(layout, request.only, name);
       const entries = files.map((file) => layout.files[file]!);
       const { parts, allocated } = await arrange(context.engine, entries, fitInto(entries, request.into));
       const copy = new MemoryCopy(layout, files, { parts, allocated });
@@ -100,9 +101,9 @@ export class Bridge {
   async pull(context: FetchContext, name: string, root: string, only: readonly string[] | undefined): Promise<Receipt> {
     const { slots, meter, deadline } = context;
     return this.#retrieve(context, name, async (layout, fill) => {
-      const files = layout.select(only, name);
+      const files = selectFiles(layout, only, name);
       const records = Buffer.alloc(layout.shardCount * RECORD_BYTES);
-      const hashless = Manifest.create(name, 0, layout, records);
+      const hashless = Manifest.create({ name, publishedAtMs: 0 }, layout, records);
       const work = await WorkFolder.open(root, name);
       const target = new FolderTarget(work, hashless, files, { layout, slots, deadline });
       try {
@@ -113,7 +114,7 @@ export class Bridge {
           save: (places) => record(places, records).then(() => target.copy.save(places)),
         };
         const receipt = await fill(hashing, files);
-        await target.finish(meter, Manifest.create(name, 0, layout, records));
+        await target.finish(meter, Manifest.create({ name, publishedAtMs: 0 }, layout, records));
         return receipt;
       } finally {
         await target.copy.close().finally(() => work.close());

@@ -64,7 +64,7 @@ export class PayloadDownload {
   }
 
   #addressesOf(shard: number): Map<string, bigint> {
-    const index = Math.floor(this.#layout.offsetOf(shard) / this.#payload.max_shard_size);
+    const index = Math.floor(this.#layout.rangeOf(shard).offset / this.#payload.max_shard_size);
     return this.#addresses[this.#firstShards[this.#layout.fileOf(shard)]! + index]!;
   }
 
@@ -89,7 +89,8 @@ export class PayloadDownload {
     const holder = await PayloadHolder.reach(engine, this.#addressSpace, segment, this.#revision, round).catch(note);
     if (!holder) return;
     const addressOf = (shard: number): bigint =>
-      this.#addressesOf(shard).get(segment)! + BigInt(this.#layout.offsetOf(shard) % this.#payload.max_shard_size);
+      this.#addressesOf(shard).get(segment)! +
+      BigInt(this.#layout.rangeOf(shard).offset % this.#payload.max_shard_size);
     const held = [...this.#missing].filter((shard) => this.#addressesOf(shard).has(segment));
     const batches = batchesOf(this.#layout, held);
     const receive = async (shards: number[]): Promise<void> => {

@@ -27,6 +27,7 @@ const losses = listUpTo(MAX_CANDIDATES, v.tuple([shard, shownText(MAX_REASON_LEN
 export const checkpointSchema = v.object({
   name: checkpointName,
   version,
+  step: v.optional(whole()),
   publishedAtMs: timeMs,
   amendedAtMs: v.optional(timeMs),
   byteLength: whole(),
