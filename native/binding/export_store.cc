@@ -1,10 +1,12 @@
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cstring>
 
 #include "binding/exports.h"
 #include "hash/digest.h"
 #include "memory/memory.h"
+#include "memory/strided.h"
 
 namespace farlane {
 namespace {
@@ -12,6 +14,17 @@ namespace {
 struct Digests : Resource {
   std::vector<Digest> list;
 };
+
+void copyFileRun(int descriptor, uint8_t* bytes, uint64_t offset, uint64_t length, bool reads) {
+  while (length > 0) {
+    const ssize_t done = reads ? pread(descriptor, bytes, length, offset) : pwrite(descriptor, bytes, length, offset);
+    if (done < 0 && errno == EINTR) continue;
+    if (checked(done, reads ? "pread" : "pwrite") == 0) throw Failure{"pread", ENODATA};
+    bytes += done;
+    offset += done;
+    length -= done;
+  }
+}
 
 }  // namespace
 
@@ -33,6 +46,36 @@ void exportStore(Exports& exports) {
   exports.add("copyDigests", [](Scope, Digests* digests, std::span<uint8_t> into) {
     require(into.size() == digests->list.size() * sizeof(Digest), "the room for the digests");
     if (!into.empty()) memcpy(into.data(), digests->list.data(), into.size());
+  });
+
+  exports.add("copyRanges", [](Scope, Held<Memory> packed, Held<Memory> other, std::span<double> numbers, bool packs) {
+    require((packs ? packed : other)->writable(), "memory that can be written");
+    auto ranges = StridedRange::parseAll(numbers, packed->byteLength(), other->byteLength());
+    return Background(Pool::kHashing, [packed, other, packs, ranges = std::move(ranges)] {
+      uint8_t *const packedData = packed->data(), *const otherData = other->data();
+      for (const auto& range : ranges) {
+        range.forEachRun([=](uint64_t packedOffset, uint64_t offset, uint64_t length) {
+          if (packs)
+            memmove(packedData + packedOffset, otherData + offset, length);
+          else
+            memmove(otherData + offset, packedData + packedOffset, length);
+        });
+      }
+      return nullptr;
+    });
+  });
+
+  exports.add("copyFileRanges", [](Scope, Held<Memory> packed, int descriptor, std::span<double> numbers, bool packs) {
+    require(packed->writable(), "memory that can be written");
+    auto ranges = StridedRange::parseAll(numbers, packed->byteLength(), INT64_MAX);
+    return Background(Pool::kQuick, [packed, descriptor, packs, ranges = std::move(ranges)] {
+      for (const auto& range : ranges) {
+        range.forEachRun([&](uint64_t packedOffset, uint64_t offset, uint64_t length) {
+          copyFileRun(descriptor, packed->data() + packedOffset, offset, length, packs);
+        });
+      }
+      return nullptr;
+    });
   });
 
   // Node has no flock, and nothing else is let go by a kill and holds across containers.

@@ -230,6 +230,10 @@ interface StoreFunctions {
   /** `pairs` holds offset and length, range after range. It hashes in the background. */
   digestRanges(memory: Handle<'memory'>, pairs: Float64Array): Promise<Handle<'digests'>>;
   copyDigests(digests: Handle<'digests'>, into: Uint8Array): void;
+  /** `numbers` are as native/memory/strided.h reads them. With `packs` the packed memory is written, and else the other. */
+  copyRanges(packed: Handle<'memory'>, other: Handle<'memory'>, numbers: Float64Array, packs: boolean): Promise<void>;
+  /** The same with a file, which must stay open until it settles. */
+  copyFileRanges(packed: Handle<'memory'>, descriptor: number, numbers: Float64Array, packs: boolean): Promise<void>;
   /** False if another open file holds the lock. */
   tryLockFile(descriptor: number): boolean;
 }

@@ -1,12 +1,15 @@
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
-import { Deadline, hasCode, ignore, STALL_LIMIT_MS } from '../core/index.js';
+import { Deadline, finishAll, hasCode, ignore, STALL_LIMIT_MS } from '../core/index.js';
 import type { Cluster } from '../metadata/index.js';
 import { isNewer } from './manifest/manifest.js';
-import { checkpointSchema, contactSchema } from './swarm/messages.js';
+import { passes, topicsOf, type Filter } from './swarm/inventory.js';
+import { checkpointSchema, contactSchema, partListingSchema, type PartListing } from './swarm/messages.js';
 
 /** The publisher has the first place, and replicas share the others. */
 const PLACE_COUNT = 8;
+/** A rank looks for so many parts at a time, and stops at the first that is missing. */
+const PARTS_AT_ONCE = 32;
 
 const listingSchema = v.object({
   checkpoint: checkpointSchema,
@@ -24,9 +27,9 @@ interface Own {
   isDisplaced: boolean;
 }
 
-function parse(value: string | undefined): Listing[] {
+function parse<Value>(schema: v.GenericSchema<unknown, Value>, value: string | undefined): Value[] {
   try {
-    return value === undefined ? [] : [v.parse(listingSchema, JSON.parse(value))];
+    return value === undefined ? [] : [v.parse(schema, JSON.parse(value))];
   } catch {
     return [];
   }
@@ -49,6 +52,8 @@ export class Catalogue {
   readonly #checkPeriodMs: number;
   /** By key. */
   readonly #own = new Map<string, Own>();
+  /** Those that we may have a listing under, by name. */
+  readonly #topics = new Map<string, string[]>();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(cluster: Cluster, engineId: string, leaseMs: number) {
@@ -57,22 +62,57 @@ export class Catalogue {
     this.#checkPeriodMs = leaseMs / 2;
   }
 
-  async find(name: string, deadline: Deadline): Promise<Listing[]> {
-    const keys = Array.from({ length: PLACE_COUNT }, (_, place) => this.#keyOf(name, place));
+  async find(name: string, deadline: Deadline, filter: Filter = {}): Promise<Listing[]> {
+    const keys = topicsOf(filter).flatMap((topic) =>
+      Array.from({ length: PLACE_COUNT }, (_, place) => this.#keyOf(name, topic, place)),
+    );
     const entries = await Promise.all(keys.map((key) => this.#cluster.store.get(key, deadline)));
-    return entries.flatMap((entry) => parse(entry?.value)).filter(({ checkpoint }) => checkpoint.name === name);
+    const listings = entries.flatMap((entry) => parse(listingSchema, entry?.value));
+    return listings.filter(({ checkpoint }) => checkpoint.name === name && passes(checkpoint, filter));
+  }
+
+  /** Calls `onNews` whenever somebody lists a version of the name. It rejects if the service goes away. */
+  async follow(name: string, onNews: () => void, deadline: Deadline): Promise<never> {
+    const folder = `${this.#cluster.keyOf('checkpoints', escape(name))}/`;
+    const onEvents = (events: { value?: string }[]): void => void (events.some(({ value }) => value) && onNews());
+    for (;;) await this.#cluster.store.watch(folder, this.#checkPeriodMs, { onListing: onNews, onEvents }, deadline);
+  }
+
+  publishPart(listing: PartListing, deadline: Deadline): Promise<void> {
+    return this.#cluster.publish(this.#keyOfPart(listing, listing.index), JSON.stringify(listing), deadline);
+  }
+
+  withdrawPart(listing: PartListing, deadline: Deadline): Promise<void> {
+    return this.#cluster.withdraw(this.#keyOfPart(listing, listing.index), deadline);
+  }
+
+  /** Of the same step as `ours`. */
+  async findPart(ours: PartListing, index: number, deadline: Deadline): Promise<PartListing | undefined> {
+    return parse(partListingSchema, (await this.#cluster.store.get(this.#keyOfPart(ours, index), deadline))?.value)[0];
+  }
+
+  async findParts(ours: PartListing, deadline: Deadline): Promise<PartListing[]> {
+    const found: PartListing[] = [];
+    for (let start = 0; start < ours.count && found.length === start; start += PARTS_AT_ONCE) {
+      const indexes = Array.from({ length: Math.min(PARTS_AT_ONCE, ours.count - start) }, (_, index) => start + index);
+      const some = await Promise.all(indexes.map((index) => this.findPart(ours, index, deadline)));
+      found.push(...some.filter((listing) => listing !== undefined));
+    }
+    return found;
   }
 
   async list(prefix: string, deadline: Deadline): Promise<Listing[]> {
     const entries = await this.#cluster.store.list(this.#cluster.keyOf('checkpoints', escape(prefix)), deadline);
-    return entries.flatMap(({ value }) => parse(value)).filter(({ checkpoint }) => checkpoint.name.startsWith(prefix));
+    return entries
+      .flatMap(({ value }) => parse(listingSchema, value))
+      .filter(({ checkpoint }) => checkpoint.name.startsWith(prefix));
   }
 
-  /** Says what we hold under a name now. While the service is down it is remembered. */
-  async set(name: string, listing: Listing | undefined, deadline: Deadline): Promise<void> {
-    const update = async (key: string, isMeant: boolean): Promise<void> => {
+  /** Says what we hold under a name now, by topic. While the service is down it is remembered. */
+  async set(name: string, listings: ReadonlyMap<string, Listing>, deadline: Deadline): Promise<void> {
+    const update = async (key: string, listing: Listing | undefined): Promise<void> => {
       const before = this.#own.get(key);
-      if (listing && isMeant) {
+      if (listing) {
         if (JSON.stringify(before?.listing) === JSON.stringify(listing)) return;
         this.#own.set(key, { listing, isDisplaced: true });
         await this.#tend(key, deadline, true).catch((error: unknown) => {
@@ -84,15 +124,27 @@ export class Catalogue {
       } else if (this.#own.delete(key)) await this.#cluster.withdraw(key, deadline);
     };
     this.#timer ??= setTimeout(() => void this.#tendAll(), this.#checkPeriodMs).unref();
-    const isOriginal = listing?.isOriginal ?? false;
-    await Promise.all([
-      update(this.#keyOf(name, 0), isOriginal),
-      update(this.#keyOf(name, this.#ownPlace), !isOriginal),
-    ]);
+    const topics = new Set([...(this.#topics.get(name) ?? []), ...listings.keys()]);
+    if (listings.size > 0) this.#topics.set(name, [...listings.keys()]);
+    else this.#topics.delete(name);
+    await finishAll(
+      [...topics].flatMap((topic) => {
+        const listing = listings.get(topic);
+        return [
+          update(this.#keyOf(name, topic, 0), listing?.isOriginal ? listing : undefined),
+          update(this.#keyOf(name, topic, this.#ownPlace), listing?.isOriginal ? undefined : listing),
+        ];
+      }),
+    );
   }
 
-  #keyOf(name: string, place: number): string {
-    return this.#cluster.keyOf('checkpoints', escape(name), String(place));
+  #keyOf(name: string, topic: string, place: number): string {
+    const folder = topic ? ['checkpoint-topics', escape(name), topic] : ['checkpoints', escape(name)];
+    return this.#cluster.keyOf(...folder, String(place));
+  }
+
+  #keyOfPart({ name, step }: PartListing, index: number): string {
+    return this.#cluster.keyOf('checkpoint-parts', escape(name), String(step), String(index));
   }
 
   async #tendAll(): Promise<void> {
@@ -111,7 +163,7 @@ export class Catalogue {
       if (!isNew) throw error;
     });
     if (this.#own.get(key) !== own) return;
-    const [held] = parse(entry?.value);
+    const [held] = parse(listingSchema, entry?.value);
     const isOurs = held?.holder.engineId === own.listing.holder.engineId;
     if (isOurs && !own.isDisplaced) return;
     own.isDisplaced = held !== undefined && !isOurs && !outranks(own.listing, held);

@@ -1,10 +1,11 @@
 // Which version a fetch or a pull takes: the latest on offer, but never one that is older than what it may have had.
-import { FarlaneError } from '../core/index.js';
-import type { FoundVersion } from './finder.js';
+import { FarlaneError, hasCode } from '../core/index.js';
+import { latestOf, type FoundVersion } from './finder.js';
 import { CLOCK_TOLERANCE_MS, DATE_STEP_MS, nameVersion, OLDER_HINT } from './history.js';
 import { quote } from './manifest/layout.js';
 import { isNewer, newerOf, type Manifest } from './manifest/manifest.js';
 import type { Choice, FetchContext } from './retrieval.js';
+import { passes } from './swarm/inventory.js';
 import type { Checkpoint } from './types.js';
 
 /** What the folder of a pull holds. */
@@ -23,9 +24,11 @@ export function goesBack(offered: Checkpoint, had: Checkpoint): FarlaneError {
 }
 
 /** Takes a version from what this node has of it. `failure` is the error if that is not enough. */
-export function keep({ engine, inventory }: FetchContext, manifest: Manifest, failure: unknown): Choice {
+export function keep({ engine, inventory, finder }: FetchContext, manifest: Manifest, failure: unknown): Choice {
   const { checkpoint } = manifest;
-  const isServed = inventory.withVersion(checkpoint.version)?.isWhole;
+  const { selection } = finder.filter;
+  const held = inventory.withVersion(checkpoint.version, selection);
+  const isServed = held && (held.isWhole || held.partHolders.length > 0 || (selection && held.selection === selection));
   return {
     checkpoint,
     holders: isServed ? [{ engineId: engine.id, address: engine.address }] : [],
@@ -72,6 +75,25 @@ async function chooseFirst(context: FetchContext, name: string): Promise<Choice 
   }
 }
 
+/** Only within the step that the caller has named does it not go back. */
+async function chooseExact(context: FetchContext, name: string, inFolder: Manifest | undefined): Promise<Choice> {
+  const { finder, inventory, allowOlder, deadline } = context;
+  const own = [inFolder, inventory.listed(name, finder.filter)?.manifest]
+    .filter((manifest) => manifest && passes(manifest.checkpoint, finder.filter))
+    .reduce((best, next) => (!best || isNewer(next!.checkpoint, best.checkpoint) ? next : best), undefined);
+  let failure: unknown;
+  const answers = await finder.survey(name, {}, deadline).catch((error: unknown) => {
+    if (!own || deadline.expired || !hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+    failure = error;
+    return [];
+  });
+  const found = latestOf(answers);
+  if (found && (!own || allowOlder || !isNewer(own.checkpoint, found.checkpoint))) return found;
+  failure ??= found ? goesBack(found.checkpoint, own!.checkpoint) : finder.notFound(name);
+  if (!own) throw failure;
+  return keep(context, own, failure);
+}
+
 /** Undefined if no Farlane store has the name. */
 export async function choose(
   context: FetchContext,
@@ -79,6 +101,7 @@ export async function choose(
   { hasUnknownFiles = false, inFolder }: Destination = {},
 ): Promise<Choice | undefined> {
   const { history, finder, allowOlder, deadline } = context;
+  if (finder.isExact) return chooseExact(context, name, inFolder);
   const had = newerOf(history.had(name), inFolder?.checkpoint);
   if (!had && !allowOlder) return chooseFirst(context, name);
   // What is no older than the version that we had is safe to take, whoever is silent. What is older is refused below.

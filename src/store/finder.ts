@@ -1,9 +1,11 @@
 import {
+  Backoff,
   errnoName,
   FarlaneError,
   finishAll,
   hasCode,
   ignore,
+  messageOf,
   protocolError,
   STALL_LIMIT_MS,
   type Deadline,
@@ -13,10 +15,13 @@ import type { Catalogue, Listing } from './catalogue.js';
 import { storeLimits } from './limits.js';
 import { quote } from './manifest/layout.js';
 import { isNewer, newerOf } from './manifest/manifest.js';
+import { mayPass } from './parts/assembler.js';
+import { describeMissing, wholeSetOf } from './parts/listings.js';
 import { PeerTimeout, talkTo } from './peer-timeout.js';
 import { contactOf } from './swarm/contacts.js';
-import { CHECKPOINTS_PER_PAGE } from './swarm/messages.js';
-import type { Caller, Holder } from './swarm/shard-client.js';
+import { passes, type Filter } from './swarm/inventory.js';
+import { CHECKPOINTS_PER_PAGE, type PartListing } from './swarm/messages.js';
+import { askHolder, type Caller, type Holder } from './swarm/shard-client.js';
 import type { Checkpoint } from './types.js';
 
 /** Once one place has answered, the others get this long. */
@@ -34,6 +39,8 @@ export interface FoundVersion {
   holders: Holder[];
   /** One of them is the store that made it. */
   isFromPublisher: boolean;
+  /** That store, also if only the catalogue says so. */
+  publisher?: Holder | undefined;
 }
 
 /** What one holder has. Its times are those of our `performance.now()`. */
@@ -101,17 +108,31 @@ export function latestOf(answers: Answer[]): FoundVersion | undefined {
   const { checkpoint } = answers.reduce((best, next) => (isNewer(next.checkpoint, best.checkpoint) ? next : best));
   const same = answers.filter((answer) => answer.checkpoint.version === checkpoint.version);
   const isFromPublisher = same.some(({ publication }) => publication);
-  return { checkpoint, holders: same.map(({ holder }) => holder), isFromPublisher };
+  return {
+    checkpoint,
+    holders: same.map(({ holder }) => holder),
+    isFromPublisher,
+    publisher: same.find(isOfPublisher)?.holder,
+  };
 }
 
 /** Looks for checkpoints in the catalogue, and at the holders that a call has named. */
 export class Finder {
   readonly #caller: Caller;
   readonly #places: Places;
-  readonly #silenceLimitMs: number;
+  readonly #timeoutMs: number | undefined;
+  /** The parts that holders have told of in the last survey, and why they make no version. */
+  #parts: PartListing[] = [];
+  #partsProblem: string | undefined;
 
   /** `timeoutMs` is the call's. If it has one, that alone bounds the wait for a silent holder. */
-  constructor(caller: Caller, catalogue: Catalogue | undefined, from: readonly (string | Peer)[], timeoutMs?: number) {
+  constructor(
+    caller: Caller,
+    catalogue: Catalogue | undefined,
+    from: readonly (string | Peer)[],
+    timeoutMs?: number,
+    readonly filter: Filter = {},
+  ) {
     if (!catalogue && from.length === 0) {
       throw new FarlaneError('INVALID_ARGUMENT', 'there is nowhere to look for checkpoints', {
         hint: 'Name a holder with `from`, or start the engine with `metadata`.',
@@ -119,7 +140,32 @@ export class Finder {
     }
     this.#caller = caller;
     this.#places = { catalogue, from };
-    this.#silenceLimitMs = timeoutMs === undefined ? STALL_LIMIT_MS : Infinity;
+    this.#timeoutMs = timeoutMs;
+  }
+
+  /** The caller has named a step or a version, and so may go back. */
+  get isExact(): boolean {
+    return this.filter.step !== undefined || this.filter.version !== undefined;
+  }
+
+  narrowedTo(filter: Filter): Finder {
+    return new Finder(this.#caller, this.#places.catalogue, this.#places.from, this.#timeoutMs, filter);
+  }
+
+  /** Calls `onNews` whenever a place may have something new under the name, until `life` expires. */
+  follow(name: string, onNews: () => void, life: Deadline): void {
+    const keepUp = async (watch: () => Promise<never>): Promise<void> => {
+      for (const backoff = new Backoff(RETRY_MS / 5, STRAGGLER_MS); !life.expired;) {
+        await watch().catch(() => life.sleep(backoff.nextMs()).catch(ignore));
+      }
+    };
+    const watchHolder = async (holder: string | Peer): Promise<never> => {
+      for (let seen: string | undefined; ; onNews())
+        seen = (await askHolder(this.#caller, holder, 'news', { name, seen }, life)).state;
+    };
+    const { catalogue, from } = this.#places;
+    if (catalogue) void keepUp(() => catalogue.follow(name, onNews, life));
+    for (const holder of from) void keepUp(() => watchHolder(holder));
   }
 
   async latest(name: string, parent: Deadline): Promise<FoundVersion | undefined> {
@@ -128,7 +174,9 @@ export class Finder {
 
   /** Asks some holders again, in person: a publisher whose version is not the newest must learn the date to get past. */
   async survey(name: string, survey: Survey, parent: Deadline): Promise<Answer[]> {
-    const answers = await this.#hearOut(name, survey, parent);
+    this.#parts = [];
+    let answers = await this.#hearOut(name, survey, parent);
+    if (await this.#introduceParts(parent)) answers = await this.#hearOut(name, survey, parent);
     const newest = answers.reduce((best, { checkpoint }) => newerOf(best, checkpoint), survey.known);
     const isVouchedFor = answers.some(
       (answer) => answer.checkpoint.version === newest!.version && isOfPublisher(answer),
@@ -199,9 +247,33 @@ export class Finder {
   notFound(name: string): FarlaneError {
     const { catalogue, from } = this.#places;
     const places = [...(catalogue ? ['in the catalogue'] : []), ...from.map((holder) => `at ${addressOf(holder)}`)];
-    return new FarlaneError('CHECKPOINT_NOT_FOUND', `no checkpoint is named ${quote(name)} ${places.join(' or ')}`, {
+    const { step, version } = this.filter;
+    const which = `${step === undefined ? '' : ` with step ${step}`}${version === undefined ? '' : ` of version ${version}`}`;
+    const waiting = this.#parts.findLast((listing) => step === undefined || listing.step === step);
+    const why = this.#partsProblem ?? (waiting && describeMissing(waiting, this.#parts));
+    const message = `no checkpoint${which} is named ${quote(name)} ${places.join(' or ')}${why ? `: ${why}` : ''}`;
+    return new FarlaneError('CHECKPOINT_NOT_FOUND', message, {
       hint: 'Listing shows what there is, and waitFor() or --wait waits for a name to appear.',
     });
+  }
+
+  /** Ranks that know nothing of one another meet through a reader that has named them all. Returns whether some have. */
+  async #introduceParts(deadline: Deadline): Promise<boolean> {
+    const parts = [...this.#parts];
+    let hasMadeOne = false;
+    for (const first of parts.filter(({ index }) => index === 0)) {
+      const listings = wholeSetOf(first, parts);
+      try {
+        if (listings)
+          hasMadeOne = Boolean(await askHolder(this.#caller, first.holder, 'assemble', { listings }, deadline));
+      } catch (error) {
+        deadline.throwIfExpired();
+        // Another reader may have been quicker.
+        if (mayPass(error)) hasMadeOne = true;
+        else this.#partsProblem = `the parts of step ${first.step} make no version: ${messageOf(error)}`;
+      }
+    }
+    return hasMadeOne;
   }
 
   /** A silent holder may be the publisher, busy with a later version than the replicas have. So it is asked again. */
@@ -214,14 +286,19 @@ export class Finder {
       return latest !== undefined && (survey.mayGoBack?.(latest.checkpoint) ?? false);
     };
     if (isInDoubt() && !parent.expired) {
-      await PeerTimeout.run(parent, `looking for ${quote(name)}`, this.#silenceLimitMs, async (timeout) => {
-        while (isInDoubt() && !timeout.expired) {
-          const late = await this.#askFor({ from: silent }, name, survey, timeout);
-          answers.push(...late.items);
-          silent = late.silent;
-          if (isInDoubt()) await timeout.sleep(RETRY_MS).catch(ignore);
-        }
-      });
+      await PeerTimeout.run(
+        parent,
+        `looking for ${quote(name)}`,
+        this.#timeoutMs === undefined ? STALL_LIMIT_MS : Infinity,
+        async (timeout) => {
+          while (isInDoubt() && !timeout.expired) {
+            const late = await this.#askFor({ from: silent }, name, survey, timeout);
+            answers.push(...late.items);
+            silent = late.silent;
+            if (isInDoubt()) await timeout.sleep(RETRY_MS).catch(ignore);
+          }
+        },
+      );
     }
     const isAborted = parent.expired && !hasCode(parent.reason, 'TIMEOUT');
     if (isAborted || !isInDoubt()) return itemsOf({ ...replies, items: answers }, parent);
@@ -235,7 +312,7 @@ export class Finder {
   #askFor(places: Places, name: string, survey: Survey, parent: Deadline): Promise<Replies<Answer>> {
     const { known, awaitsKnown, isPolling } = survey;
     const inCatalogue = async (catalogue: Catalogue, deadline: Deadline): Promise<Answer[]> =>
-      (await catalogue.find(name, deadline)).map((listing) => {
+      (await catalogue.find(name, deadline, this.filter)).map((listing) => {
         return { checkpoint: listing.checkpoint, holder: listing.holder, existedAtMs: performance.now(), listing };
       });
     const atPeer = (peer: Peer, deadline: Deadline): Promise<Answer[]> => this.#describe(peer, name, survey, deadline);
@@ -249,10 +326,16 @@ export class Finder {
 
   async #describe(peer: Peer, name: string, survey: Survey, deadline: Deadline): Promise<Answer[]> {
     const askedAtMs = performance.now();
-    const reply = await this.#caller.service.ask(peer, 'describe', { name, known: survey.known }, deadline);
-    const { checkpoint, ageMs, isFirstHand, newest } = reply;
+    const reply = await this.#caller.service.ask(
+      peer,
+      'describe',
+      { name, known: survey.known, ...this.filter },
+      deadline,
+    );
+    const { checkpoint, ageMs, isFirstHand, newest, parts } = reply;
+    this.#parts.push(...parts.map((part) => ({ ...part, holder: contactOf(peer) })));
     if (newest?.name === name) survey.onNewest?.(newest);
-    if (checkpoint?.name !== name) return [];
+    if (checkpoint?.name !== name || !passes(checkpoint, this.filter)) return [];
     const publication = isFirstHand ? { notBeforeMs: askedAtMs - ageMs, ageMs } : undefined;
     return [{ checkpoint, holder: { ...contactOf(peer), peer }, existedAtMs: performance.now() - ageMs, publication }];
   }

@@ -13,6 +13,9 @@ export const storeLimits = {
   tensors: 1_000_000,
   dimensions: 32,
   parts: 1024,
+  /** That are counted for one version. */
+  workers: 100_000,
+  keptSteps: 64,
   manifestBytes: 256 * MiB,
 } as const;
 

@@ -28,6 +28,13 @@ export class Meter {
     this.#storeTotals.reusedBytes += bytes;
   }
 
+  /** Bytes that were to be fetched, and have turned out to be here. */
+  advanceReused(bytes: number): void {
+    this.#reusedBytes += bytes;
+    this.#storeTotals.reusedBytes += bytes;
+    this.advance(bytes);
+  }
+
   noteBadShards(count: number): void {
     this.#badShardCount += count;
     this.#storeTotals.badShardCount += count;

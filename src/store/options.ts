@@ -1,6 +1,7 @@
 import {
   checkWaitOptions,
   controlLimits,
+  FarlaneError,
   flagOr,
   invalid,
   listOf,
@@ -11,28 +12,52 @@ import {
 } from '../core/index.js';
 import type { Engine, Peer } from '../transfer/index.js';
 import { storeLimits } from './limits.js';
+import { VERSION_DIGITS } from './manifest/manifest.js';
+import type { Filter } from './swarm/inventory.js';
 import type {
   Checkpoint,
   FetchOptions,
   FetchTensorsOptions,
   FindOptions,
+  ListTensorsOptions,
+  PartNumber,
   ProgressOptions,
   PublishOptions,
   PullOptions,
+  SeedOptions,
+  VersionOptions,
   WaitForOptions,
+  WaitForReplicasOptions,
 } from './types.js';
 
 const waiting = ['signal', 'timeoutMs'] as const;
-const fetching = [...waiting, 'from', 'onProgress', 'only', 'allowOlder'] as const;
+const choosing = [...waiting, 'from', 'step', 'version'] as const;
+const fetching = [...choosing, 'onProgress', 'only', 'allowOlder', 'share', 'countAs'] as const;
 
 const optionNames = {
-  publish: OptionNames.of<PublishOptions>()([...waiting, 'onProgress', 'shardBytes', 'allowOutsideLinks', 'asNew']),
-  pull: OptionNames.of<PullOptions>()([...fetching, 'share']),
-  fetch: OptionNames.of<FetchOptions>()([...fetching, 'share', 'into']),
+  publish: OptionNames.of<PublishOptions>()([
+    ...waiting,
+    'onProgress',
+    'shardBytes',
+    'allowOutsideLinks',
+    'asNew',
+    'step',
+    'part',
+    'from',
+    'keepSteps',
+    'onRelease',
+  ]),
+  seed: OptionNames.of<SeedOptions>()([...waiting, 'onProgress', 'allowOutsideLinks']),
+  find: OptionNames.of<VersionOptions>()(choosing),
+  tensors: OptionNames.of<ListTensorsOptions>()([...choosing, 'only']),
+  pull: OptionNames.of<PullOptions>()(fetching),
+  fetch: OptionNames.of<FetchOptions>()([...fetching, 'into']),
   fetchTensors: OptionNames.of<FetchTensorsOptions>()([...fetching, 'into']),
   list: OptionNames.of<FindOptions>()([...waiting, 'from']),
-  waitFor: OptionNames.of<WaitForOptions>()([...waiting, 'from', 'newerThan']),
+  waitFor: OptionNames.of<WaitForOptions>()([...waiting, 'from', 'newerThan', 'minStep', 'step']),
+  waitForReplicas: OptionNames.of<WaitForReplicasOptions>()([...waiting, 'from', 'step', 'count']),
 };
+const partNames = OptionNames.of<PartNumber>()(['index', 'count']);
 
 export function checkOptions(method: keyof typeof optionNames, options: ProgressOptions): void {
   optionNames[method].check(options);
@@ -70,7 +95,7 @@ export function readFrom(engine: Engine, { from }: FindOptions): (string | Peer)
   });
 }
 
-export function readNames(what: string, value: unknown): string[] {
+function readNames(what: string, value: unknown): string[] {
   return [...new Set(listOf(what, value, (item) => text(`each of ${what}`, item, storeLimits.pathBytes)))];
 }
 
@@ -78,15 +103,64 @@ export function readChoice({ only, share }: PullOptions): { only: string[] | und
   return { only: optional(only, (value) => readNames('only', value)), isShared: flagOr(true, 'share', share) };
 }
 
+export const readStep = (what: string, value: unknown): number | undefined =>
+  optional(value, (step) => wholeNumber(what, step));
+
+export function readFilter({ step, version }: VersionOptions): Filter {
+  if (
+    version !== undefined &&
+    !(typeof version === 'string' && new RegExp(`^[0-9a-f]{${VERSION_DIGITS}}$`).test(version))
+  )
+    throw invalid('version', 'that of a checkpoint, as another call gave it', version);
+  return { step: readStep('step', step), version };
+}
+
+/** The name under which the call is counted, if it is. A few files may be just a look at the configuration. */
+export function readWorker(engine: Engine, { countAs }: PullOptions, isExcerpt: boolean): string | undefined {
+  if (countAs === undefined) return isExcerpt ? undefined : engine.id;
+  return countAs === false ? undefined : text('countAs', countAs, controlLimits.nameLength);
+}
+
+function readPart(part: PartNumber, step: number | undefined): PartNumber {
+  partNames.check(part, 'part');
+  const count = wholeNumber('part.count', part.count, 1, storeLimits.parts);
+  const index = wholeNumber('part.index', part.index, 0, count - 1);
+  if (step !== undefined) return { index, count };
+  throw new FarlaneError(
+    'INVALID_ARGUMENT',
+    'a part needs a step, which tells the parts of one version from those of the next',
+  );
+}
+
 export interface PublishSettings {
+  step: number | undefined;
+  part: PartNumber | undefined;
+  keepSteps: number | undefined;
+  /** It does something only the first time, and never throws. */
+  onRelease: () => void;
   shardBytes: number | undefined;
   allowOutsideLinks: boolean;
   asNew: boolean;
 }
 
-export function readPublishing({ shardBytes, allowOutsideLinks, asNew }: PublishOptions): PublishSettings {
+/** What the user's callback throws is theirs to see, and must not stop the store from closing. */
+export function readOnRelease(options: PublishOptions): () => void {
+  let { onRelease } = options ?? {};
+  if (onRelease !== undefined && typeof onRelease !== 'function') throw invalid('onRelease', 'a function', onRelease);
+  return () => {
+    if (onRelease) queueMicrotask(onRelease);
+    onRelease = undefined;
+  };
+}
+
+export function readPublishing(options: PublishOptions, onRelease: () => void): PublishSettings {
+  const { shardBytes, allowOutsideLinks, asNew, step, part, keepSteps } = options;
   const { minShardBytes, maxShardBytes } = storeLimits;
   return {
+    step: readStep('step', step),
+    part: optional(part, () => readPart(part!, step)),
+    keepSteps: optional(keepSteps, (value) => wholeNumber('keepSteps', value, 1, storeLimits.keptSteps)),
+    onRelease,
     shardBytes: optional(shardBytes, (value) => wholeNumber('shardBytes', value, minShardBytes, maxShardBytes)),
     allowOutsideLinks: flagOr(false, 'allowOutsideLinks', allowOutsideLinks),
     asNew: flagOr(false, 'asNew', asNew),

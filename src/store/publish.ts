@@ -1,33 +1,30 @@
 import { ignore, type Deadline } from '../core/index.js';
-import type { Catalogue, Listing } from './catalogue.js';
-import type { Grants } from './copies/grants.js';
+import type { Peer } from '../transfer/index.js';
+import type { Listing } from './catalogue.js';
 import { hashOriginal, type Original } from './copies/originals.js';
-import type { Slots } from './copies/slots.js';
-import { DATE_STEP_MS, type History } from './history.js';
+import { DATE_STEP_MS } from './history.js';
 import { isNewer, Manifest } from './manifest/manifest.js';
-import type { Meter } from './meter.js';
+import type { PublishSettings } from './options.js';
+import { PartManifest } from './parts/part-manifest.js';
+import type { Parts } from './parts/parts.js';
 import { PeerTimeout } from './peer-timeout.js';
+import type { CallContext, StoreContext } from './store-context.js';
+import type { GivenTensor } from './tensors/arguments.js';
 import { Holding } from './swarm/holding.js';
-import type { Inventory } from './swarm/inventory.js';
 import type { Checkpoint } from './types.js';
 
 const CLOCK_CHECK_LIMIT_MS = 2000;
 
 /** What publishing needs of its store, and of the call. */
-export interface Publishing {
-  inventory: Inventory;
-  slots: Slots;
-  grants: Grants;
-  catalogue: Catalogue | undefined;
-  history: History;
-  asNew: boolean;
-  meter: Meter;
-  deadline: Deadline;
+export interface Publishing extends CallContext {
+  parts: Parts;
+  settings: PublishSettings;
 }
 
 /**
  * A folder that still has the weights that were pulled must not get ahead of the versions that came after. But a store
- * that has itself published that version or a later one is the trainer, and goes back on purpose.
+ * that has itself published that version or a later one is the trainer, and goes back on purpose. So does one
+ * that gives a step.
  */
 async function asPulled(
   name: string,
@@ -35,13 +32,13 @@ async function asPulled(
   records: Buffer,
   publishing: Publishing,
 ): Promise<Holding | undefined> {
-  const { inventory, slots, asNew, deadline } = publishing;
-  const { layout, copy, pulled } = original;
-  if (!pulled || asNew) return undefined;
-  const { manifest } = pulled.folder;
+  const { inventory, slots, settings, deadline } = publishing;
+  const { layout, copy, pulled, path } = original;
+  if (!pulled || settings.asNew || settings.step !== undefined) return undefined;
+  const { manifest } = pulled;
   const made = inventory.named(name).filter(({ isFirstHand }) => isFirstHand);
   if (made.some((own) => !isNewer(manifest.checkpoint, own.manifest.checkpoint))) return undefined;
-  const relation = await pulled.folder.compare(records, { layout, slots, deadline });
+  const relation = await pulled.compare(records, { layout, slots, deadline });
   if (relation === 'new') return undefined;
   if (relation !== 'same') {
     // It is a checkpoint of its own: just after that version if it adds files, and just before if it lacks some.
@@ -54,10 +51,11 @@ async function asPulled(
       Manifest.create({ name, publishedAtMs: dateMs, amendedAtMs: nowMs, step }, layout, records),
       copy,
       'original',
+      { path },
     );
   }
   await copy.close(deadline);
-  return new Holding(manifest, pulled.copyFor(manifest.layout), 'original');
+  return new Holding(manifest, await original.copyFor(manifest.layout, 0), 'original', { path });
 }
 
 async function readCatalogue(name: string, { catalogue, deadline }: Publishing): Promise<Listing[]> {
@@ -74,20 +72,31 @@ function nextDateMs(
   name: string,
   { pulled, published }: Original,
   listed: Listing[],
-  { inventory, history }: Publishing,
+  { inventory, history, parts }: Publishing,
 ): number {
-  const held = [...inventory.named(name), ...(pulled ? [pulled.folder] : [])].map(({ manifest }) => manifest);
-  const dates = [...listed, ...held, ...(published ? [published] : [])].map(
+  const held = [...inventory.named(name), ...(pulled ? [pulled] : [])].map(({ manifest }) => manifest);
+  const waiting = parts.named(name).map(({ manifest }) => manifest);
+  const dates = [...listed, ...held, ...waiting, ...(published ? [published] : [])].map(
     ({ checkpoint }) => checkpoint.publishedAtMs,
   );
   const knownMs = history.newest(name, { includesHeard: true })?.publishedAtMs ?? 0;
   return Math.max(Date.now(), Math.max(knownMs, ...dates) + DATE_STEP_MS);
 }
 
+/** An original that readers can see takes the place of those before it. */
+export function showVersion(context: StoreContext, holding: Holding, { keepSteps }: PublishSettings): void {
+  const { checkpoint } = holding.manifest;
+  context.inventory.retireOthers(holding, keepSteps);
+  if (!holding.isFirstHand) return;
+  context.history.notePublished(checkpoint);
+  context.tallies.notePublished(checkpoint);
+  context.inventory.changes.announce();
+}
+
 /** Hashes the original, and serves it as the next version of the name. If it rejects, the version before stays. */
 export async function publishOriginal(name: string, original: Original, publishing: Publishing): Promise<Checkpoint> {
-  const { inventory, slots, grants, history, meter, deadline } = publishing;
-  const { layout, copy } = original;
+  const { inventory, slots, grants, history, tallies, settings, meter, deadline } = publishing;
+  const { layout, copy, path } = original;
   let holding: Holding | undefined;
   try {
     const records = await hashOriginal(original, slots, meter, deadline);
@@ -96,21 +105,16 @@ export async function publishOriginal(name: string, original: Original, publishi
     if (!holding) {
       const listed = await readCatalogue(name, publishing);
       // Nothing may be awaited from here until it is in the inventory, or two versions could get one date.
-      const manifest = Manifest.create(
-        { name, publishedAtMs: nextDateMs(name, original, listed, publishing) },
-        layout,
-        records,
-      );
-      holding = new Holding(manifest, copy, 'original');
+      const title = { name, step: settings.step, publishedAtMs: nextDateMs(name, original, listed, publishing) };
+      holding = new Holding(Manifest.create(title, layout, records), copy, 'original', { path });
       holding.isFirstHand = true;
     }
+    holding.onClosed = settings.onRelease;
+    tallies.open(holding.manifest.checkpoint, undefined);
     inventory.add(holding);
     await inventory.announce(name, deadline);
-    inventory.retireOthers(holding);
-    if (holding.isFirstHand) {
-      history.notePublished(holding.manifest.checkpoint);
-      await original.recordAs?.(holding.manifest);
-    }
+    showVersion(publishing, holding, settings);
+    if (holding.isFirstHand) await original.recordAs?.(holding.manifest);
     return { ...holding.manifest.checkpoint };
   } catch (error) {
     // A reader may have seen it, so the next version must be dated after it.
@@ -118,4 +122,28 @@ export async function publishOriginal(name: string, original: Original, publishi
     await (holding ? inventory.drop([holding], deadline) : copy.close(deadline)).catch(ignore);
     throw error;
   }
+}
+
+/** Hashes the original, and offers it as a part. It does not wait for the other parts. */
+export async function publishPart(
+  name: string,
+  original: Original,
+  tensors: readonly GivenTensor[],
+  meetingPlaces: readonly (string | Peer)[],
+  publishing: Publishing,
+): Promise<Checkpoint> {
+  const { slots, parts, settings, meter, deadline } = publishing;
+  let manifest: PartManifest;
+  try {
+    const records = await hashOriginal(original, slots, meter, deadline);
+    const publishedAtMs = nextDateMs(name, original, await readCatalogue(name, publishing), publishing);
+    const wholes = tensors.map(({ shape, slice }) => ({ shape: [...shape], slice }));
+    const head = { name, step: settings.step!, ...settings.part!, publishedAtMs, wholes };
+    manifest = PartManifest.create(head, original.layout, records);
+  } catch (error) {
+    await original.copy.close(deadline).catch(ignore);
+    throw error;
+  }
+  await parts.add(manifest, original, settings, meetingPlaces, deadline);
+  return manifest.checkpoint;
 }

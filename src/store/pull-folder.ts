@@ -12,6 +12,8 @@ import { quote } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import { selectFiles } from './manifest/select.js';
 import { Retrieval, type Choice, type FetchContext, type Target } from './retrieval.js';
+import type { CallContext } from './store-context.js';
+import { passes } from './swarm/inventory.js';
 import type { Receipt } from './types.js';
 
 export interface FolderRequest {
@@ -21,7 +23,11 @@ export interface FolderRequest {
 }
 
 /** Finishes a pull that was killed among its renames, from what is on the disk. Returns whether it has. */
-async function finishRenames({ slots, meter, deadline }: FetchContext, root: string, name: string): Promise<boolean> {
+export async function finishRenames(
+  { slots, meter, deadline }: CallContext,
+  root: string,
+  name: string,
+): Promise<boolean> {
   const work = await WorkFolder.open(root, name);
   try {
     const entry = work.record.entryOf(name);
@@ -48,7 +54,7 @@ async function finishRenames({ slots, meter, deadline }: FetchContext, root: str
 }
 
 /** The version that a folder must not go back from. One that has been emptied holds none, and a payload has no date. */
-async function versionIn(root: string, record: FolderRecord, name: string): Promise<Manifest | undefined> {
+export async function versionIn(root: string, record: FolderRecord, name: string): Promise<Manifest | undefined> {
   const entry = record.entryOf(name);
   const published = record.publishedAs(name);
   const isOwn = published && !(entry && isNewer(entry.manifest.checkpoint, published.checkpoint));
@@ -95,7 +101,7 @@ async function chooseFor(context: FetchContext, name: string, root: string): Pro
   const held = await versionIn(root, record, name);
   const names = await readdir(root).catch(() => []);
   const destination = { hasUnknownFiles: !held && names.some((each) => !RESERVED_NAMES.has(each)), inFolder: held };
-  if (!hasFinished || !held) return choose(context, name, destination);
+  if (!hasFinished || !held || context.finder.isExact) return choose(context, name, destination);
   try {
     return (await choose(context, name, destination)) ?? keep(context, held, context.finder.notFound(name));
   } catch (error) {
@@ -117,7 +123,8 @@ export async function pullFolder(
   try {
     // Another process may have pulled before we got the lock.
     const held = (await versionIn(root, work.record, name))?.checkpoint;
-    if (held && !context.allowOlder && isNewer(held, choice.checkpoint)) throw goesBack(choice.checkpoint, held);
+    const mustNotGoBack = held && !context.allowOlder && passes(held, context.finder.filter);
+    if (mustNotGoBack && isNewer(held, choice.checkpoint)) throw goesBack(choice.checkpoint, held);
     return await Retrieval.run(context, choice, async (retrieval) => {
       const files = selectFiles(retrieval.manifest.layout, only, name);
       const folder = new FolderTarget(work, retrieval.manifest, files, retrieval.scan);
@@ -126,7 +133,7 @@ export async function pullFolder(
         reuse: (meter) => folder.reuse(meter, (paths) => refuseNewerFiles(context, work, retrieval.choice, paths)),
         finish: (meter) => folder.finish(meter),
       };
-      await retrieval.fill(target, files, isShared);
+      await retrieval.fill(target, { ...retrieval.wantedOf(files, isShared), path: work.root });
       return retrieval.receipt();
     });
   } finally {

@@ -1,37 +1,30 @@
 import { hasCode, ignore, inContext, STALL_LIMIT_MS, type Deadline } from '../core/index.js';
-import type { Copy, Sink } from './copies/copy.js';
-import type { Grants } from './copies/grants.js';
+import type { Copy } from './copies/copy.js';
 import type { Scan } from './copies/scan.js';
-import type { Slots } from './copies/slots.js';
 import type { Finder, FoundVersion } from './finder.js';
-import type { History } from './history.js';
-import { quote } from './manifest/layout.js';
+import { quote, type Layout } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import type { Meter } from './meter.js';
 import { PeerTimeout } from './peer-timeout.js';
+import type { CallContext } from './store-context.js';
 import { sample } from './swarm/contacts.js';
-import { CONNECT_LIMIT_MS, Download } from './swarm/download.js';
+import { CONNECT_LIMIT_MS, Download, type DownloadPlan } from './swarm/download.js';
 import { Holding } from './swarm/holding.js';
-import type { Inventory } from './swarm/inventory.js';
 import { ShardClient, type Caller, type Holder } from './swarm/shard-client.js';
 import type { Checkpoint, Receipt } from './types.js';
 
 /** What a fetch needs of its store, and of the call. */
-export interface FetchContext extends Caller {
-  inventory: Inventory;
-  slots: Slots;
-  grants: Grants;
+export interface FetchContext extends CallContext {
   finder: Finder;
-  history: History;
   /** Finds a payload of Mooncake's P2P Store, if this store works with those. */
   describePayload(name: string): Promise<Checkpoint | undefined> | undefined;
   allowOlder: boolean;
-  meter: Meter;
-  deadline: Deadline;
+  /** The manifest that this store has read last. A stream of tensors makes many calls for one version. */
+  lastRead: { manifest?: WeakRef<Manifest> };
 }
 
 /** The version that a call takes, and some who hold it. */
-export interface Choice extends Pick<FoundVersion, 'checkpoint' | 'holders'> {
+export interface Choice extends Pick<FoundVersion, 'checkpoint' | 'holders' | 'publisher'> {
   /** For one that this node has, and no other offers. `failure` is the error if some of it is missing after all. */
   kept?: { manifest: Manifest; failure: unknown };
 }
@@ -41,41 +34,65 @@ export interface Target {
   readonly copy: Copy;
   /** Returns the shards that it has already. */
   reuse(meter: Meter): Promise<number[]>;
+  /** Whether the shard's own place may have an earlier version's bytes. */
+  mayHold?(shard: number): boolean;
+  noteWriting?(shards: readonly number[]): void;
+  noteGood?(shards: readonly number[]): void;
   finish?(meter: Meter): Promise<void>;
+}
+
+/** What a call takes of a version. */
+export interface Wanted {
+  /** With its slices. */
+  layout: Layout;
+  shards: readonly number[];
+  /** Each shard is served as soon as it is checked, and from then on. */
+  isShared: boolean;
+  isExcerpt: boolean;
+  /** The real path of its folder. */
+  path?: string;
 }
 
 /** A manifest takes a few requests, so an upload that is cut off again and again is given up. */
 const MAX_ATTEMPTS = 8;
 
-async function readManifestAt(
-  context: FetchContext,
+/** `keeper` is where the workers that take the version are counted. */
+export async function readManifestAt(
+  caller: Caller,
   holder: Holder,
   version: string,
   limitMs: number,
-): Promise<Manifest> {
-  const { deadline } = context;
+  deadline: Deadline,
+): Promise<{ manifest: Manifest; keeper: Holder }> {
   for (let count = 1; ; count++) {
     using client = await PeerTimeout.run(deadline, `reaching ${holder.address}`, limitMs, (timeout) =>
-      ShardClient.begin(context, holder, version, false, timeout),
+      ShardClient.begin(caller, holder, version, {}, timeout),
     );
     try {
-      return await client.readManifest(version, deadline);
+      return { manifest: await client.readManifest(version, deadline), keeper: client.upload.keeper ?? holder };
     } catch (error) {
       if (count === MAX_ATTEMPTS || !client.wasCutOffBy(error)) throw error;
     }
   }
 }
 
-async function readManifest(context: FetchContext, { checkpoint, holders, kept }: Choice): Promise<Manifest> {
+export async function readManifest(context: FetchContext, choice: Choice): Promise<Manifest> {
+  const { checkpoint, holders, publisher, kept } = choice;
   if (kept) return kept.manifest;
   const { version, name } = checkpoint;
+  const { tallies, lastRead } = context;
+  if (publisher) tallies.open(checkpoint, publisher, true);
+  const last = lastRead.manifest?.deref();
+  if (last?.checkpoint.version === version && last.checkpoint.name === name) return last;
   let failure: unknown;
   for (const [index, holder] of sample(holders, holders.length).entries()) {
     const limitMs = index < holders.length - 1 ? CONNECT_LIMIT_MS : STALL_LIMIT_MS;
     try {
-      const manifest = await readManifestAt(context, holder, version, limitMs);
-      if (manifest.checkpoint.name === name) return manifest;
-      failure = context.finder.notFound(name);
+      const { manifest, keeper } = await readManifestAt(context, holder, version, limitMs, context.deadline);
+      if (manifest.checkpoint.name !== name) throw context.finder.notFound(name);
+      tallies.open(checkpoint, keeper);
+      lastRead.manifest = new WeakRef(manifest);
+      return manifest;
     } catch (error) {
       context.deadline.throwIfExpired();
       failure = error;
@@ -87,14 +104,12 @@ async function readManifest(context: FetchContext, { checkpoint, holders, kept }
 /** One attempt at one version. */
 export class Retrieval {
   readonly scan: Scan;
-  readonly #context: FetchContext;
 
   private constructor(
-    context: FetchContext,
+    readonly context: FetchContext,
     readonly choice: Choice,
     readonly manifest: Manifest,
   ) {
-    this.#context = context;
     this.scan = { layout: manifest.layout, slots: context.slots, deadline: context.deadline };
   }
 
@@ -107,6 +122,7 @@ export class Retrieval {
     for (let choice = first; ;) {
       try {
         const result = await attempt(new Retrieval(context, choice, await readManifest(context, choice)));
+        if (context.finder.filter.step !== undefined) context.history.forgetAfter(choice.checkpoint);
         context.history.noteTaken(choice.checkpoint);
         return result;
       } catch (error) {
@@ -123,20 +139,27 @@ export class Retrieval {
   }
 
   receipt(): Receipt {
-    return { ...this.manifest.checkpoint, ...this.#context.meter.totals() };
+    return { ...this.manifest.checkpoint, ...this.context.meter.totals() };
   }
 
-  /** Brings the files whole. With `isShared`, each shard is served as soon as it is checked, and from then on. */
-  async fill(target: Target, files: readonly number[], isShared: boolean): Promise<Holding | undefined> {
-    const { inventory, grants, meter, deadline } = this.#context;
+  wantedOf(files: readonly number[], isShared: boolean): Wanted {
+    const { layout } = this.manifest;
+    const shards = files.flatMap((file) => layout.shardsOf(file));
+    return { layout, shards, isShared, isExcerpt: files.length < layout.files.length };
+  }
+
+  async fill(target: Target, { layout, shards, isShared, isExcerpt, path }: Wanted): Promise<Holding | undefined> {
+    const { inventory, grants, finder, meter, deadline } = this.context;
     const { manifest } = this;
-    const { layout } = manifest;
-    const isExcerpt = files.length < layout.files.length;
-    const holding = isShared ? new Holding(manifest, target.copy, 'replica', isExcerpt) : undefined;
+    const { selection } = finder.filter;
+    const sliced = { layout, records: layout.slices.size > 0 ? Buffer.from(manifest.records) : manifest.records };
+    const holding = isShared
+      ? new Holding(manifest, target.copy, 'replica', { path, isExcerpt, selection, sliced })
+      : undefined;
     try {
       const reused = await target.reuse(meter);
       const here = new Set(reused);
-      const missing = files.flatMap((file) => layout.shardsOf(file)).filter((shard) => !here.has(shard));
+      const missing = shards.filter((shard) => !here.has(shard));
       if (holding) {
         await target.copy.share?.(grants);
         holding.add(reused);
@@ -144,7 +167,7 @@ export class Retrieval {
         if (missing.length > 0) inventory.announce(holding.name, deadline).catch(ignore);
       }
       meter.noteReused(layout.bytesOf(reused));
-      await this.download(target.copy, missing, holding);
+      await this.#download({ ...sliced, selection, target, shards: missing, holding });
       await target.finish?.(meter);
       if (holding) {
         holding.isFilling = false;
@@ -160,10 +183,13 @@ export class Retrieval {
     }
   }
 
-  async download(copy: Sink, shards: readonly number[], holding?: Holding): Promise<void> {
-    const { engine, service, slots, meter, finder, deadline } = this.#context;
+  async #download(
+    plan: Pick<DownloadPlan, 'layout' | 'records' | 'selection' | 'target' | 'shards' | 'holding'>,
+  ): Promise<void> {
+    const { engine, service, slots, meter, finder, deadline } = this.context;
     const { manifest } = this;
-    const { checkpoint, layout } = manifest;
+    const { checkpoint } = manifest;
+    const { layout, shards } = plan;
     const search = async (searching: Deadline): Promise<FoundVersion['holders'] | undefined> => {
       const found = await finder.latest(checkpoint.name, searching);
       if (found && isNewer(found.checkpoint, checkpoint)) return undefined;
@@ -172,6 +198,6 @@ export class Retrieval {
     meter.begin('fetching', meter.reusedBytes + layout.bytesOf(shards), meter.reusedBytes);
     const { holders, kept } = this.choice;
     if (kept && holders.length === 0 && shards.length > 0) throw kept.failure;
-    await Download.run({ engine, service, manifest, copy, shards, holding, slots, meter, holders, search }, deadline);
+    await Download.run({ ...plan, engine, service, manifest, slots, meter, holders, search }, deadline);
   }
 }

@@ -1,6 +1,6 @@
 import type { Deadline } from '../../core/index.js';
 import type { Grants } from './grants.js';
-import type { Lease, Place, Slots, Window } from './slots.js';
+import type { GrantedPlace, Place, Slots, Window } from './slots.js';
 
 /** Where shards arrive. */
 export interface Sink {
@@ -14,13 +14,13 @@ export interface Sink {
 
 /** Where a node keeps the shards of one version: in regions, or in files. */
 export interface Copy extends Sink {
-  /** Returns why some could not be read, by shard. What it reads is not checked. */
+  /** Fills places, of its own window or of any slot. Returns why some could not be read, by shard. What it reads is not checked. */
   load(places: readonly Place[]): Promise<Map<number, unknown>>;
   /** Whether it is memory that its user frees in their own time, and that holds nothing of the other. */
   isApartFrom?(other: Copy): boolean;
   /** Prepares it for leases. */
   share?(grants: Grants): Promise<void>;
-  /** Lets a peer read some of the shards, or all. The deadline bounds the wait for a slot. */
-  lease(shards: readonly number[], slots: Slots, deadline: Deadline): Promise<Lease>;
+  /** Those of the shards that a peer can read where they lie. */
+  grantedAmong?(shards: readonly number[]): GrantedPlace[];
   close(deadline: Deadline): Promise<void>;
 }

@@ -1,18 +1,20 @@
 import { constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
 import { errnoName, FarlaneError, inContext, type Deadline } from '../../core/index.js';
+import type { Range } from '../manifest/boxes.js';
 import { quote, type Layout } from '../manifest/layout.js';
 import type { Copy } from './copy.js';
 import { failAs, fileError } from './file-errors.js';
 import { RealPaths } from './links.js';
 import { OpenFiles } from './open-files.js';
-import type { Lease, Place, Slots, Window } from './slots.js';
+import type { Place, Slots, Window } from './slots.js';
+import { copyFileRange } from './strided.js';
 
 /** Opening does not block even if a pipe has taken the file's place. */
 const READING = constants.O_RDONLY | constants.O_NONBLOCK;
 const WRITING = constants.O_WRONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
 
-async function readFully(file: FileHandle, bytes: Buffer, position: number): Promise<number> {
+export async function readFully(file: FileHandle, bytes: Buffer, position: number): Promise<number> {
   for (let filled = 0; ;) {
     const { bytesRead } = await file.read(bytes, filled, bytes.length - filled, position + filled);
     filled += bytesRead;
@@ -26,20 +28,54 @@ async function writeFully(file: FileHandle, bytes: Buffer, position: number): Pr
   }
 }
 
+/** Another file in which a shard may lie, and how far from its own offset. */
+export interface Elsewhere {
+  path: string;
+  shift: number;
+}
+
+interface FileCopyOptions {
+  /** Without it, the paths must be real ones. */
+  followsLinks?: boolean;
+  /** For a copy that is only read. */
+  elsewhereOf?: (shard: number) => Elsewhere;
+}
+
+/** Places that follow one another both in a region and in a file, or one that lies in runs in its file. */
+interface Run extends Place {
+  length: number;
+  elsewhere: string | undefined;
+  range: Range;
+}
+
+/** Returns how much of it there was. */
+async function readRun(file: FileHandle, run: Run): Promise<number> {
+  const { region, offset, length, range } = run;
+  if (!range.steps) return readFully(file, region.view(offset, length), range.offset);
+  try {
+    await copyFileRange(run, file.fd, range, 'pack');
+    return length;
+  } catch (error) {
+    if (errnoName(error) !== 'ENODATA') throw error;
+    return 0;
+  }
+}
+
 /** Shards that lie in files. They are read and never mapped, since a mapped file that shrinks kills the process. */
 export class FileCopy implements Copy {
   /** The files that hold shards of ours. One that is deleted must not be made again, with holes in their place. */
   readonly begunFiles = new Set<number>();
   readonly #layout: Layout;
   readonly #pathOf: (file: number) => string;
+  readonly #elsewhereOf: FileCopyOptions['elsewhereOf'];
   readonly #readers: OpenFiles;
   readonly #writers = new OpenFiles(WRITING);
   readonly #lastWrites = new Map<string, Promise<void>>();
   /** While files are being renamed, it resolves when that is over. */
   #moving: Promise<unknown> | undefined;
 
-  /** Without `followsLinks`, the paths must be real ones. */
-  constructor(layout: Layout, pathOf: (file: number) => string, { followsLinks = false } = {}) {
+  constructor(layout: Layout, pathOf: (file: number) => string, { followsLinks, elsewhereOf }: FileCopyOptions = {}) {
+    this.#elsewhereOf = elsewhereOf;
     this.#readers = new OpenFiles(READING, followsLinks ? undefined : new RealPaths().open);
     this.#layout = layout;
     this.#pathOf = pathOf;
@@ -71,7 +107,9 @@ export class FileCopy implements Copy {
   async save(places: readonly Place[]): Promise<void> {
     for (const run of this.#runsOf(places)) {
       const write = (handle: FileHandle): Promise<void> =>
-        writeFully(handle, run.region.view(run.offset, run.length), this.#layout.rangeOf(run.shard).offset);
+        run.range.steps
+          ? copyFileRange(run, handle.fd, run.range, 'unpack')
+          : writeFully(handle, run.region.view(run.offset, run.length), run.range.offset);
       const file = this.#layout.fileOf(run.shard);
       const creation = this.begunFiles.has(file) ? 0 : constants.O_CREAT;
       this.begunFiles.add(file);
@@ -91,10 +129,6 @@ export class FileCopy implements Copy {
     await moved;
   }
 
-  lease(shards: readonly number[], slots: Slots, deadline: Deadline): Promise<Lease> {
-    return slots.lease(this.#layout, shards, (places) => this.load(places), deadline);
-  }
-
   async close(): Promise<void> {
     await Promise.all([this.#readers.closeAll(), this.#writers.closeAll()]);
   }
@@ -110,11 +144,9 @@ export class FileCopy implements Copy {
     }
   }
 
-  async #read({ shard, region, offset, length }: Place): Promise<number> {
+  async #read(run: Run): Promise<number> {
     const read = (): Promise<number> =>
-      this.#readers.use(this.#pathOf(this.#layout.fileOf(shard)), (file) =>
-        readFully(file, region.view(offset, length), this.#layout.rangeOf(shard).offset),
-      );
+      this.#readers.use(run.elsewhere ?? this.#pathOf(this.#layout.fileOf(run.shard)), (file) => readRun(file, run));
     try {
       return await read();
     } catch (error) {
@@ -124,16 +156,20 @@ export class FileCopy implements Copy {
     }
   }
 
-  /** Joins places that follow one another both in a region and in a file. */
-  #runsOf(places: readonly Place[]): Place[] {
-    const runs: (Place & { length: number })[] = [];
-    places.forEach((place, index) => {
-      const run = runs.at(-1);
+  #runsOf(places: readonly Place[]): Run[] {
+    const layout = this.#layout;
+    const runs: Run[] = [];
+    for (const place of places) {
+      const { path: elsewhere, shift = 0 } = this.#elsewhereOf?.(place.shard) ?? {};
+      const own = layout.rangeOf(place.shard);
+      const [range, run] = [{ ...own, offset: own.offset + shift }, runs.at(-1)];
       const adjoins = run?.region === place.region && run.offset + run.length === place.offset;
-      if (adjoins && place.shard === places[index - 1]!.shard + 1 && this.#layout.rangeOf(place.shard).offset > 0)
+      const isInFile =
+        adjoins && run.elsewhere === elsewhere && layout.fileOf(run.shard) === layout.fileOf(place.shard);
+      if (isInFile && !run.range.steps && !range.steps && run.range.offset + run.length === range.offset)
         run.length += place.length;
-      else runs.push({ ...place });
-    });
+      else runs.push({ ...place, elsewhere, range });
+    }
     return runs;
   }
 

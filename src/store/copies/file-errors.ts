@@ -7,7 +7,7 @@ export const ROOM_HINT = 'Free some room and pull again: what has arrived is kep
 export function fileError(context: string, error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
   const name = errnoName(error);
-  const meaning = getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0)?.[1] ?? name;
+  const meaning = getSystemErrorMap().get(-Math.abs((error as NodeJS.ErrnoException).errno ?? 0))?.[1] ?? name;
   const message = printable(`${context}: ${meaning}`);
   if (name === 'ENOSPC' || name === 'EDQUOT') {
     return new FarlaneError('LIMIT_EXCEEDED', printable(`${context}: the disk is full`), {

@@ -2,18 +2,23 @@ import { constants, type Stats } from 'node:fs';
 import { access, chmod, lstat, mkdir, open, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { FarlaneError, ignore } from '../../core/index.js';
+import { endOf } from '../manifest/boxes.js';
 import { keepGood } from '../manifest/digests.js';
 import { quote } from '../manifest/layout.js';
 import type { Manifest } from '../manifest/manifest.js';
 import { foldersOf } from '../manifest/paths.js';
 import type { Meter } from '../meter.js';
-import { FileCopy } from './file-copy.js';
+import { FileCopy, type Elsewhere } from './file-copy.js';
 import { failAs, unlessAbsent } from './file-errors.js';
 import { describeFile, keyOfCutting, type RecordedFile, type RecordEntry } from './folder-record.js';
 import { preflight } from './preflight.js';
 import { Obsolete } from './pulled-files.js';
+import { Relocation } from './relocation.js';
 import { forEach, scan, type Scan } from './scan.js';
 import { syncFolder, type WorkFolder } from './work-folder.js';
+
+/** Of the places where a folder may have a tensor, this many are tried. */
+const MAX_GUESSES = 4;
 
 const withExecutable = (mode: number, isExecutable: boolean): number =>
   isExecutable ? (mode & 0o777) | ((mode & 0o444) >> 2) : mode & 0o666;
@@ -60,7 +65,8 @@ export class FolderTarget {
   async reuse(meter: Meter, checkReplaced?: (paths: string[]) => Promise<void>): Promise<number[]> {
     const { layout } = this.#manifest;
     const sizes = await this.#survey();
-    const inFinals = this.#shardsWithin(sizes);
+    const relocation = await Relocation.find(this.#root, this.#work.record, this.#manifest, this.#scan.deadline);
+    const inFinals = this.#shardsWithin(sizes).filter((shard) => !relocation.hasMoved(shard));
     meter.begin('checking', layout.bytesOf(inFinals));
     // What a link leads to is only used where it has the right hash.
     const finals = new FileCopy(layout, (file) => this.#finalOf(file), { followsLinks: true });
@@ -81,7 +87,11 @@ export class FolderTarget {
     const toCopy = inFinals.filter((shard) => good.has(shard) && isPartial(shard) && !resumed.has(shard));
     if (toCopy.length > 0) meter.begin('checking', layout.bytesOf(toCopy));
     const copied = await this.#findGood(finals, toCopy, meter, this.copy).finally(() => finals.close());
-    return [...inFinals.filter((shard) => !isPartial(shard)), ...resumed, ...copied];
+    const missing = [...this.#partials.keys()]
+      .flatMap((file) => layout.shardsOf(file))
+      .filter((shard) => !resumed.has(shard) && !copied.has(shard));
+    const moved = await this.#copyFromElsewhere(relocation, missing, meter);
+    return [...inFinals.filter((shard) => !isPartial(shard)), ...resumed, ...copied, ...moved];
   }
 
   /** In place of `reuse`, where no hashes tell what is here. */
@@ -260,7 +270,7 @@ export class FolderTarget {
     return this.#files
       .filter((file) => sizes.has(file))
       .flatMap((file) => layout.shardsOf(file))
-      .filter((shard) => layout.rangeOf(shard).offset + layout.lengthOf(shard) <= sizes.get(layout.fileOf(shard))!);
+      .filter((shard) => endOf(layout.rangeOf(shard)) <= sizes.get(layout.fileOf(shard))!);
   }
 
   async #findGood(copy: FileCopy, shards: number[], meter: Meter, copyTo?: FileCopy): Promise<Set<number>> {
@@ -272,6 +282,21 @@ export class FolderTarget {
       meter.advance(this.#manifest.layout.bytesOf([...places.map(({ shard }) => shard), ...failures.keys()]));
     });
     return good;
+  }
+
+  async #copyFromElsewhere(relocation: Relocation, missing: number[], meter: Meter): Promise<number[]> {
+    const { layout } = this.#manifest;
+    const moved = new Set<number>();
+    for (let guess = 0; guess < MAX_GUESSES; guess++) {
+      const shards = missing.filter((shard) => !moved.has(shard) && relocation.placesOf(shard)[guess]);
+      if (shards.length === 0) break;
+      const elsewhereOf = (shard: number): Elsewhere => relocation.placesOf(shard)[guess]!;
+      const source = new FileCopy(layout, (file) => this.#finalOf(file), { followsLinks: true, elsewhereOf });
+      meter.begin('checking', layout.bytesOf(shards));
+      for (const shard of await this.#findGood(source, shards, meter, this.copy).finally(() => source.close()))
+        moved.add(shard);
+    }
+    return [...moved];
   }
 
   /** A file that is replaced hands on who may read it. */

@@ -1,6 +1,11 @@
 import { addon, finishAll, Memory, type Placement } from '../../core/index.js';
 import type { Place } from '../copies/slots.js';
-import { DIGEST_BYTES, PREFIX_DIGEST_BYTES, RECORD_BYTES, type Manifest } from './manifest.js';
+import { DIGEST_BYTES, PREFIX_DIGEST_BYTES, RECORD_BYTES } from './manifest.js';
+
+/** A manifest, or what knows the records of shards that slices have cut too. */
+interface Checks {
+  readonly records: Buffer;
+}
 
 const PREFIX_BYTES = 256;
 
@@ -44,6 +49,16 @@ async function digest(places: readonly Place[], limitBytes = Infinity): Promise<
   return digests;
 }
 
+/** The record of each place, one after another. */
+export async function recordsOf(places: readonly Place[]): Promise<Buffer> {
+  const records = Buffer.allocUnsafe(places.length * RECORD_BYTES);
+  await record(
+    places.map((place, index) => ({ ...place, shard: index })),
+    records,
+  );
+  return records;
+}
+
 /** Writes the shards' records of a manifest. */
 export async function record(places: readonly Place[], records: Buffer): Promise<void> {
   const [digests, prefixDigests] = await finishAll([digest(places), digest(places, PREFIX_BYTES)]);
@@ -56,7 +71,7 @@ export async function record(places: readonly Place[], records: Buffer): Promise
   });
 }
 
-function equalTo({ records }: Manifest, places: readonly Place[], digests: Buffer, at: number, size: number): Place[] {
+function equalTo({ records }: Checks, places: readonly Place[], digests: Buffer, at: number, size: number): Place[] {
   return places.filter(({ shard }, index) => {
     const [ours, theirs] = [index * DIGEST_BYTES, shard * RECORD_BYTES + at];
     // For so few bytes, a call of `compare` costs more than this loop.
@@ -66,11 +81,11 @@ function equalTo({ records }: Manifest, places: readonly Place[], digests: Buffe
 }
 
 /** The places that hold their shards. */
-export async function keepGood(manifest: Manifest, places: readonly Place[]): Promise<Place[]> {
-  return equalTo(manifest, places, await digest(places), 0, DIGEST_BYTES);
+export async function keepGood(checks: Checks, places: readonly Place[]): Promise<Place[]> {
+  return equalTo(checks, places, await digest(places), 0, DIGEST_BYTES);
 }
 
 /** The places that begin as their shards do. It spares hashing memory that holds something else altogether. */
-export async function keepLikely(manifest: Manifest, places: readonly Place[]): Promise<Place[]> {
-  return equalTo(manifest, places, await digest(places, PREFIX_BYTES), DIGEST_BYTES, PREFIX_DIGEST_BYTES);
+export async function keepLikely(checks: Checks, places: readonly Place[]): Promise<Place[]> {
+  return equalTo(checks, places, await digest(places, PREFIX_BYTES), DIGEST_BYTES, PREFIX_DIGEST_BYTES);
 }

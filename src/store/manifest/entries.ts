@@ -7,7 +7,7 @@ import type { FileEntry, TensorEntry } from './shards.js';
 
 export const MAX_PROBLEM_LENGTH = 2000;
 export const dtypeSchema = v.pipe(v.string(), v.regex(/^\w{1,32}$/));
-export const shapeSchema = listUpTo(storeLimits.dimensions, whole());
+export const shapeSchema = v.pipe(v.array(whole()), v.maxLength(storeLimits.dimensions));
 
 function isSound(tensor: TensorEntry): boolean {
   const { dtype, shape, byteLength, split } = tensor;

@@ -4,9 +4,9 @@ import type { AddressSpace } from '../../transfer/index.js';
 import type { Sink } from '../copies/copy.js';
 import { FolderTarget } from '../copies/folder-target.js';
 import { MemoryCopy } from '../copies/memory-copy.js';
-import { arrange, fitInto } from '../copies/parts.js';
+import { arrange, fitInto } from '../copies/buffers.js';
 import { WorkFolder } from '../copies/work-folder.js';
-import { fetched, type BufferRequest } from '../fetch-buffers.js';
+import { fetched, type MemoryRequest } from '../fetch-memory.js';
 import { record } from '../manifest/digests.js';
 import { quote, type Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES, VERSION_DIGITS } from '../manifest/manifest.js';
@@ -83,12 +83,12 @@ export class Bridge {
     return [...byName.keys()].sort().map((name) => byName.get(name)!);
   }
 
-  async fetch(context: FetchContext, name: string, request: BufferRequest): Promise<Fetched> {
+  async fetch(context: FetchContext, name: string, request: MemoryRequest): Promise<Fetched> {
     return this.#retrieve(context, name, async (layout, fill) => {
       const files = selectFiles(layout, request.only, name);
       const entries = files.map((file) => layout.files[file]!);
       const { parts, allocated } = await arrange(context.engine, entries, fitInto(entries, request.into));
-      const copy = new MemoryCopy(layout, files, { parts, allocated });
+      const copy = new MemoryCopy(layout, { files: new Map(files.map((file, index) => [file, parts[index]!])) });
       const receipt = await fill(copy, files).catch(async (error: unknown) => {
         await allocated?.close();
         throw error;

@@ -53,7 +53,7 @@ export class PayloadKeys {
   async #update(name: string, deadline: Deadline): Promise<void> {
     const [holding] = this.#inventory
       .named(name, 'original')
-      .filter(({ isRetired }) => !isRetired)
+      .filter(({ isRetired, isHidden }) => !isRetired && !isHidden)
       .sort((one, other) => (isNewer(one.manifest.checkpoint, other.manifest.checkpoint) ? -1 : 1));
     if (holding && this.#offered.get(name) === holding) return;
     const value = holding && (await this.#valueOf(holding, deadline));
@@ -71,13 +71,13 @@ export class PayloadKeys {
     }
   }
 
-  /** Undefined for what Mooncake cannot read: files, and a checkpoint without a byte. */
+  /** Undefined for what Mooncake cannot read: files, tensors, a part, and a checkpoint without a byte. */
   async #valueOf(holding: Holding, deadline: Deadline): Promise<string | undefined> {
     const { name, copy, manifest } = holding;
-    if (!(copy instanceof MemoryCopy) || this.#tooLarge.has(holding) || manifest.layout.byteLength === 0)
-      return undefined;
+    if (!(copy instanceof MemoryCopy) || copy.tensors.size > 0 || !holding.isWhole) return undefined;
+    if (this.#tooLarge.has(holding) || manifest.layout.byteLength === 0) return undefined;
     const encodeAt = (addressOf: (file: number) => number): string => {
-      const buffers = [...copy.parts].map(([file, { byteLength }]) => ({
+      const buffers = [...copy.files].map(([file, { byteLength }]) => ({
         address: BigInt(addressOf(file)),
         byteLength,
       }));
@@ -85,7 +85,7 @@ export class PayloadKeys {
     };
     // The longest addresses stand in for the real ones, so that nothing is listed for a key that cannot be written.
     if (Buffer.byteLength(encodeAt(() => Number.MAX_SAFE_INTEGER)) > MAX_VALUE_BYTES)
-      return this.#refuse(holding, `its ${copy.parts.size} buffers need a key of over 1 MiB`);
+      return this.#refuse(holding, `its ${copy.files.size} buffers need a key of over 1 MiB`);
     const places = await copy.grantFiles();
     if (!places) return this.#refuse(holding, 'its memory cannot be granted');
     try {

@@ -11,14 +11,14 @@ import {
   type Deadline,
 } from '../../core/index.js';
 import type { Engine } from '../../transfer/index.js';
-import type { Sink } from '../copies/copy.js';
 import type { Place, Slots } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
-import { keepGood } from '../manifest/digests.js';
+import { keepGood, keepLikely } from '../manifest/digests.js';
 import { quote, type Layout } from '../manifest/layout.js';
-import type { Manifest } from '../manifest/manifest.js';
+import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { Meter } from '../meter.js';
 import { PAUSE_MS, PeerTimeout } from '../peer-timeout.js';
+import type { Target } from '../retrieval.js';
 import type { ActiveDownload, Holding } from './holding.js';
 import { KnownHolders } from './known-holders.js';
 import type { Contact } from './messages.js';
@@ -39,7 +39,12 @@ const OBSTACLES = ['CLOSED', 'LIMIT_EXCEEDED', 'SYSTEM_ERROR'] as const;
 
 export interface DownloadPlan extends Caller {
   manifest: Manifest;
-  copy: Sink;
+  /** With the slices that are taken. */
+  layout: Layout;
+  /** Those of the manifest, or a copy that takes those of the shards that slices cut. */
+  records: Buffer;
+  selection: string | undefined;
+  target: Target;
   shards: readonly number[];
   /** Where checked shards are offered to others, if they are. */
   holding: Holding | undefined;
@@ -75,8 +80,11 @@ export class Download implements SourceHost, ActiveDownload {
     this.#plan = plan;
     this.#life = life;
     this.engine = plan.engine;
-    this.layout = plan.manifest.layout;
-    this.picker = new Picker(this.layout, interleave(this.layout, plan.shards));
+    this.layout = plan.layout;
+    this.picker = new Picker(
+      this.layout,
+      plan.target.copy.windowBytes ? plan.shards : interleave(this.layout, plan.shards),
+    );
     for (const holder of plan.holders) this.#holders.add(holder);
   }
 
@@ -86,7 +94,7 @@ export class Download implements SourceHost, ActiveDownload {
   }
 
   get batchBytes(): number {
-    return this.#plan.copy.windowBytes ?? BATCH_BYTES;
+    return this.#plan.target.copy.windowBytes ?? BATCH_BYTES;
   }
 
   get isAlone(): boolean {
@@ -102,7 +110,23 @@ export class Download implements SourceHost, ActiveDownload {
   }
 
   addContact(contact: Contact): void {
-    if (contact.engineId !== this.engine.id && this.#holders.add(contact)) this.#change.announce();
+    if (contact.engineId !== this.engine.id) this.addHolder(contact);
+  }
+
+  addHolder(contact: Contact): void {
+    const isOurCopy =
+      contact.engineId === this.engine.id &&
+      contact.holdingId !== undefined &&
+      contact.holdingId === this.#plan.holding?.id;
+    if (!isOurCopy && this.#holders.add(contact)) this.#change.announce();
+  }
+
+  noteSpent(): void {
+    this.#change.announce();
+  }
+
+  noteRecord(shard: number, record: Uint8Array): void {
+    this.#plan.records.set(record, shard * RECORD_BYTES);
   }
 
   noteNews(): void {
@@ -123,30 +147,46 @@ export class Download implements SourceHost, ActiveDownload {
     deadline: Deadline,
     read: (places: readonly Place[]) => Promise<void>,
   ): Promise<number[]> {
-    const { manifest, copy, slots, meter, holding } = this.#plan;
+    const { target, slots, meter, holding } = this.#plan;
+    const { copy } = target;
     const failHere = (error: unknown): never => {
       if (error !== deadline.reason) this.#life.expire(error);
       throw error;
     };
     using window = await copy.window(shards, slots, deadline).catch(failHere);
-    await read(window.places).catch((error: unknown) => {
+    const here = await this.#findHere(window.places).catch(failHere);
+    const wanted = here.size === 0 ? window.places : window.places.filter(({ shard }) => !here.has(shard));
+    target.noteWriting?.(wanted.map(({ shard }) => shard));
+    await read(wanted).catch((error: unknown) => {
       const isClosed = window.places.some(({ region }) => region.isClosed);
       if (isClosed) failHere(new FarlaneError('CLOSED', 'a region was closed while it was being fetched into'));
       throw error;
     });
     const keep = async (): Promise<number[]> => {
-      const places = await keepGood(manifest, window.places);
+      const places = await keepGood(this.#plan, wanted);
       await copy.save(places);
       return places.map(({ shard }) => shard);
     };
-    const good = await keep().catch(failHere);
+    const moved = await keep().catch(failHere);
+    const good = [...moved, ...here];
+    target.noteGood?.(good);
     for (const shard of good) this.picker.finish(shard);
     holding?.add(good);
     meter.noteBadShards(shards.length - good.length);
-    meter.advance(this.layout.bytesOf(good), holder);
+    meter.advanceReused(this.layout.bytesOf([...here]));
+    meter.advance(this.layout.bytesOf(moved), holder);
     if (good.length > 0) this.#idleSinceMs = this.#activeAtMs = this.#progressAtMs = performance.now();
     if (this.picker.missingCount === 0) this.#change.announce();
     return good.length === shards.length ? [] : shards.filter((shard) => !good.includes(shard));
+  }
+
+  /** Whether the memory has a slice of a shard already shows only once a holder has given its digest. */
+  async #findHere(places: readonly Place[]): Promise<Set<number>> {
+    const { target } = this.#plan;
+    const cut = places.filter(({ shard }) => this.layout.isCut(shard) && target.mayHold?.(shard));
+    if (cut.length === 0) return new Set();
+    for (const failure of (await target.copy.load(cut)).values()) throw failure;
+    return new Set((await keepGood(this.#plan, await keepLikely(this.#plan, cut))).map(({ shard }) => shard));
   }
 
   async #run(): Promise<void> {
@@ -178,6 +218,9 @@ export class Download implements SourceHost, ActiveDownload {
       throw this.#unavailableError();
     if (idle.length < sources.length) this.#idleSinceMs = this.#activeAtMs = nowMs;
     else this.#searchWhileIdle(idle, nowMs);
+    // Each rank of a trainer has only its own part, and there may be many more ranks than sources.
+    if (this.#holders.inUseCount >= MAX_SOURCES && this.#holders.countUnaskedSince(0) > 0)
+      for (const source of idle) if (source.isSpent) source.stop(undefined);
     for (let holder; this.#holders.inUseCount < MAX_SOURCES && (holder = this.#holders.take());)
       this.#start(this.#fetchFrom(holder));
   }
@@ -222,14 +265,15 @@ export class Download implements SourceHost, ActiveDownload {
   }
 
   async #fetchFrom(holder: Holder): Promise<void> {
-    const { manifest, holding, meter } = this.#plan;
+    const { manifest, holding, selection, meter } = this.#plan;
+    const reader = { isServing: holding !== undefined, selection, slices: this.layout.slices };
     let failure: unknown;
     let wasCutOff = false;
     try {
       const client = await PeerTimeout.run(this.#life, `reaching ${holder.address}`, CONNECT_LIMIT_MS, (timeout) =>
-        ShardClient.begin(this.#plan, holder, manifest.checkpoint.version, holding !== undefined, timeout),
+        ShardClient.begin(this.#plan, holder, manifest.checkpoint.version, reader, timeout),
       );
-      holding?.remember(client.peer, { engineId: holder.engineId, address: holder.address });
+      holding?.remember(client.peer, { engineId: holder.engineId, address: holder.address }, client.upload.selection);
       const source = new Source(client, this);
       if (this.#life.expired) source.stop(this.#life.reason);
       meter.holderCount = this.#sources.add(source).size;

@@ -2,7 +2,7 @@ import { Backoff } from '../../core/index.js';
 import { sample } from './contacts.js';
 import type { Holder } from './shard-client.js';
 
-const MAX_HOLDERS = 1024;
+const MAX_HOLDERS = 4096;
 const RECONNECT_MS = 50;
 const FIRST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 32_000;
@@ -17,6 +17,8 @@ interface Entry {
   dueAtMs: number;
 }
 
+const keyOf = ({ engineId, holdingId }: Holder): string => `${engineId}/${holdingId}`;
+
 /** The holders that a download has heard of, and which of them to try next. */
 export class KnownHolders {
   readonly #entries = new Map<string, Entry>();
@@ -28,9 +30,9 @@ export class KnownHolders {
 
   /** Returns whether it is new. */
   add(holder: Holder): boolean {
-    if (this.#entries.has(holder.engineId) || this.#entries.size >= MAX_HOLDERS) return false;
+    if (this.#entries.has(keyOf(holder)) || this.#entries.size >= MAX_HOLDERS) return false;
     const backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
-    this.#entries.set(holder.engineId, {
+    this.#entries.set(keyOf(holder), {
       holder,
       isInUse: false,
       endedAtMs: -Infinity,
@@ -57,8 +59,8 @@ export class KnownHolders {
     return entry.holder;
   }
 
-  release({ engineId }: Holder, mayRetry: boolean): void {
-    const entry = this.#entries.get(engineId)!;
+  release(holder: Holder, mayRetry: boolean): void {
+    const entry = this.#entries.get(keyOf(holder))!;
     entry.isInUse = false;
     entry.endedAtMs = mayRetry ? performance.now() : Infinity;
     entry.dueAtMs = entry.endedAtMs + entry.backoff.nextMs();
@@ -66,8 +68,8 @@ export class KnownHolders {
   }
 
   /** Its use ended through no fault that we know of, so it counts as not asked, and is soon tried again. */
-  releaseUnasked({ engineId }: Holder): void {
-    const entry = this.#entries.get(engineId)!;
+  releaseUnasked(holder: Holder): void {
+    const entry = this.#entries.get(keyOf(holder))!;
     entry.isInUse = false;
     entry.endedAtMs = -Infinity;
     entry.dueAtMs = performance.now() + RECONNECT_MS;

@@ -113,6 +113,10 @@ export class Picker {
     return seen;
   }
 
+  hasNothingIn(available: Availability): boolean {
+    return this.#peek(available) === undefined;
+  }
+
   putBack(available: Availability, picked: readonly number[]): void {
     for (const shard of picked) {
       available.flags[shard]! &= ~QUEUED;

@@ -8,6 +8,7 @@ import {
   type Deadline,
 } from '../../core/index.js';
 import type { Engine, Peer } from '../../transfer/index.js';
+import type { Layout } from '../manifest/layout.js';
 import { Manifest, versionOf } from '../manifest/manifest.js';
 import { PeerTimeout, talkTo } from '../peer-timeout.js';
 import type { Contact, StoreReply, storeRequests, StoreService } from './messages.js';
@@ -25,26 +26,80 @@ export interface Caller {
   service: StoreService;
 }
 
+/** What a reader tells a holder of itself. */
+export interface Reader {
+  /** Then the holder tells others of it. */
+  isServing?: boolean;
+  selection?: string | undefined;
+  slices?: Layout['slices'];
+}
+
+function talkToHolder<Result>(
+  engine: Engine,
+  holder: Holder,
+  timeout: PeerTimeout,
+  talk: (peer: Peer) => Promise<Result>,
+): Promise<Result> {
+  return talkTo(engine, holder.peer ?? holder.address, timeout, (peer) => {
+    if (peer.id === holder.engineId) return talk(peer);
+    throw new FarlaneError('PEER_UNREACHABLE', `another engine runs at ${holder.address} now`);
+  });
+}
+
+/** One request that does no harm if it is repeated, to a holder that we know, or to one that a user has named. */
+export function askHolder<Type extends keyof Requests>(
+  { engine, service }: Caller,
+  holder: Holder | string | Peer,
+  type: Type,
+  body: Body<Requests, Type>,
+  parent: Deadline,
+  limitMs = STALL_LIMIT_MS,
+): Promise<StoreReply<Type>> {
+  const subject = `a request to ${typeof holder === 'string' ? holder : holder.address}`;
+  return PeerTimeout.run(parent, subject, limitMs, (timeout) => {
+    const ask = (peer: Peer): Promise<StoreReply<Type>> => service.ask(peer, type, body, timeout);
+    const isKnown = typeof holder !== 'string' && 'engineId' in holder;
+    return isKnown ? talkToHolder(engine, holder, timeout, ask) : talkTo(engine, holder, timeout, ask);
+  });
+}
+
+export async function readInPieces(
+  byteLength: number,
+  readAt: (offset: number) => Promise<{ bytes: Uint8Array }>,
+): Promise<Buffer> {
+  const bytes = Buffer.alloc(byteLength);
+  for (let offset = 0; offset < bytes.length;) {
+    const piece = (await readAt(offset)).bytes.subarray(0, bytes.length - offset);
+    if (piece.length === 0) break;
+    bytes.set(piece, offset);
+    offset += piece.length;
+  }
+  return bytes;
+}
+
 /** The reader's side of an upload: its requests to one holder, for one version. */
 export class ShardClient implements Disposable {
   private constructor(
     readonly peer: Peer,
     private readonly service: StoreService,
-    private readonly upload: StoreReply<'begin'>,
+    readonly upload: StoreReply<'begin'>,
   ) {}
 
-  /** With `isServing`, the holder tells others of us. */
   static begin(
     { engine, service }: Caller,
     holder: Holder,
     version: string,
-    isServing: boolean,
+    { isServing, selection, slices = new Map() }: Reader,
     timeout: PeerTimeout,
   ): Promise<ShardClient> {
-    return talkTo(engine, holder.peer ?? holder.address, timeout, (peer) => {
-      if (peer.id !== holder.engineId)
-        throw new FarlaneError('PEER_UNREACHABLE', `another engine runs at ${holder.address} now`);
-      const asked = service.ask(peer, 'begin', { version, address: isServing ? engine.address : undefined });
+    return talkToHolder(engine, holder, timeout, (peer) => {
+      const asked = service.ask(peer, 'begin', {
+        version,
+        address: isServing ? engine.address : undefined,
+        holdingId: holder.holdingId,
+        selection,
+        slices: [...slices].map(([tensor, { dim, start, end }]) => [tensor, dim, start, end]),
+      });
       const client = asked.then((upload) => new ShardClient(peer, service, upload));
       return timeout.race(client).catch((error: unknown) => {
         client.then((late) => late[Symbol.dispose](), ignore);
@@ -77,13 +132,7 @@ export class ShardClient implements Disposable {
   }
 
   async readManifest(version: string, deadline: Deadline): Promise<Manifest> {
-    const bytes = Buffer.alloc(this.upload.manifestBytes);
-    for (let offset = 0; offset < bytes.length;) {
-      const piece = (await this.ask('manifest', { offset }, deadline)).bytes.subarray(0, bytes.length - offset);
-      if (piece.length === 0) break;
-      bytes.set(piece, offset);
-      offset += piece.length;
-    }
+    const bytes = await readInPieces(this.upload.manifestBytes, (offset) => this.ask('manifest', { offset }, deadline));
     if (versionOf(bytes) !== version) throw protocolError('a manifest that is not that of its version');
     return Manifest.decode(bytes);
   }

@@ -12,6 +12,7 @@ import {
 import type { Engine, Region, RemoteRegion } from '../../transfer/index.js';
 import type { Place } from '../copies/slots.js';
 import type { Layout } from '../manifest/layout.js';
+import { RECORD_BYTES } from '../manifest/manifest.js';
 import { MAX_LEASES, type Contact, type StoreReply } from './messages.js';
 import type { Availability, Picker } from './picker.js';
 import type { ShardClient } from './shard-client.js';
@@ -43,6 +44,11 @@ export interface SourceHost {
   readonly isAlone: boolean;
   readonly wantsContacts: boolean;
   addContact(contact: Contact): void;
+  /** One that may be our own engine, with another copy. */
+  addHolder(contact: Contact): void;
+  noteSpent(): void;
+  /** For a shard that our slice cuts, as its holder gives it. */
+  noteRecord(shard: number, record: Uint8Array): void;
   noteNews(): void;
   noteLoss(shard: number, reason: string): void;
   /** Has `read` fill memory for the shards, checks and keeps them, and returns those that were bad. */
@@ -91,6 +97,7 @@ export class Source {
   #movingCount = 0;
   #failedBatchCount = 0;
   #hasAnswered = false;
+  #isComplete = false;
 
   constructor(client: ShardClient, host: SourceHost) {
     this.client = client;
@@ -101,6 +108,11 @@ export class Source {
   /** It has nothing that we need. */
   get isIdle(): boolean {
     return this.#hasAnswered && this.#leaseCount === 0;
+  }
+
+  /** It has nothing that we need, and will get no more. */
+  get isSpent(): boolean {
+    return this.#isComplete && this.isIdle && this.#host.picker.hasNothingIn(this.#available);
   }
 
   /** Bytes are on their way from it, and the engine watches that they get further. */
@@ -142,8 +154,13 @@ export class Source {
     const host = this.#host;
     for (let knownCount = 0, wasWhole = false; ;) {
       const question = { knownCount, waits: this.#hasAnswered, wantsContacts: host.wantsContacts };
-      const { shards, isWhole, isFetching, contacts } = await this.client.ask('watch', question, this.#life);
-      if ((knownCount += shards.length) > host.layout.shardCount) throw protocolError('news of too many shards');
+      const news = await this.client.ask('watch', question, this.#life);
+      const { shards, isWhole, isFetching, contacts, others } = news;
+      if (news.knownCount < knownCount + shards.length || news.knownCount > host.layout.shardCount)
+        throw protocolError('news of too many shards');
+      knownCount = news.knownCount;
+      this.#isComplete = news.isComplete && !isWhole;
+      for (const other of others) host.addHolder(this.#asReachable(other));
       this.isFetching = isFetching;
       for (const contact of contacts) host.addContact(contact);
       for (const shard of shards) host.picker.add(this.#available, shard);
@@ -156,6 +173,12 @@ export class Source {
     }
   }
 
+  /** The address that a holder gives for itself may not be the one that leads to it from here. */
+  #asReachable(contact: Contact): Contact {
+    const { id, address } = this.client.peer;
+    return contact.engineId === id ? { ...contact, address } : contact;
+  }
+
   async #fetchBatches(worker: number): Promise<void> {
     const { picker, layout, batchBytes } = this.#host;
     for (;;) {
@@ -165,6 +188,7 @@ export class Source {
       const candidates = mayFetch ? picker.pick(this.#available, limitBytes, this.#host.isAlone) : [];
       if (candidates.length === 0) {
         this.#release();
+        if (this.isSpent) this.#host.noteSpent();
         await this.#life.race(this.#work.next());
         continue;
       }
@@ -197,7 +221,14 @@ export class Source {
     if (leased.some((shard) => !asked.has(shard)) || layout.bytesOf(leased) > this.#host.batchBytes) {
       throw protocolError('shards that were not asked for');
     }
+    const cut = leased.filter((shard) => layout.isCut(shard));
+    if (cut.length * RECORD_BYTES !== (lease.bytes?.length ?? 0)) throw protocolError('slices without their hashes');
     const shards = leased.filter((shard) => picker.take(shard));
+    const taken = new Set(cut.length > 0 ? shards : []);
+    cut.forEach((shard, index) => {
+      if (taken.has(shard))
+        this.#host.noteRecord(shard, lease.bytes!.subarray(index * RECORD_BYTES, (index + 1) * RECORD_BYTES));
+    });
     picker.putBack(this.#available, candidates);
     if (candidates.length > shards.length) this.wake();
     let isSound = false;
@@ -226,6 +257,7 @@ export class Source {
     if (shards.length === 0) return [];
     const batch = { shards, bytes: this.#host.layout.bytesOf(shards), startedAtMs: 0, deadline };
     return this.#host.receive(shards, this.client.peer.address, deadline, async (places) => {
+      if (places.length === 0) return;
       batch.startedAtMs = performance.now();
       this.#batches.add(batch);
       const bytesInFlight = [...this.#batches].reduce((total, { bytes }) => total + bytes, 0);

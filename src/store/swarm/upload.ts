@@ -1,17 +1,20 @@
 import { Deadline, FarlaneError, hasCode, isLoopback, messageOf, within } from '../../core/index.js';
 import type { Peer } from '../../transfer/index.js';
 import { scan } from '../copies/scan.js';
-import type { Lease, Slots } from '../copies/slots.js';
+import type { Lease } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
-import { quote } from '../manifest/layout.js';
+import { quote, type Layout } from '../manifest/layout.js';
+import { RECORD_BYTES } from '../manifest/manifest.js';
 import { sample } from './contacts.js';
 import type { Holding } from './holding.js';
+import { CHANGED, leaseShards, type Pools, type ShardLease } from './leasing.js';
 import {
   CONTACTS_PER_NEWS,
   LONGEST_WAIT_MS,
   MAX_CONTACTS,
   MAX_LEASES,
+  MAX_OTHERS,
   MAX_REASON_LENGTH,
   SHARDS_PER_NEWS,
   type Contact,
@@ -21,8 +24,17 @@ import {
 /** News of shards gathers for this long, so that a fast fetch does not spend its time on telling others. */
 const GATHER_MS = 30;
 
+export interface UploadReader {
+  peer: Peer;
+  /** With the slices that it takes. */
+  layout: Layout;
+  selection: string | undefined;
+}
+
 export interface UploadHost {
-  slots: Slots;
+  pools: Pools;
+  /** Those that have what this holding lacks. */
+  others: Contact[];
   onLease(byteLength: number): void;
   onLoss(holding: Holding, reason: string): void;
   /** Its holding has been dropped. The host disposes of it. */
@@ -41,7 +53,7 @@ export class Upload implements Disposable {
 
   constructor(
     readonly holding: Holding,
-    readonly peer: Peer,
+    private readonly reader: UploadReader,
     host: UploadHost,
   ) {
     this.#host = host;
@@ -63,9 +75,13 @@ export class Upload implements Disposable {
       signal.throwIfAborted();
     }
     const { isWhole, arrivals, download } = holding;
+    const arrived = isWhole ? [] : arrivals.slice(knownCount, knownCount + SHARDS_PER_NEWS);
     return {
-      shards: isWhole ? [] : arrivals.slice(knownCount, knownCount + SHARDS_PER_NEWS),
+      shards: arrived.filter((shard) => this.#covers(shard)),
+      knownCount: knownCount + arrived.length,
       isWhole,
+      isComplete: !holding.isFilling && knownCount + arrived.length >= arrivals.length,
+      others: waits ? [] : this.#host.others.slice(0, MAX_OTHERS),
       isFetching: download?.isFetching ?? false,
       contacts: wantsContacts ? this.#contacts(waits ? CONTACTS_PER_NEWS : MAX_CONTACTS) : [],
     };
@@ -73,13 +89,14 @@ export class Upload implements Disposable {
 
   /** Of the candidates it takes those that it has leased least, so that what leaves this node is new to the others. */
   async lease(candidates: number[], limitBytes: number): Promise<StoreReply<'lease'>> {
-    const { leaseCounts, copy, manifest } = this.holding;
+    const { leaseCounts, copy } = this.holding;
+    const { layout } = this.reader;
     if (this.#leases.size + this.#pendingLeaseCount >= MAX_LEASES) {
       throw new FarlaneError('LIMIT_EXCEEDED', `an upload has at most ${MAX_LEASES} leases`);
     }
     const held = [...new Set(candidates)].filter((shard) => this.#has(shard));
     held.sort((one, other) => leaseCounts[one]! - leaseCounts[other]!);
-    const shards = manifest.layout
+    const shards = layout
       .firstBatch(held, Math.min(limitBytes, copy.windowBytes ?? BATCH_BYTES))
       .sort((one, other) => one - other);
     // They count while we wait for a slot, so that other readers are given other shards meanwhile.
@@ -93,12 +110,19 @@ export class Upload implements Disposable {
     this.#life.throwIfExpired();
     if (!lease) return { tokens: [], places: [], losses: this.#lossesAmong(candidates) };
     this.#leases.set(++this.#lastLeaseId, lease);
-    for (const [shard, failure] of lease.failures) this.#lose(this.#unread, shard, messageOf(failure));
+    for (const [shard, failure] of lease.failures) {
+      if (failure === CHANGED) this.#noteChanged(shard);
+      else this.#lose(this.#unread, shard, messageOf(failure));
+    }
     const places = lease.places.filter(({ shard }) => this.#has(shard));
     for (const { shard } of places) leaseCounts[shard]!++;
-    this.#host.onLease(manifest.layout.bytesOf(places.map(({ shard }) => shard)));
+    this.#host.onLease(layout.bytesOf(places.map(({ shard }) => shard)));
     const tokens = [...new Set(places.map(({ token }) => token))];
+    const recordOf = (shard: number): Buffer =>
+      lease.records.get(shard) ?? this.holding.records.subarray(shard * RECORD_BYTES, (shard + 1) * RECORD_BYTES);
+    const records = places.filter(({ shard }) => layout.isCut(shard)).map(({ shard }) => recordOf(shard));
     return {
+      bytes: records.length > 0 ? Buffer.concat(records) : undefined,
       leaseId: this.#lastLeaseId,
       tokens,
       places: places.map(({ shard, token, offset }) => [shard, tokens.indexOf(token), offset]),
@@ -114,21 +138,21 @@ export class Upload implements Disposable {
   /** The reader got bad bytes. Only our own check makes a shard lost. */
   async recheck(suspects: number[]): Promise<StoreReply<'recheck'>> {
     const { holding } = this;
-    const { manifest, copy } = holding;
-    const { layout } = manifest;
+    const { layout, copy } = holding;
     const shards = layout.firstBatch(
       suspects.filter((shard) => this.#has(shard)),
       copy.windowBytes,
     );
-    await scan(copy, shards, { layout, slots: this.#host.slots, deadline: this.#life }, async (places, failures) => {
-      for (const [shard, failure] of failures) this.#lose(this.#unread, shard, messageOf(failure));
-      const good = new Set(await keepGood(manifest, places));
-      for (const { shard } of places.filter((place) => !good.has(place))) {
-        const when = holding.role === 'original' ? 'published' : 'fetched';
-        const path = quote(layout.files[layout.fileOf(shard)]!.path);
-        this.#lose(holding.losses, shard, `${path} has changed since it was ${when}`);
-      }
-    });
+    await scan(
+      copy,
+      shards,
+      { layout, slots: this.#host.pools.serving, deadline: this.#life },
+      async (places, failures) => {
+        for (const [shard, failure] of failures) this.#lose(this.#unread, shard, messageOf(failure));
+        const good = new Set(await keepGood(holding, places));
+        for (const { shard } of places.filter((place) => !good.has(place))) this.#noteChanged(shard);
+      },
+    );
     return { losses: this.#lossesAmong(suspects) };
   }
 
@@ -143,11 +167,11 @@ export class Upload implements Disposable {
   }
 
   /** Undefined if there are no shards, or no slot comes free in time. */
-  async #tryLease(shards: number[]): Promise<Lease | undefined> {
+  async #tryLease(shards: number[]): Promise<ShardLease | undefined> {
     if (shards.length === 0) return undefined;
     try {
       return await within(this.#life, 'waiting for a slot', LONGEST_WAIT_MS, (wait) =>
-        this.holding.copy.lease(shards, this.#host.slots, wait),
+        leaseShards(this.holding, this.reader.layout, shards, this.#host.pools, { wait, life: this.#life }),
       );
     } catch (error) {
       if (hasCode(error, 'TIMEOUT')) return undefined;
@@ -156,7 +180,20 @@ export class Upload implements Disposable {
   }
 
   #has(shard: number): boolean {
-    return this.holding.has(shard) && !this.#unread.has(shard);
+    return this.holding.has(shard) && !this.#unread.has(shard) && this.#covers(shard);
+  }
+
+  #covers(shard: number): boolean {
+    return this.reader.layout.lengthOf(shard) > 0 && this.holding.layout.covers(this.reader.layout, shard);
+  }
+
+  #noteChanged(shard: number): void {
+    const { layout, role, losses } = this.holding;
+    this.#lose(
+      losses,
+      shard,
+      `${layout.nameOf(shard)} has changed since it was ${role === 'original' ? 'published' : 'fetched'}`,
+    );
   }
 
   #lose(losses: Map<number, string>, shard: number, reason: string): void {
@@ -177,7 +214,7 @@ export class Upload implements Disposable {
   /** A loopback address is of no use to a reader on another host. */
   #contacts(count: number): Contact[] {
     const isOfUse = ({ engineId, address }: Contact): boolean =>
-      engineId !== this.peer.id && (!isLoopback(address) || isLoopback(this.peer.address));
-    return sample(this.holding.contacts().filter(isOfUse), count);
+      engineId !== this.reader.peer.id && (!isLoopback(address) || isLoopback(this.reader.peer.address));
+    return sample(this.holding.contacts(this.reader.selection).filter(isOfUse), count);
   }
 }

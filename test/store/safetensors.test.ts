@@ -2,34 +2,18 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { assertBytes, pattern } from '../support/bytes.js';
 import { folderWith, refuses, regionOf, SHARD, small, startNodes } from './support.js';
-
-type Tensors = Record<string, { dtype: string; shape: number[]; bytes: Buffer }>;
-
-function withHeader(header: string, data: Buffer = Buffer.alloc(0)): Buffer {
-  const length = Buffer.alloc(8);
-  length.writeBigUInt64LE(BigInt(Buffer.byteLength(header)));
-  return Buffer.concat([length, Buffer.from(header), data]);
-}
-
-function safetensors(tensors: Tensors, note = ''): Buffer {
-  let end = 0;
-  const entries = Object.entries(tensors).map(
-    ([name, { dtype, shape, bytes }]) => [name, { dtype, shape, data_offsets: [end, (end += bytes.length)] }] as const,
-  );
-  const header = JSON.stringify({ __metadata__: { note }, ...Object.fromEntries(entries) });
-  return withHeader(`${header}  `, Buffer.concat(Object.values(tensors).map(({ bytes }) => bytes)));
-}
+import { safetensors, withHeader } from './tensor-support.js';
 
 const first = {
-  mask: { dtype: 'BOOL', shape: [3], bytes: Buffer.of(1, 0, 1) },
-  'layer.0/权重': { dtype: 'BF16', shape: [50, 31], bytes: pattern(3100, 1) },
-  unwanted: { dtype: 'F32', shape: [25_600], bytes: pattern(100 * SHARD, 2) },
-  scalar: { dtype: 'F64', shape: [], bytes: pattern(8, 3) },
+  mask: { dtype: 'BOOL', shape: [3], data: Buffer.of(1, 0, 1) },
+  'layer.0/权重': { dtype: 'BF16', shape: [50, 31], data: pattern(3100, 1) },
+  unwanted: { dtype: 'F32', shape: [25_600], data: pattern(100 * SHARD, 2) },
+  scalar: { dtype: 'F64', shape: [], data: pattern(8, 3) },
 };
 const second = {
-  none: { dtype: 'I64', shape: [0, 4], bytes: Buffer.alloc(0) },
-  packed: { dtype: 'F4', shape: [10], bytes: pattern(5, 4) },
-  eighth: { dtype: 'F8_E4M3', shape: [2049], bytes: pattern(2049, 5) },
+  none: { dtype: 'I64', shape: [0, 4], data: Buffer.alloc(0) },
+  packed: { dtype: 'F4', shape: [10], data: pattern(5, 4) },
+  eighth: { dtype: 'F8_E4M3', shape: [2049], data: pattern(2049, 5) },
 };
 
 test('named tensors come from several files with their types and shapes, and little else moves', async (context) => {
@@ -44,17 +28,17 @@ test('named tensors come from several files with their types and shapes, and lit
   const names = wanted.map(([name]) => name);
   const { buffers, movedBytes } = await reader.store.fetchTensors('model', names, publisher.here);
   assert.deepEqual([...buffers.keys()], names);
-  for (const [name, { dtype, shape, bytes }] of wanted) {
+  for (const [name, { dtype, shape, data }] of wanted) {
     const tensor = buffers.get(name)!;
     assert.deepEqual([tensor.dtype, tensor.shape, tensor.offset % 8], [dtype, shape, 0]);
-    assertBytes(tensor.view(), bytes, name);
+    assertBytes(tensor.view(), data, name);
   }
   assert.ok(movedBytes < 20 * SHARD, `it moved ${movedBytes}`);
 });
 
 test('a tensor lands in given memory, wherever the header ends around the edge of a shard', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const tensorsOf = (index: number) => ({ [`t${index}`]: { dtype: 'U8', shape: [2000], bytes: pattern(2000, index) } });
+  const tensorsOf = (index: number) => ({ [`t${index}`]: { dtype: 'U8', shape: [2000], data: pattern(2000, index) } });
   const headBytes = safetensors(tensorsOf(0)).length - 2000;
   const indexes = [...Array(10).keys()];
   const fileOf = (index: number) => safetensors(tensorsOf(index), 'x'.repeat(SHARD - headBytes - 5 + index));
@@ -74,7 +58,7 @@ test('a tensor lands in given memory, wherever the header ends around the edge o
 
 test('a tensor that is missing or in two files is named, and `only` chooses the file', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const other = safetensors({ mask: { ...first.mask, bytes: Buffer.of(0, 0, 0) } });
+  const other = safetensors({ mask: { ...first.mask, data: Buffer.of(0, 0, 0) } });
   await publisher.store.publish('model', { 'a.safetensors': safetensors(first), 'b.safetensors': other, c: other });
   const fetch = (name: string, only?: string[]) =>
     reader.store.fetchTensors('model', [name], { ...publisher.here, only });
@@ -85,7 +69,7 @@ test('a tensor that is missing or in two files is named, and `only` chooses the 
 
 test('an index chooses among the files that have a tensor, or the error says why it does not', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const fileOf = (value: number) => safetensors({ t: { dtype: 'U8', shape: [1], bytes: Buffer.of(value) } });
+  const fileOf = (value: number) => safetensors({ t: { dtype: 'U8', shape: [1], data: Buffer.of(value) } });
   const indexOf = (file: string) =>
     JSON.stringify({ metadata: { note: 'x'.repeat(3 * SHARD) }, weight_map: { t: file } }, undefined, 2);
   const INDEX = 'model.safetensors.index.json';

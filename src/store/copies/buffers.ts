@@ -12,7 +12,7 @@ export interface Arrangement {
   allocated: Region | undefined;
 }
 
-function partAt(region: Region, offset: number, byteLength: number): Part {
+export function partAt(region: Region, offset: number, byteLength: number): Part {
   return { region, offset, byteLength, view: () => region.view(offset, byteLength) };
 }
 
@@ -21,20 +21,21 @@ function isRegion(value: unknown): value is Region {
   return typeof view === 'function' && typeof grant === 'function';
 }
 
-/** Reads an object or a Map of regions and bytes. */
-export function readBuffers(what: string, value: unknown): Map<string, Region | Uint8Array> {
+export function entriesOf(what: string, value: unknown): [string, unknown][] {
   const isPlain =
     typeof value === 'object' && value && [null, Object.prototype].includes(Object.getPrototypeOf(value) as object);
   if (!isPlain && !(value instanceof Map)) throw invalid(what, 'an object or a Map of buffers by name', value);
   const entries: [unknown, unknown][] = value instanceof Map ? [...value] : Object.entries(value);
-  return new Map(
-    entries.map(([name, item]): [string, Region | Uint8Array] => {
-      if (typeof name !== 'string') throw invalid(`each name in ${what}`, 'a string', name);
-      if (isRegion(item)) return [name, item];
-      if (!ArrayBuffer.isView(item)) throw invalid(`${quote(name)} in ${what}`, 'a region or a Uint8Array', item);
-      return [name, new Uint8Array(item.buffer, item.byteOffset, item.byteLength)];
-    }),
-  );
+  return entries.map(([name, item]) => {
+    if (typeof name !== 'string') throw invalid(`each name in ${what}`, 'a string', name);
+    return [name, item];
+  });
+}
+
+/** Undefined for what is neither a region nor bytes. */
+export function asBuffer(item: unknown): Region | Uint8Array | undefined {
+  if (isRegion(item)) return item;
+  return ArrayBuffer.isView(item) ? new Uint8Array(item.buffer, item.byteOffset, item.byteLength) : undefined;
 }
 
 /** Undefined for bytes that lie in no region of the engine. */
@@ -58,7 +59,9 @@ export function locate(engine: Engine, name: string, item: Region | Uint8Array):
 /** Checks the memory that a user gave to fetch into. */
 export function readInto(engine: Engine, value: unknown): Map<string, Part> {
   const parts = new Map<string, Part>();
-  for (const [name, item] of readBuffers('into', value ?? {})) {
+  for (const [name, given] of entriesOf('into', value ?? {})) {
+    const item = asBuffer(given);
+    if (!item) throw invalid(`${quote(name)} in into`, 'a region or a Uint8Array', given);
     const part = locate(engine, name, item);
     if (!part) {
       throw new FarlaneError('INVALID_ARGUMENT', `${quote(name)} in into must be a region or a view of one`, {
@@ -68,6 +71,27 @@ export function readInto(engine: Engine, value: unknown): Map<string, Part> {
     parts.set(name, part);
   }
   return parts;
+}
+
+/** Makes a test of whether a part has a byte in common with one of these. */
+export function overlapsAny(parts: readonly Part[]): (part: Part) => boolean {
+  /** By offset, each with the furthest end so far. */
+  const byRegion = new Map<Region, { offset: number; end: number }[]>();
+  for (const { region, offset, byteLength } of parts.toSorted((one, other) => one.offset - other.offset)) {
+    if (!byRegion.has(region)) byRegion.set(region, []);
+    const ranges = byRegion.get(region)!;
+    if (byteLength > 0) ranges.push({ offset, end: Math.max(offset + byteLength, ranges.at(-1)?.end ?? 0) });
+  }
+  return ({ region, offset, byteLength }) => {
+    const ranges = byRegion.get(region) ?? [];
+    let [low, high] = [0, ranges.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (ranges[middle]!.offset < offset + byteLength) low = middle + 1;
+      else high = middle;
+    }
+    return low > 0 && ranges[low - 1]!.end > offset;
+  };
 }
 
 function checkApart(named: [string, Part][]): void {
@@ -117,4 +141,15 @@ export async function arrange(
   const allocated = given.includes(undefined) ? await engine.allocate(Math.max(1, end)) : undefined;
   const parts = wanted.map(({ byteLength }, index) => given[index] ?? partAt(allocated!, offsets[index]!, byteLength));
   return { parts, allocated };
+}
+
+/** Copies a few small buffers into one new region. */
+export async function regionWith(engine: Engine, buffers: readonly Buffer[]): Promise<Arrangement> {
+  const arrangement = await arrange(
+    engine,
+    buffers,
+    Array.from(buffers, () => undefined),
+  );
+  arrangement.parts.forEach((part, index) => part.view().set(buffers[index]!));
+  return arrangement;
 }

@@ -1,0 +1,27 @@
+import type { Deadline } from '../core/index.js';
+import type { Catalogue } from './catalogue.js';
+import type { Grants } from './copies/grants.js';
+import type { Slots } from './copies/slots.js';
+import type { History } from './history.js';
+import type { Meter } from './meter.js';
+import type { Inventory } from './swarm/inventory.js';
+import type { Caller } from './swarm/shard-client.js';
+import type { Tallies } from './tallies.js';
+
+/** What all of a store's work shares. */
+export interface StoreContext extends Caller {
+  inventory: Inventory;
+  /** For the store's own calls. Serving has others. */
+  slots: Slots;
+  grants: Grants;
+  catalogue: Catalogue | undefined;
+  history: History;
+  tallies: Tallies;
+  /** Expires when the store has closed. */
+  life: Deadline;
+}
+
+export interface CallContext extends StoreContext {
+  meter: Meter;
+  deadline: Deadline;
+}

@@ -1,0 +1,112 @@
+// Waiting for a version, or for its workers. Holders and the catalogue say at once when something has changed.
+import { allowBriefly, Backoff, Condition, FarlaneError, hasCode, within, type Deadline } from '../core/index.js';
+import type { Finder, FoundVersion } from './finder.js';
+import { quote } from './manifest/layout.js';
+import { isNewer } from './manifest/manifest.js';
+import type { Parts } from './parts/parts.js';
+import type { StoreContext } from './store-context.js';
+import type { Checkpoint, WaitForOptions } from './types.js';
+
+/** Looking again without news makes up for outages, and for a service that cannot be watched. */
+const FIRST_LOOK_MS = 50;
+const LONGEST_LOOK_MS = 1000;
+
+async function lookUntilFound<Found>(
+  { inventory }: StoreContext,
+  finder: Finder | undefined,
+  name: string,
+  look: () => Promise<Found | undefined>,
+  deadline: Deadline,
+): Promise<Found> {
+  const news = new Condition();
+  return within(deadline, 'following the news', Infinity, async (life) => {
+    const followOwn = async (): Promise<void> => {
+      while (await life.allow(inventory.changes.next())) news.announce();
+    };
+    void followOwn();
+    try {
+      for (let backoff: Backoff | undefined; ;) {
+        const changed = news.next();
+        const found = await look().catch((error: unknown) => {
+          if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+        });
+        if (found) return found;
+        if (!backoff) finder?.follow(name, () => news.announce(), life);
+        await allowBriefly(changed, (backoff ??= new Backoff(FIRST_LOOK_MS, LONGEST_LOOK_MS)).nextMs(), deadline);
+        deadline.throwIfExpired();
+      }
+    } finally {
+      life.expire(new FarlaneError('CLOSED', 'the wait is over'));
+    }
+  });
+}
+
+/** A trainer that has resumed from before a step will make it anew, so what is left of the earlier run does not count. */
+const hasReached = (latest: Checkpoint | undefined, step: number | undefined): boolean =>
+  latest !== undefined && (step === undefined || (latest.step ?? -1) >= step);
+
+async function lookFor(
+  { history }: StoreContext,
+  finder: Finder,
+  name: string,
+  { step, held }: { step?: number | undefined; held?: Checkpoint | undefined },
+  deadline: Deadline,
+): Promise<FoundVersion | undefined> {
+  const latest = await history.look(finder, name, { held, isPolling: true }, deadline);
+  if (!hasReached(latest?.checkpoint, step)) return undefined;
+  if (step === undefined || latest!.checkpoint.step === step) return latest;
+  const found = await finder.narrowedTo({ step }).latest(name, deadline);
+  if (found) return found;
+  const message = `${quote(name)} is at step ${latest!.checkpoint.step}, and nobody offers step ${step}`;
+  throw new FarlaneError('CHECKPOINT_NOT_FOUND', message, {
+    hint: 'Wait with minStep, or publish with a larger keepSteps.',
+  });
+}
+
+export async function waitForVersion(
+  context: StoreContext,
+  finder: Finder,
+  name: string,
+  { newerThan, minStep, step, held }: WaitForOptions & { held: Checkpoint | undefined },
+  describePayload: () => Promise<Checkpoint | undefined> | undefined,
+  deadline: Deadline,
+): Promise<Checkpoint> {
+  const look = async (): Promise<Checkpoint | undefined> => {
+    const found = await lookFor(context, finder, name, { step, held }, deadline);
+    const checkpoint = found?.checkpoint ?? (step === undefined ? await describePayload() : undefined);
+    return hasReached(checkpoint, minStep) && (!newerThan || isNewer(checkpoint!, newerThan)) ? checkpoint : undefined;
+  };
+  return { ...(await lookUntilFound(context, finder, name, look, deadline)) };
+}
+
+/** Without a finder, it waits for a version that this store makes. */
+export async function waitForReplicas(
+  context: StoreContext,
+  parts: Parts,
+  finder: Finder | undefined,
+  name: string,
+  { step, count }: { step: number | undefined; count: number },
+  deadline: Deadline,
+): Promise<Checkpoint & { replicaCount: number }> {
+  let state = 'it has not been published';
+  const look = async (): Promise<Pick<FoundVersion, 'checkpoint' | 'publisher'> | undefined> => {
+    const pending = parts.named(name).findLast(({ listing }) => step === undefined || listing.step === step);
+    if (pending?.refusal) throw new FarlaneError('INVALID_ARGUMENT', pending.refusal);
+    if (pending) return void (state = pending.whatIsMissing);
+    const ours = context.tallies.published(name);
+    const checkpoint = ours.findLast((each) => step === undefined || each.step === step);
+    if (checkpoint && hasReached(ours.at(-1), step)) return { checkpoint };
+    const found = finder && (await lookFor(context, finder, name, { step }, deadline));
+    return found && { checkpoint: found.checkpoint, publisher: found.publisher ?? found.holders[0] };
+  };
+  try {
+    const { checkpoint, publisher } = await lookUntilFound(context, finder, name, look, deadline);
+    const onCount = (counted: number): void => void (state = `${counted} of ${count} workers have it`);
+    onCount(context.tallies.countOf(checkpoint.version));
+    const replicaCount = await context.tallies.waitFor(checkpoint.version, count, publisher, onCount, deadline);
+    return { ...checkpoint, replicaCount };
+  } catch (error) {
+    if (!hasCode(error, 'TIMEOUT')) throw error;
+    throw new FarlaneError('TIMEOUT', `${error.message}: ${state}`, { cause: error });
+  }
+}
