@@ -11,6 +11,8 @@ const outputs: Record<string, RegExp> = {
     /^(?=[^]*"Never mind": cancelled)(?=[^]*"In their place": 8 layers of 3 pages arrived over shm)(.*\n){4}$/,
   'shared-prefixes.js': /^worker 1: 0 blocks .* 6 were computed\nworker 2: 4 .* 2 were .*\nworker 3: 6 .* 2 were .*\n$/,
   'weights.js': /^step 1: 3 workers .* 32 MiB\nstep 2: .* 2 MiB\nstep 3: .* 2 MiB\n$/,
+  'sharded-weights.js':
+    /^step 1: .* moved (2050,? ){4}KiB.*\n(step [23]: .* moved (1024,? ){4}KiB, and kept (1026,? ){4}KiB\n){2}$/,
   'rpc-attachments/main.js': /^small: 1 MiB came back intact.*\nlarge: 32 MiB came back intact.*\n$/,
   'sparql-cluster.js': /^(http:\S+ answers: Person 4, Person 5, Person 6, Person 7\n){3}$/,
 };
