@@ -31,8 +31,8 @@ import type {
 } from './types.js';
 
 const waiting = ['signal', 'timeoutMs'] as const;
-const choosing = [...waiting, 'from', 'step', 'version'] as const;
-const fetching = [...choosing, 'onProgress', 'only', 'allowOlder', 'share', 'countAs'] as const;
+const choosing = [...waiting, 'from', 'step', 'version', 'allowOlder'] as const;
+const fetching = [...choosing, 'onProgress', 'only', 'share', 'countAs'] as const;
 
 const optionNames = {
   publish: OptionNames.of<PublishOptions>()([

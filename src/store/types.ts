@@ -88,6 +88,8 @@ export interface VersionOptions extends FindOptions {
   step?: number;
   /** Takes this very version, so that several calls agree. If it has a step, give that too. */
   version?: string;
+  /** Takes the latest version on offer even if the folder, or this store, has had a newer one. */
+  allowOlder?: boolean;
 }
 
 export interface ListTensorsOptions extends VersionOptions {
@@ -100,8 +102,6 @@ export interface PullOptions extends VersionOptions, ProgressOptions {
   only?: readonly string[];
   /** With `false`, nothing of it is served to others. */
   share?: boolean;
-  /** Takes the latest version on offer even if the folder, or this store, has had a newer one. */
-  allowOlder?: boolean;
   /**
    * The worker that `waitForReplicas` counts for this call, or `false` for none. By default it is the engine, and none
    * for a pull or a fetch with `only`. Ranks that share an engine give each its own name.

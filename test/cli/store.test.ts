@@ -104,7 +104,10 @@ test("list shows a peer's names as text", async () => {
   const store = await Store.open(engine);
   for (const name of ['a\x1b[2J\nb', 'other']) await store.publish(name, { bytes: Buffer.alloc(2048) });
   const { stdout } = await farlane(`list a --from ${engine.address}`);
-  assert.match(stdout, /^name +size +files +published +version\na\\u001b\[2J\\\w+b +2 KiB +1 +\d{4}-\S+Z +\w{12}\n$/);
+  assert.match(
+    stdout,
+    /^name +step +size +files +published +version\na\\u001b\[2J\\\w+b +- +2 KiB +1 +\d{4}-\S+Z +\w{12}\n$/,
+  );
 });
 
 test('SIGINT ends a pull with nothing under a final name, and the next pull resumes', async () => {

@@ -16,10 +16,17 @@ export function define(command: Command): void {
     .action(list);
 }
 
-function cellsOf({ name, version, publishedAtMs, fileCount, byteLength }: Checkpoint): string[] {
+function cellsOf({ name, step, version, publishedAtMs, fileCount, byteLength }: Checkpoint): string[] {
   // A peer may give a time that no Date can hold, and what Mooncake publishes has none.
   const time = (publishedAtMs > 0 && (new Date(publishedAtMs).toJSON() as string | null)) || '-';
-  return [name, formatSize(byteLength), String(fileCount), time.replace(/\.\d+/, ''), version.slice(0, VERSION_DIGITS)];
+  return [
+    name,
+    String(step ?? '-'),
+    formatSize(byteLength),
+    String(fileCount),
+    time.replace(/\.\d+/, ''),
+    version.slice(0, VERSION_DIGITS),
+  ];
 }
 
 async function list(prefix: string, flags: SourceFlags): Promise<void> {
@@ -28,6 +35,6 @@ async function list(prefix: string, flags: SourceFlags): Promise<void> {
   const checkpoints = await node.store.list(prefix, { from: flags.from });
   if (flags.json) printJson({ checkpoints });
   else if (checkpoints.length > 0)
-    printTable([['name', 'size', 'files', 'published', 'version'], ...checkpoints.map(cellsOf)]);
+    printTable([['name', 'step', 'size', 'files', 'published', 'version'], ...checkpoints.map(cellsOf)]);
   else printNote(prefix === '' ? 'There are no checkpoints.' : `No checkpoint's name begins with "${prefix}".`);
 }

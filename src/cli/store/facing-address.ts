@@ -1,10 +1,13 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
+import { setTimeout } from 'node:timers/promises';
 import { formatAddress, isBarePort, isLoopback, parseAddress, type Address } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
+import { engineSettings } from '../options.js';
 import type { SourceFlags } from './node.js';
 
 const LOOPBACK = '127.0.0.1:0';
+const ROUTE_RETRY_MS = 500;
 
 function holderAddresses(holders: readonly string[]): Address[] {
   return holders.flatMap((holder) => {
@@ -49,4 +52,21 @@ export async function facingAddress({ from = [], metadata }: SourceFlags): Promi
     isRouted = true;
   }
   return isRouted ? LOOPBACK : undefined;
+}
+
+/** Where a command listens that has a source and serves others. */
+export async function chooseAddress(
+  flags: SourceFlags & { share: boolean; wait?: boolean },
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  // Unless the user has said who may get in, it stays on loopback.
+  const servesOtherHosts = flags.mooncake || (flags.share && engineSettings(flags).secret !== undefined);
+  if (flags.listen !== undefined || !servesOtherHosts) return flags.listen;
+  for (;;) {
+    const address = await facingAddress(flags);
+    // Without --wait, connecting says what is wrong with the source.
+    if (address !== undefined || !flags.wait) return address;
+    await setTimeout(ROUTE_RETRY_MS);
+    signal.throwIfAborted();
+  }
 }

@@ -1,10 +1,18 @@
-// What `publish`, `pull` and `list` have in common.
+// What the commands of the checkpoint store have in common.
 import type { Command } from 'commander';
 import { Store } from '../../store/index.js';
 import { Engine } from '../../transfer/index.js';
 import { CommandError } from '../failure.js';
-import { engineSettings, type ClusterFlags, type EngineFlags, type ListenFlags } from '../options.js';
+import {
+  addToList,
+  advertiseOption,
+  engineSettings,
+  type ClusterFlags,
+  type EngineFlags,
+  type ListenFlags,
+} from '../options.js';
 import { printNote, printResult } from '../output.js';
+import type { Progress } from '../progress.js';
 import { adviseOnReach } from '../server.js';
 
 /** What peers that are still fetching get after a signal. They can go on from other holders, or resume later. */
@@ -18,9 +26,19 @@ export interface SourceFlags extends StoreFlags {
   readonly from?: string[];
 }
 
+export interface Work {
+  readonly node: StoreNode;
+  readonly bar: Progress;
+  readonly signal: AbortSignal;
+}
+
+export const addListenOptions = (command: Command): Command =>
+  command
+    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
+    .addOption(advertiseOption());
+
 export function addFromOption(command: Command): Command {
-  const add = (holder: string, earlier: string[] = []): string[] => [...earlier, holder];
-  return command.option('--from <peer>', 'the address or name of a holder; may be repeated', add);
+  return command.option('--from <peer>', 'the address or name of a holder; may be repeated', addToList);
 }
 
 export function requireSource({ from, metadata }: SourceFlags): void {
@@ -52,6 +70,14 @@ export class StoreNode implements AsyncDisposable {
     const { flags, engine } = this;
     (flags.json ? printNote : printResult)(`listening on ${engine.address}`);
     adviseOnReach(engine.address, { ...flags, ...engineSettings(flags) });
+  }
+
+  /** For a command whose own work is done. It may hold the only copy of a shard that others still need. */
+  async finishServing(bar: Progress, signal: AbortSignal): Promise<void> {
+    bar.show('serving those who are still pulling');
+    await this.store.close({ signal }).catch((error: unknown) => {
+      if (error !== signal.reason) throw error;
+    });
   }
 
   [Symbol.asyncDispose](): Promise<void> {

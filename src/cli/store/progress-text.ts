@@ -41,3 +41,9 @@ export function drawOn(bar: Progress): ((progress: StoreProgress) => void) | und
       progress.totalBytes ? progress.doneBytes / progress.totalBytes : 1,
     );
 }
+
+/** The same for reading or writing a file of tensors. */
+export function drawFileWork(bar: Progress, verb: string): (doneBytes: number, totalBytes: number) => void {
+  return (doneBytes, totalBytes) =>
+    bar.show(`${verb} ${formatSize(doneBytes)}/${formatSize(totalBytes)}`, doneBytes / totalBytes);
+}
