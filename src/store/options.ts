@@ -20,6 +20,7 @@ import type {
   FetchTensorsOptions,
   FindOptions,
   ListTensorsOptions,
+  OwnerOptions,
   PartNumber,
   ProgressOptions,
   PublishOptions,
@@ -32,7 +33,7 @@ import type {
 
 const waiting = ['signal', 'timeoutMs'] as const;
 const choosing = [...waiting, 'from', 'step', 'version', 'allowOlder'] as const;
-const fetching = [...choosing, 'onProgress', 'only', 'share', 'countAs'] as const;
+const fetching = [...choosing, 'onProgress', 'only', 'share', 'countAs', 'owner'] as const;
 
 const optionNames = {
   publish: OptionNames.of<PublishOptions>()([
@@ -46,10 +47,11 @@ const optionNames = {
     'from',
     'keepSteps',
     'onRelease',
+    'owner',
   ]),
-  seed: OptionNames.of<SeedOptions>()([...waiting, 'onProgress', 'allowOutsideLinks']),
-  find: OptionNames.of<VersionOptions>()(choosing),
-  tensors: OptionNames.of<ListTensorsOptions>()([...choosing, 'only']),
+  seed: OptionNames.of<SeedOptions>()([...waiting, 'onProgress', 'allowOutsideLinks', 'owner']),
+  drop: OptionNames.of<OwnerOptions>()([...waiting, 'owner']),
+  find: OptionNames.of<ListTensorsOptions>()([...choosing, 'only', 'wanted']),
   pull: OptionNames.of<PullOptions>()(fetching),
   fetch: OptionNames.of<FetchOptions>()([...fetching, 'into']),
   fetchTensors: OptionNames.of<FetchTensorsOptions>()([...fetching, 'into']),
@@ -61,7 +63,9 @@ const partNames = OptionNames.of<PartNumber>()(['index', 'count']);
 
 export function checkOptions(method: keyof typeof optionNames, options: ProgressOptions): void {
   optionNames[method].check(options);
-  checkWaitOptions(options);
+  // An abort cuts short only the waiting of a drop.
+  if (method !== 'drop') checkWaitOptions(options);
+  optional(options.owner, (owner) => text('owner', owner, storeLimits.nameLength));
   const { onProgress } = options;
   if (onProgress !== undefined && typeof onProgress !== 'function')
     throw invalid('onProgress', 'a function', onProgress);
@@ -138,6 +142,7 @@ export interface PublishSettings {
   keepSteps: number | undefined;
   /** It does something only the first time, and never throws. */
   onRelease: () => void;
+  owner: string | undefined;
   shardBytes: number | undefined;
   allowOutsideLinks: boolean;
   asNew: boolean;
@@ -161,6 +166,7 @@ export function readPublishing(options: PublishOptions, onRelease: () => void): 
     part: optional(part, () => readPart(part!, step)),
     keepSteps: optional(keepSteps, (value) => wholeNumber('keepSteps', value, 1, storeLimits.keptSteps)),
     onRelease,
+    owner: options.owner,
     shardBytes: optional(shardBytes, (value) => wholeNumber('shardBytes', value, minShardBytes, maxShardBytes)),
     allowOutsideLinks: flagOr(false, 'allowOutsideLinks', allowOutsideLinks),
     asNew: flagOr(false, 'asNew', asNew),

@@ -12,6 +12,7 @@ export type {
   FindOptions,
   Holds,
   ListTensorsOptions,
+  OwnerOptions,
   Part,
   PartNumber,
   Progress,

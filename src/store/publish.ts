@@ -110,6 +110,7 @@ export async function publishOriginal(name: string, original: Original, publishi
       holding.isFirstHand = true;
     }
     holding.onClosed = settings.onRelease;
+    holding.owner = settings.owner;
     tallies.open(holding.manifest.checkpoint, undefined);
     inventory.add(holding);
     await inventory.announce(name, deadline);

@@ -163,6 +163,7 @@ export class Retrieval {
       if (holding) {
         await target.copy.share?.(grants);
         holding.add(reused);
+        holding.owner = this.context.owner;
         inventory.add(holding);
         if (missing.length > 0) inventory.announce(holding.name, deadline).catch(ignore);
       }

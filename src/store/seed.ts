@@ -76,6 +76,7 @@ export async function seedFolder(
   const holding = new Holding(manifest, copy, 'replica', { path: root, isExcerpt: files.length < layout.files.length });
   holding.add(shards);
   holding.isFilling = false;
+  holding.owner = context.owner;
   history.noteTaken(checkpoint);
   tallies.open(checkpoint, undefined);
   inventory.add(holding);

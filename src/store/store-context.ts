@@ -22,6 +22,7 @@ export interface StoreContext extends Caller {
 }
 
 export interface CallContext extends StoreContext {
+  owner: string | undefined;
   meter: Meter;
   deadline: Deadline;
 }

@@ -54,6 +54,7 @@ import type {
   FindOptions,
   Holds,
   ListTensorsOptions,
+  OwnerOptions,
   Part,
   ProgressOptions,
   PublishOptions,
@@ -62,7 +63,6 @@ import type {
   SeedOptions,
   Tensor,
   TensorDescription,
-  VersionOptions,
   WaitForOptions,
   WaitForReplicasOptions,
   WantedTensor,
@@ -221,10 +221,10 @@ export class Store implements AsyncDisposable {
   }
 
   /** The version that a fetch would take. */
-  async find(name: string, options: VersionOptions = {}): Promise<Checkpoint> {
+  async find(name: string, options: ListTensorsOptions = {}): Promise<Checkpoint> {
     read.checkName(name);
     read.checkOptions('find', options);
-    return this.#look(name, options, async (context) => {
+    return this.#lookUp(name, options, async (context) => {
       const checkpoint = (await choose(context, name))?.checkpoint ?? (await context.describePayload(name));
       return checkpoint && { ...checkpoint };
     });
@@ -233,9 +233,9 @@ export class Store implements AsyncDisposable {
   /** The tensors of its safetensors files. It moves only the manifest. */
   async tensors(name: string, options: ListTensorsOptions = {}): Promise<TensorDescription[]> {
     read.checkName(name);
-    read.checkOptions('tensors', options);
+    read.checkOptions('find', options);
     const { only } = read.readChoice(options);
-    return this.#look(name, options, async (context) => {
+    return this.#lookUp(name, options, async (context) => {
       const choice = await choose(context, name);
       if (!choice) return undefined;
       const { layout } = await readManifest(context, choice);
@@ -295,12 +295,12 @@ export class Store implements AsyncDisposable {
   }
 
   /** Stops serving what this store has published under the name. Replicas stay. Returns whether there was something. */
-  withdraw(name: string, options: WaitOptions = {}): Promise<boolean> {
+  withdraw(name: string, options: OwnerOptions = {}): Promise<boolean> {
     return this.#drop(name, 'original', options);
   }
 
   /** Stops serving what this store has fetched under the name. The files or the memory stay as they are. */
-  dropReplica(name: string, options: WaitOptions = {}): Promise<boolean> {
+  dropReplica(name: string, options: OwnerOptions = {}): Promise<boolean> {
     return this.#drop(name, 'replica', options);
   }
 
@@ -327,7 +327,12 @@ export class Store implements AsyncDisposable {
     work: (context: CallContext) => Promise<Result>,
   ): Promise<Result> {
     return this.#calls.run(subject, options, (deadline) =>
-      work({ ...this.#context, meter: new Meter(options.onProgress, deadline, this.#totals), deadline }),
+      work({
+        ...this.#context,
+        owner: options.owner,
+        meter: new Meter(options.onProgress, deadline, this.#totals),
+        deadline,
+      }),
     );
   }
 
@@ -353,6 +358,15 @@ export class Store implements AsyncDisposable {
       if (!result) throw finder.notFound(name);
       return result;
     });
+  }
+
+  #lookUp<Result>(
+    name: string,
+    options: ListTensorsOptions,
+    work: (context: FetchContext) => Promise<Result | undefined>,
+  ): Promise<Result> {
+    const { only } = read.readChoice(options);
+    return this.#look(name, options, work, options.wanted && selectionOf(readWanted(options.wanted), only));
   }
 
   #retrieve<Result extends Receipt>(
@@ -393,11 +407,16 @@ export class Store implements AsyncDisposable {
     await finishAll([catalogue?.set(name, listings, deadline), this.#bridge?.keys.update(name, deadline)]);
   }
 
-  async #drop(name: string, role: Role, options: WaitOptions): Promise<boolean> {
+  async #drop(name: string, role: Role, options: OwnerOptions): Promise<boolean> {
     read.checkName(name);
-    const holdings = this.#inventory.named(name, role).filter(({ isFilling, isHidden }) => !isFilling && !isHidden);
-    const parts = role === 'original' ? this.#parts.named(name) : [];
-    await closeWithin(options, async (deadline) => {
+    read.checkOptions('drop', options);
+    const { owner, ...wait } = options;
+    const isChosen = (held: { owner: string | undefined }): boolean => owner === undefined || held.owner === owner;
+    const holdings = this.#inventory
+      .named(name, role)
+      .filter((held) => !held.isFilling && !held.isHidden && isChosen(held));
+    const parts = role === 'original' ? this.#parts.named(name).filter(isChosen) : [];
+    await closeWithin(wait, async (deadline) => {
       await finishAll([...parts.map((part) => part.drop(deadline)), this.#inventory.drop(holdings, deadline)]);
     });
     return holdings.length + parts.length > 0;

@@ -36,7 +36,12 @@ export interface Progress {
   holderCount: number;
 }
 
-export interface ProgressOptions extends WaitOptions {
+export interface OwnerOptions extends WaitOptions {
+  /** For programs that share a store. With it, `withdraw` and `dropReplica` end only what calls with that owner offer. */
+  owner?: string;
+}
+
+export interface ProgressOptions extends OwnerOptions {
   /** Called at most ten times a second, and at the start and the end of each phase. */
   onProgress?: (progress: Progress) => void;
 }
@@ -93,6 +98,8 @@ export interface VersionOptions extends FindOptions {
 }
 
 export interface ListTensorsOptions extends VersionOptions {
+  /** Looks as `fetchTensors` of these would, and so also finds ranks that hold only them. */
+  wanted?: readonly WantedTensor[];
   /** The files to look in, as for a pull; by default all that end in `.safetensors`. */
   only?: readonly string[];
 }

@@ -65,6 +65,10 @@ export class PendingPart implements OwnPart {
     this.listing = { name, step, index, count, id: manifest.id, holder: { engineId, address } };
   }
 
+  get owner(): string | undefined {
+    return this.settings.owner;
+  }
+
   get whatIsMissing(): string {
     return describeMissing(this.listing, [...this.#known, this.listing]);
   }
@@ -115,6 +119,7 @@ export class PendingPart implements OwnPart {
       const holding = new Holding(manifest, copy, 'original', { path, partHolders: holders });
       holding.add(path === undefined ? [...shards, ...whole.framingShards] : shards);
       holding.isHidden = true;
+      holding.owner = this.owner;
       inventory.add((this.#joined = holding));
       tallies.open(manifest.checkpoint, this.listing.index === 0 ? undefined : holders[0]);
       await copy.share?.(grants);

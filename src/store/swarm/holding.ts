@@ -59,6 +59,8 @@ export class Holding {
   isRetired = false;
   /** A part that is served, but of which no reader is told until all parts are. */
   isHidden = false;
+  /** That of the call that has put it on offer. */
+  owner: string | undefined;
   /** Follows the closing of its copy. */
   onClosed: ((deadline: Deadline) => Promise<void> | void) | undefined;
   readonly #isWholeOriginal: boolean;
