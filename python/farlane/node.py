@@ -14,6 +14,7 @@ from .memory.buffer import Buffer, whole_number
 from .memory.direct import GpuDirect, Registration
 from .memory.slots import Slots
 from .memory.spans import Spans
+from .store.store import Store
 
 
 def connect(
@@ -46,6 +47,9 @@ class Node:
         self._session = session
         self._slots = Slots()
         self._gpu_direct = GpuDirect(session, self._slots)
+        self._store = Store(session, self._slots)
+        # What it has published stays on offer until the session ends, even if the program forgets this node.
+        session.kept = self._store
         # These are the agent's engine's.
         self.id: str = session.engine["id"]
         self.name: str | None = session.engine.get("name")
@@ -57,6 +61,12 @@ class Node:
     def agent_pid(self) -> int | None:
         """Of an agent of this process's own."""
         return self._session.process.pid if self._session.process else None
+
+    @property
+    def store(self) -> Store:
+        """The checkpoint store. From its first use the agent answers other stores."""
+        self._session.tell({"op": "store.open"})
+        return self._store
 
     def allocate(self, byte_length: int, *, timeout: float | None = None) -> Buffer:
         """Zeros that the agent has too, so that `numpy.frombuffer` and `torch.frombuffer` of them move with no copy."""
@@ -114,6 +124,7 @@ class Node:
     def close(self, *, timeout: float | None = None) -> None:
         """For 5 s or `timeout`, calls in flight may finish and an agent of its own hands its values on."""
         self._session.close(timeout)
+        self._store._clear()
         self._slots.clear()
         self._gpu_direct.clear()
 

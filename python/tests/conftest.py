@@ -66,3 +66,16 @@ def cache(node):
     with node.cache() as opened:
         opened.clear()
         yield opened
+
+
+@pytest.fixture(scope="module")
+def workers(holder):
+    """Two more nodes in that cluster, with agents of their own."""
+    with farlane.connect(metadata=holder.metadata) as one, farlane.connect(metadata=holder.metadata) as other:
+        yield one, other
+
+
+@pytest.fixture
+def name(request):
+    """For a checkpoint of this test alone."""
+    return request.node.name

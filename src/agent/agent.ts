@@ -21,6 +21,7 @@ import { listenLocally } from './listener.js';
 import { memoryOperations } from './memory.js';
 import { operation, unchecked, type Operation, type Reply } from './operation.js';
 import { Session } from './session.js';
+import { storeOperations } from './store/operations.js';
 import { transferOperations } from './transfers/operations.js';
 
 export type StartEngine = (options: EngineOptions) => Promise<Engine>;
@@ -37,6 +38,7 @@ const operations = new Map<string, Operation>(
   Object.entries({
     ...memoryOperations,
     ...cacheOperations,
+    ...storeOperations,
     ...transferOperations,
     members: operation({ labels: unchecked<Labels | undefined>() }, async ({ labels }, { session, wait }) => ({
       members: await session.engine.members({ labels, ...wait }),

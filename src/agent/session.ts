@@ -42,6 +42,10 @@ export class Session {
       await resource.close();
       throw new FarlaneError('CLOSED', 'the client has given up the request');
     }
+    return this.add(resource);
+  }
+
+  add(resource: Resource): number {
     this.resources.set(++this.#lastId, resource);
     return this.#lastId;
   }

@@ -1,5 +1,5 @@
 // The memory that a client shares with the agent, and the way from the client's addresses to regions.
-import { FarlaneError } from '../core/index.js';
+import { FarlaneError, finishAll } from '../core/index.js';
 import type { Region } from '../transfer/index.js';
 
 interface Mapping {
@@ -10,6 +10,8 @@ interface Mapping {
 
 /** The regions of one client, by the numbers that it has given them. */
 export class SharedMemory {
+  /** Lets the store stop offering what lies in a region. */
+  beforeFree: ((region: Region) => Promise<unknown>) | undefined;
   readonly #byId = new Map<number, Mapping>();
   /** The oldest first. */
   #mappings: Mapping[] = [];
@@ -31,7 +33,7 @@ export class SharedMemory {
     const mapping = this.#byId.get(id);
     this.#byId.delete(id);
     this.#mappings = [...this.#byId.values()];
-    await mapping?.region.close();
+    if (mapping) await finishAll([this.beforeFree?.(mapping.region), mapping.region.close()]);
   }
 
   /**

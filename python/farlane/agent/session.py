@@ -39,6 +39,8 @@ class Session:
     def __init__(self, path: str | None, engine_options: Fields, deadline: Deadline) -> None:
         """Joins the agent at the path, or starts one."""
         self.process: subprocess.Popen[bytes] | None = None
+        # It lives as long as the session.
+        self.kept: object = None
         self._refusal: tuple[str, str, str | None] | None = None
         self._is_closing = False
         self._idle: list[Connection] = []
@@ -270,6 +272,7 @@ class Session:
 
     def _end(self, wait_seconds: float) -> None:
         self._refuse(*_CLOSED)
+        self.kept = None
         _open_sessions.discard(self)
         self._first.socket.close()
         # Those that calls are using stay theirs, and the agent closes them once it has let go.
