@@ -19,7 +19,7 @@ export interface FetchContext extends CallContext {
   /** Finds a payload of Mooncake's P2P Store, if this store works with those. */
   describePayload(name: string): Promise<Checkpoint | undefined> | undefined;
   allowOlder: boolean;
-  /** The manifest that this store has read last. A stream of tensors makes many calls for one version. */
+  /** The manifest that this store has read last. A stream of tensors makes many calls that name one version. */
   lastRead: { manifest?: WeakRef<Manifest> };
 }
 
@@ -83,7 +83,7 @@ export async function readManifest(context: FetchContext, choice: Choice): Promi
   const { tallies, lastRead } = context;
   if (publisher) tallies.open(checkpoint, publisher, true);
   const last = lastRead.manifest?.deref();
-  if (last?.checkpoint.version === version && last.checkpoint.name === name) return last;
+  if (last && last.checkpoint.version === context.finder.filter.version && last.checkpoint.name === name) return last;
   let failure: unknown;
   for (const [index, holder] of sample(holders, holders.length).entries()) {
     const limitMs = index < holders.length - 1 ? CONNECT_LIMIT_MS : STALL_LIMIT_MS;

@@ -42,6 +42,7 @@ export const variables: Record<string, Record<string, string>> = {
     assert: '{ equal<Value>(actual: Value, expected: Value): void }',
   },
   'docs/store.md': { store: "import('farlane/store').Store", secret: 'string' },
+  'docs/weights.md': { store: "import('farlane/store').Store", rows: region, live: region },
   'docs/verbs.md': {
     secret: 'string',
     adapter: "import('farlane/verbs').Adapter",

@@ -51,7 +51,7 @@ export class Crowd implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     for (const { cluster, catalogue } of this.#nodes) {
-      await catalogue.set(checkpoint.name, undefined, never);
+      await catalogue.set(checkpoint.name, new Map(), never);
       await cluster.close(never);
     }
   }
@@ -71,8 +71,9 @@ export class Crowd implements AsyncDisposable {
     );
     const found = await catalogue.find(checkpoint.name, never);
     assert.equal(found.length === 0, isOriginal);
-    if (!isOriginal) await catalogue.set(checkpoint.name, { checkpoint, holder, isOriginal, isWhole: false }, never);
-    await catalogue.set(checkpoint.name, { checkpoint, holder, isOriginal, isWhole: true }, never);
+    if (!isOriginal)
+      await catalogue.set(checkpoint.name, new Map([['', { checkpoint, holder, isOriginal, isWhole: false }]]), never);
+    await catalogue.set(checkpoint.name, new Map([['', { checkpoint, holder, isOriginal, isWhole: true }]]), never);
   }
 
   async #count(work: () => Promise<void>): Promise<Traffic> {

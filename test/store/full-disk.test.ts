@@ -74,7 +74,7 @@ if (process.argv[2] === 'inside') {
       const [disk, files] = [smallDisk(context), { ...old, 'sub/the w': old.a, 'z/gone': old.b }];
       await publisher.store.publish('model', files);
       await reader.store.pull('model', disk, publisher.here);
-      await publisher.store.publish('model', { a: old.b, b: old.a, 'sub/the w': old.b });
+      await publisher.store.publish('model', { a: pattern(100 * KiB, 3), b: old.a, 'sub/the w': old.b });
       const rationed = ration(publisher, 1);
       const refused = refuses(reader.store.pull('model', disk, publisher.here), code, message);
       await rationed.spent();

@@ -161,6 +161,6 @@ describe('a version in parts', concurrently, () => {
     await waitUntil('the earlier parts have gone', () => released.length === 3);
     assert.equal(await first.store.withdraw('model'), true);
     assert.deepEqual(released.sort(), [1, 2, 3, 4, 5]);
-    assert.deepEqual(first.engine.stats().regions, []);
+    assert.equal(first.engine.stats().regions, 0);
   });
 });
