@@ -165,7 +165,8 @@ export class Catalogue {
     if (this.#own.get(key) !== own) return;
     const [held] = parse(listingSchema, entry?.value);
     const isOurs = held?.holder.engineId === own.listing.holder.engineId;
-    if (isOurs && !own.isDisplaced) return;
+    // A periodic check may have begun to write a new listing, and its caller must still wait for that.
+    if (isOurs && !own.isDisplaced && !isNew) return;
     own.isDisplaced = held !== undefined && !isOurs && !outranks(own.listing, held);
     // Withdrawing leaves another's listing alone, and stops our lease from keeping it alive.
     if (own.isDisplaced) await this.#cluster.withdraw(key, deadline);
