@@ -1,10 +1,10 @@
-import { truthOf } from '../expressions/index.js';
 import { Account, type MemoryCounter } from '../memory.js';
 import { UNBOUND } from '../model/ids.js';
 import { TableBuilder, unitTable, type Table } from '../model/table.js';
-import type { Formula, Operator, OperatorOf } from '../query/plan.js';
+import type { Operator, OperatorOf } from '../query/plan.js';
 import type { Budget } from './budget.js';
 import type { Context } from './context.js';
+import { filtered } from './filtering.js';
 import { isAlwaysBound, keepRows, numbered, RowStore, splitByValues } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
@@ -116,14 +116,6 @@ export class JoinIndex {
 
 export async function emitIfAny(table: Table, emit: Emit): Promise<void> {
   if (table.rowCount > 0) await emit(table);
-}
-
-export async function filtered(context: Context, formula: Formula, table: Table, scope: Scope): Promise<Table> {
-  const kept = new TableBuilder(table.width, table.rowCount);
-  await context.evaluate(formula, table, scope, (value, row) => {
-    if (truthOf(value) === true) kept.copyRow(table.ids, row * table.width);
-  });
-  return kept.take();
 }
 
 export function joinAll(

@@ -2,18 +2,9 @@ import type { Table } from '../model/table.js';
 import type { Operator } from '../query/plan.js';
 import type { Context } from './context.js';
 import { matchPatterns } from './exploring.js';
+import { filtered } from './filtering.js';
 import { group } from './grouping.js';
-import {
-  emitIfAny,
-  filtered,
-  inGraphs,
-  joinAll,
-  joinAlone,
-  joinOptional,
-  joinValues,
-  outerColumnsOf,
-  subtract,
-} from './joins.js';
+import { emitIfAny, inGraphs, joinAll, joinAlone, joinOptional, joinValues, outerColumnsOf, subtract } from './joins.js';
 import { distinct, extend, order, project, slice } from './modifiers.js';
 import { matchPath } from './paths.js';
 import { isEverBound, isSeed } from './rows.js';
