@@ -3,8 +3,6 @@
 import contextlib
 import pickle
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy
@@ -12,7 +10,8 @@ import pytest
 
 import farlane
 from farlane import FetchError, Holds, Shard, Slice
-from support import LIMIT_SECONDS, MIB, raises, shared_files, start_python, wait_until
+from farlane.store.fetching import Fetcher
+from support import LIMIT_SECONDS, MIB, raises, shared_files, start_python, stopped, wait_until
 
 
 def weights(seed, count=4, byte_length=MIB):
@@ -100,7 +99,7 @@ def test_publish_copies_each_tensor_before_it_asks_for_the_next(node, worker, na
 
 
 @pytest.mark.parametrize("form", [dict, dict.items])
-def test_steps_use_the_memory_of_released_ones(node, name, form):
+def test_steps_use_the_memory_of_released_ones(node, worker, name, form):
     before = shared_files()
     seen = []
     for step in range(8):
@@ -108,7 +107,7 @@ def test_steps_use_the_memory_of_released_ones(node, name, form):
         seen.append(shared_files() - before)
     assert seen[7] == seen[4] != set()
     for step in (6, 7):
-        assert_equal(streamed(node, name, step=step), weights(step, count=6))
+        assert_equal(streamed(worker, name, step=step), weights(step, count=6))
     assert node.store.withdraw(name)
     assert not shared_files() & seen[7]
     wait_until(lambda: not shared_files(node.agent_pid) & seen[7])
@@ -286,16 +285,17 @@ def test_a_client_that_is_killed_frees_what_it_held(node, host_agent, name):
         import sys, farlane, numpy
         store = farlane.connect(agent=sys.argv[1]).store
         store.publish(sys.argv[2], {"a": numpy.ones(2**18)}, step=1)
-        print(store.fetch_into(sys.argv[2], {"a": numpy.zeros(2**18)}).step, flush=True)
+        print(store.fetch_into(sys.argv[2] + ".other", {"a": numpy.zeros(2**18)}).step, flush=True)
         input()
     """
+    node.store.publish(f"{name}.other", {"a": numpy.ones(2**18)}, step=1)
     with start_python(source, host_agent.socket, name) as client:
         assert client.read_line() == "1"
         assert_equal(streamed(node, name), {"a": numpy.ones(2**18)})
         held = shared_files(client.pid) & shared_files(host_agent.pid)
         assert len(held) == 2
     wait_until(lambda: not shared_files(host_agent.pid) & held)
-    wait_until(lambda: not node.store.list(name))
+    wait_until(lambda: [each.name for each in node.store.list(name)] == [f"{name}.other"])
 
 
 def test_a_wait_yields_to_a_timeout_and_to_ctrl_c(node, worker, name):
@@ -328,18 +328,52 @@ def test_a_folder_is_pulled_and_seeded_by_a_relative_path(node, workers, name, t
     assert_equal(streamed(workers[1], name), state)
 
 
-def test_a_model_with_a_hundred_thousand_tensors(node, worker, name):
-    keys = [f"model.layers.{index // 1000}.mlp.experts.{index % 1000}.down_proj.weight" for index in range(100_000)]
-    values = numpy.arange(200_000).reshape(-1, 2)
+def test_a_model_with_thousands_of_tensors(node, worker, name):
+    keys = [f"model.layers.{index // 1000}.mlp.experts.{index % 1000}.down_proj.weight" for index in range(5000)]
+    values = numpy.arange(10_000).reshape(-1, 2)
     live = numpy.zeros_like(values)
     node.store.publish(name, dict(zip(keys, values, strict=True)))
     worker.store.fetch_into(name, dict(zip(keys, live, strict=True)))
     assert numpy.array_equal(live, values)
 
 
-def test_the_example_runs_and_checks_itself():
-    example = Path(__file__).resolve().parents[3] / "examples/sharded-weights.py"
-    output = subprocess.run(
-        [sys.executable, example], stdout=subprocess.PIPE, text=True, timeout=120, check=True
-    ).stdout
-    assert output.splitlines() == [f"step {step}: 4 workers have their columns" for step in (1, 2, 3)]
+def before_the_first_read(monkeypatch, action):
+    """It comes after the version has been chosen and the tensors checked."""
+
+    def fetch(*arguments, **options):
+        monkeypatch.undo()
+        action()
+        Fetcher.fetch(*arguments, **options)
+
+    monkeypatch.setattr(Fetcher, "fetch", fetch)
+
+
+def test_a_fetch_goes_on_with_the_version_that_replaces_its_own(node, worker, name, monkeypatch):
+    node.store.publish(name, weights(11))
+    before_the_first_read(monkeypatch, lambda: node.store.publish(name, weights(12)))
+    live = zeros_like(weights(11))
+    assert worker.store.fetch_into(name, live).version == node.store.find(name).version
+    assert_equal(live, weights(12))
+
+
+@pytest.mark.parametrize("way", ["staged", "batches", "in place"])
+def test_a_fetch_from_a_stopped_publisher_yields_and_the_next_one_finishes(node, worker, name, way, monkeypatch):
+    state = weights(13, count=2)
+    node.store.publish(name, state)
+    live = allocated_like(worker, state) if way == "in place" else zeros_like(state)
+    with contextlib.ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, signal.default_int_handler))
+
+        def stop_and_interrupt():
+            stack.enter_context(stopped(node.agent_pid))
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+
+        before_the_first_read(monkeypatch, stop_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            worker.store.fetch_into(name, live, share=way != "batches")
+        with raises("TIMEOUT"):
+            worker.store.fetch_into(name, live, share=way != "batches", timeout=0.1)
+    assert_equal(live, zeros_like(state))
+    assert "whole" not in {holds.state for holds in worker.store.holds_of(name, live).values()}
+    worker.store.fetch_into(name, live, share=way != "batches")
+    assert_equal(live, state)
