@@ -26,6 +26,7 @@ const tasks = {
   torch() {
     const needsTorch = (file) => /\b(torch|safetensors)\b/.test(readFileSync(join(root, file), 'utf8'));
     const files = filesIn('python/tests', /(^|\/)test_\w+\.py$/).filter(needsTorch);
+    files.push('test/cli/safetensors.test.ts');
     run(process.execPath, ['scripts/test.js', ...files], { env: { ...process.env, PYTHON: python } });
   },
 };

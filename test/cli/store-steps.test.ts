@@ -16,8 +16,6 @@ import { after, test } from 'node:test';
 import { Engine } from 'farlane';
 import { type Checkpoint, type Receipt, Store, type TensorDescription } from 'farlane/store';
 import { freePort } from '../support/metadata-servers.js';
-import { runProgram } from '../support/programs.js';
-import { needs, python } from '../support/requirements.js';
 import { farlane, type Outcome, RunningCommand } from './run-command.js';
 
 const root = mkdtempSync(join(tmpdir(), 'farlane-cli-'));
@@ -146,10 +144,12 @@ test('slices of unequal size have ranges, and a gap between them is an error', a
   assert.equal(refused.status, 2);
   assert.match(refused.stderr, /^error: .*a gap: .* 3 to 4 .*"w"/m);
 
-  await using _again = publish(2, 0, [0, 3], from);
-  await using _rest = publish(2, 1, [3, 10], from);
+  // The rank is started again, with the right rows.
+  await using mended = publish(1, 1, [3, 10], from);
+  await mended.address();
   const file = newFile();
-  await json(`fetch model ${file} ${from} --wait --slice w=0:2:5`);
+  await json(`wait model ${from} --timeout 60`);
+  await json(`fetch model ${file} ${from} --slice w=0:2:5`);
   assert.deepEqual(tensorsIn(file), { w: matrix(1, [2, 5], [0, 4]) });
 });
 
@@ -255,32 +255,3 @@ test('wrong calls say why, and leave files as they are', async () => {
   }
   assert.deepEqual([tensorsIn(file), existsSync(absent), readFileSync(notes, 'utf8')], [{ w }, false, 'my own notes']);
 });
-
-test(
-  "the real library's files are published as slices, and it loads what fetch writes",
-  needs('safetensors', 'python3-numpy'),
-  async () => {
-    const folder = newFolder();
-    const run = (lines: string) =>
-      runProgram([
-        python,
-        '-c',
-        `
-import os, numpy as np
-from safetensors.numpy import load_file, save_file
-os.chdir(${JSON.stringify(folder)})
-w = np.arange(4 * 6 * 8, dtype=np.float16).reshape(4, 6, 8)
-rest = {"flags": np.array([True, False, True]), "scale": np.array(0.5), "empty": np.zeros((0, 3), np.int32)}
-${lines}`,
-      ]);
-    await run('for i in (0, 1): save_file({"w": w[:, 3 * i : 3 * i + 3].copy(), **({} if i else rest)}, str(i))');
-    await using first = new RunningCommand(`publish model ${folder}/0 --step 1 --part 0/2 --slice w=1`);
-    const from = `--from ${await first.address()}`;
-    await using _second = new RunningCommand(`publish model ${folder}/1 --step 1 --part 1/2 --slice w=1 ${from}`);
-    await json(`fetch model ${folder}/out ${from} --wait --slice w=2:1:4`);
-    const { stdout } = await run(`
-got, wanted = load_file("out"), {"w": w[:, :, 1:4], **rest}
-print(sorted(k for k, v in got.items() if v.dtype == wanted[k].dtype and np.array_equal(v, wanted[k])))`);
-    assert.equal(stdout, "['empty', 'flags', 'scale', 'w']\n");
-  },
-);

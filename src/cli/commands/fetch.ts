@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { hasCode } from '../../core/index.js';
 import { bytesOfShape, shapeOfSlice, TensorFile, writeTensorFile } from '../../store/index.js';
-import type { Receipt, Slice, TensorDescription } from '../../store/index.js';
+import type { Buffers, Receipt, Slice, TensorDescription } from '../../store/index.js';
 import { CommandError, describeFailure } from '../failure.js';
 import { addToList } from '../options.js';
 import type { Work } from '../store/node.js';
@@ -62,7 +62,11 @@ function choose(checkpoint: string, listed: readonly TensorDescription[], flags:
 }
 
 /** The tensors that the file has already, in memory, so that the fetch moves only what differs from them. */
-async function loadEarlier(path: string, wanted: readonly Wanted[], { node, bar, signal }: Work) {
+async function loadEarlier(
+  path: string,
+  wanted: readonly Wanted[],
+  { node, bar, signal }: Work,
+): Promise<Buffers | undefined> {
   await using file = await TensorFile.openToReplace(path);
   if (!file) return undefined;
   const fitting = wanted.filter(({ name, byteLength = -1 }) => file.entries.get(name)?.byteLength === byteLength);

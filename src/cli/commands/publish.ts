@@ -101,7 +101,13 @@ async function* sourcesOnInput(signal: AbortSignal): AsyncGenerator<Source> {
 }
 
 /** Publishes the tensors of one rank's file from memory, which is freed when the store lets go of it. */
-async function publishTensors(name: string, path: string, flags: PublishFlags, options: PublishOptions, work: Work) {
+async function publishTensors(
+  name: string,
+  path: string,
+  flags: PublishFlags,
+  options: PublishOptions,
+  work: Work,
+): Promise<Checkpoint> {
   const { node, bar, signal } = work;
   await using file = await TensorFile.open(path);
   const all = [...file.entries.keys()];

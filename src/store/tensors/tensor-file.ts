@@ -28,7 +28,10 @@ export interface LoadedTensors {
 }
 
 /** The bytes of the parts, in steps. A step counts as done when the next is asked for. */
-function* stepsOf(parts: readonly Part[], { signal, onProgress }: FileWork) {
+function* stepsOf(
+  parts: readonly Part[],
+  { signal, onProgress }: FileWork,
+): Generator<{ index: number; at: number; bytes: Buffer }> {
   const totalBytes = parts.reduce((total, { byteLength }) => total + byteLength, 0);
   let doneBytes = 0;
   for (const [index, { region, offset, byteLength }] of parts.entries()) {
