@@ -2,15 +2,16 @@ import type * as RDF from '@rdfjs/types';
 import { FarlaneError } from '../../core/index.js';
 import { QueryMemory, sharedLimits } from '../memory.js';
 import type { QueryResult } from '../types.js';
-import { writeCsv, writeJson, writeNTriples, writeTable, writeTsv, writeTurtle, writeXml } from './results.js';
+import { writeJsonLd, writeNQuads, writeNTriples, writeRdfXml, writeTurtle } from './quads.js';
+import { writeCsv, writeJson, writeTable, writeTsv, writeXml } from './results.js';
 
-export type ResultFormat = 'json' | 'xml' | 'csv' | 'tsv' | 'turtle' | 'n-triples';
+export type ResultFormat = 'json' | 'xml' | 'csv' | 'tsv' | 'turtle' | 'n-triples' | 'n-quads' | 'rdf-xml' | 'json-ld';
 
 /** The first of each is the default. */
 export const formatsFor: Record<QueryResult['type'], readonly ResultFormat[]> = {
   select: ['json', 'xml', 'csv', 'tsv'],
   ask: ['json', 'xml'],
-  graph: ['turtle', 'n-triples'],
+  graph: ['turtle', 'n-triples', 'n-quads', 'rdf-xml', 'json-ld'],
 };
 
 const CHUNK_LENGTH = 64 * 1024;
@@ -40,7 +41,7 @@ function withinHeap<Result extends QueryResult>(result: Result): Result {
   if (result.type === 'graph') {
     const quads = counted(
       result.quads,
-      (quad) => lengthOf(quad.subject) + lengthOf(quad.predicate) + lengthOf(quad.object),
+      (quad) => lengthOf(quad.subject) + lengthOf(quad.predicate) + lengthOf(quad.object) + lengthOf(quad.graph),
     );
     return { ...result, quads };
   }
@@ -62,6 +63,9 @@ export function writeResult(
   if (result.type === 'graph') {
     if (format === 'turtle') return writeTurtle(result.quads);
     if (format === 'n-triples') return writeNTriples(result.quads);
+    if (format === 'n-quads') return writeNQuads(result.quads);
+    if (format === 'rdf-xml') return writeRdfXml(result.quads);
+    if (format === 'json-ld') return writeJsonLd(result.quads);
   } else {
     if (format === 'table') return writeTable(result);
     if (format === 'json') return writeJson(result);

@@ -1,9 +1,8 @@
-// The four SPARQL 1.1 Query Results formats, the two for triples, and a table. Each gives one piece of text for each row.
+// The four SPARQL 1.1 Query Results formats, and a table. Each gives one piece of text for each row.
 import type * as RDF from '@rdfjs/types';
-import { FarlaneError, printable } from '../../core/index.js';
-import { TYPE_KEY } from '../model/terms.js';
+import { printable } from '../../core/index.js';
 import type { QueryResult } from '../types.js';
-import { datatypeOf, escaped, hexOf, labelOf, shortTermText, termText } from './term-text.js';
+import { datatypeOf, escaped, labelOf, shortTermText, xmlText } from './term-text.js';
 
 type Select = Extract<QueryResult, { type: 'select' }>;
 type SelectOrAsk = Exclude<QueryResult, { type: 'graph' }>;
@@ -38,16 +37,6 @@ export function* writeJson(result: SelectOrAsk): Generator<string, void, void> {
 }
 
 const XML_START = '<?xml version="1.0" encoding="UTF-8"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n';
-const XML_ENTITIES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
-
-/** White space is escaped too, or a parser would normalise it. */
-function xmlText(text: string): string {
-  return escaped(text, /[&<>"\p{Cc}\p{Cs}\u2028\ufffe\uffff]/gu, (found) => {
-    if (/[&<>"\t\n\r\x7f-\x9f\u2028]/.test(found)) return XML_ENTITIES[found] ?? `&#${found.charCodeAt(0)};`;
-    const hint = 'Ask for JSON, which can.';
-    throw new FarlaneError('UNSUPPORTED', `XML 1.0 cannot hold the character U+${hexOf(found)}`, { hint });
-  });
-}
 
 function xmlTerm(term: RDF.Term): string {
   if (term.termType === 'BlankNode') return `<bnode>${labelOf(term)}</bnode>`;
@@ -95,27 +84,6 @@ export function* writeTsv({ variables, rows }: Select): Generator<string, void, 
   const field = (term: RDF.Term | undefined): string => (term ? shortTermText(term) : '');
   yield `${variables.map((name) => `?${name}`).join('\t')}\n`;
   for (const row of rows) yield `${variables.map((name) => field(row[name])).join('\t')}\n`;
-}
-
-export function* writeNTriples(quads: Iterable<RDF.Quad>): Generator<string> {
-  for (const { subject, predicate, object } of quads) {
-    yield `${termText(subject)} ${termText(predicate)} ${termText(object)} .\n`;
-  }
-}
-
-/** Only neighbours are grouped, so that nothing is held back. */
-export function* writeTurtle(quads: Iterable<RDF.Quad>): Generator<string> {
-  let lastSubject = '';
-  let lastPredicate = '';
-  for (const quad of quads) {
-    const [subject, predicate, object] = [termText(quad.subject), termText(quad.predicate), shortTermText(quad.object)];
-    const verb = predicate === TYPE_KEY ? 'a' : predicate;
-    if (subject !== lastSubject) yield `${lastSubject && ' .\n'}${subject} ${verb} ${object}`;
-    else yield predicate === lastPredicate ? `, ${object}` : ` ;\n    ${verb} ${object}`;
-    lastSubject = subject;
-    lastPredicate = predicate;
-  }
-  if (lastSubject) yield ' .\n';
 }
 
 /** A table's column widths come from its first rows, and no more than those are ever held. */

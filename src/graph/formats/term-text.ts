@@ -41,6 +41,17 @@ const iriText = (iri: string): string => `<${escaped(iri, /[\p{Cc} <>"{}|^`\\]/g
 const stringText = (text: string): string =>
   `"${escaped(text, /[\p{Cc}"\\]/gu, (found) => SHORT_ESCAPES[found] ?? `\\u${hexOf(found)}`)}"`;
 
+const XML_ENTITIES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
+
+/** White space is escaped too, or a parser would normalise it. */
+export function xmlText(text: string): string {
+  return escaped(text, /[&<>"\p{Cc}\p{Cs}\u2028\ufffe\uffff]/gu, (found) => {
+    if (/[&<>"\t\n\r\x7f-\x9f\u2028]/.test(found)) return XML_ENTITIES[found] ?? `&#${found.charCodeAt(0)};`;
+    const hint = 'Ask for JSON or Turtle, which can.';
+    throw new FarlaneError('UNSUPPORTED', `XML 1.0 cannot hold the character U+${hexOf(found)}`, { hint });
+  });
+}
+
 /** RDF/JS allows any label, and the syntaxes do not. Labels that differ still do. */
 export function labelOf({ value }: RDF.Term): string {
   return /^(?!x-)\w[\w-]*$/.test(value) ? value : `x-${Buffer.from(value, 'utf16le').toString('hex')}`;
@@ -51,18 +62,19 @@ export function datatypeOf({ language, datatype }: RDF.Literal): string | undefi
   return language || datatype.value === `${XSD}string` ? undefined : datatype.value;
 }
 
+/** A language has no escapes. */
+export function languageOf({ language }: RDF.Literal): string {
+  if (/^[a-z]+(?:-[a-z\d]+)*$/i.test(language)) return language;
+  throw new FarlaneError('UNSUPPORTED', `cannot write ${stringText(language)} as a language tag`);
+}
+
 /** As N-Triples writes it. */
 export function termText(term: RDF.Term): string {
   if (term.termType === 'BlankNode') return `_:${labelOf(term)}`;
   if (term.termType !== 'Literal') return iriText(term.value);
   const datatype = datatypeOf(term);
   if (datatype !== undefined) return `${stringText(term.value)}^^${iriText(datatype)}`;
-  if (!term.language) return stringText(term.value);
-  // A language has no escapes.
-  if (!/^[a-z]+(?:-[a-z\d]+)*$/i.test(term.language)) {
-    throw new FarlaneError('UNSUPPORTED', `cannot write ${stringText(term.language)} as a language tag`);
-  }
-  return `${stringText(term.value)}@${term.language}`;
+  return term.language ? `${stringText(term.value)}@${languageOf(term)}` : stringText(term.value);
 }
 
 /** As Turtle writes it, with bare numbers and booleans. */

@@ -16,6 +16,9 @@ const MEDIA_TYPES: Record<ResultFormat, readonly string[]> = {
   tsv: ['text/tab-separated-values'],
   turtle: ['text/turtle'],
   'n-triples': ['application/n-triples', 'text/plain'],
+  'n-quads': ['application/n-quads'],
+  'rdf-xml': ['application/rdf+xml'],
+  'json-ld': ['application/ld+json'],
 };
 
 export function chooseFormat(
