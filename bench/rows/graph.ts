@@ -1,34 +1,44 @@
 import assert from 'node:assert/strict';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { lubmExpected, writeLubm } from '../../test/graph/lubm.js';
+import { shopQueries, shopText } from '../../test/graph/shop.js';
 import { runProgram } from '../../test/support/programs.js';
 import { needs } from '../../test/support/requirements.js';
-import type { GraphEngine, GraphFigures } from '../graph-main.js';
+import type { GraphFigures } from '../graph/lubm-main.js';
+import type { ShopFigures } from '../graph/shop-main.js';
+import type { GraphEngine } from '../graph/stores.js';
 import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
 
-const SCRIPT = fileURLToPath(new URL('../graph-main.js', import.meta.url));
+const SHOP_PRODUCTS = { 'n-triples': 20_000, 'n-quads': 2000 };
 const QUERIES = ['L1', 'L2', 'L3', 'L4', 'L5', 'L6', 'L7'];
 /** These start from one constant, and have the same answer at any scale. */
 const LIGHT_QUERIES = ['L4', 'L5', 'L6'];
 const GROWING_ANSWERS = ['L2', 'L7'];
+const METHOD = 'the median run, every term of every row read';
 const FLAT = { atMost: 1.5 };
 
 type Samples = Record<'load' | 'memory', Series> & { queries: Series[] };
 
-class LubmFiles implements AsyncDisposable {
+class DataFiles implements AsyncDisposable {
   private constructor(private readonly folder: string) {}
 
-  static async create(): Promise<LubmFiles> {
-    return new LubmFiles(await mkdtemp(join(tmpdir(), 'farlane-lubm-')));
+  static async create(): Promise<DataFiles> {
+    return new DataFiles(await mkdtemp(join(tmpdir(), 'farlane-graph-')));
   }
 
-  async write(copyCount: number): Promise<string> {
+  async writeLubm(copyCount: number): Promise<string> {
     const path = join(this.folder, `${copyCount}.nt`);
     await writeLubm(path, copyCount);
+    return path;
+  }
+
+  async writeShop(format: keyof typeof SHOP_PRODUCTS): Promise<string> {
+    const path = join(this.folder, format === 'n-quads' ? 'shop.nq' : 'shop.nt');
+    await writeFile(path, [...shopText(SHOP_PRODUCTS[format], format)].join(''));
     return path;
   }
 
@@ -37,14 +47,17 @@ class LubmFiles implements AsyncDisposable {
   }
 }
 
-async function measure(report: Report, engine: GraphEngine, paths: string[]): Promise<GraphFigures[]> {
-  const { stdout } = await runProgram([process.execPath, SCRIPT, engine, String(report.settings.seconds), ...paths]);
-  return JSON.parse(stdout) as GraphFigures[];
+async function runScript(name: string, report: Report, engine: GraphEngine, paths: string[]): Promise<unknown> {
+  const script = fileURLToPath(new URL(`../graph/${name}-main.js`, import.meta.url));
+  const { stdout } = await runProgram([process.execPath, script, engine, String(report.settings.seconds), ...paths]);
+  return JSON.parse(stdout);
 }
 
+const measure = (report: Report, engine: GraphEngine, paths: string[]) =>
+  runScript('lubm', report, engine, paths) as Promise<GraphFigures[]>;
+
 function querySeries(report: Report, owner: string): Series[] {
-  const method = 'the median run, every term of every row read';
-  return QUERIES.map((name) => report.series({ label: `${name}, ${owner}`, unit: 'ms', method }));
+  return QUERIES.map((name) => report.series({ label: `${name}, ${owner}`, unit: 'ms', method: METHOD }));
 }
 
 function samplesOf(report: Report, owner: string): Samples {
@@ -76,8 +89,8 @@ function checkTenCopies({ tripleCount, queries }: GraphFigures): void {
 }
 
 async function runBesideOxigraph(report: Report): Promise<void> {
-  await using files = await LubmFiles.create();
-  const path = await files.write(10);
+  await using files = await DataFiles.create();
+  const path = await files.writeLubm(10);
   const enter = (engine: GraphEngine): Samples => {
     const samples = samplesOf(report, engine);
     report.everyRound(async () => {
@@ -99,8 +112,8 @@ async function runBesideOxigraph(report: Report): Promise<void> {
 }
 
 async function runGrowth(report: Report): Promise<void> {
-  await using files = await LubmFiles.create();
-  const paths = [await files.write(100), await files.write(10)];
+  await using files = await DataFiles.create();
+  const paths = [await files.writeLubm(100), await files.writeLubm(10)];
   const [large, small] = [samplesOf(report, '100 copies'), querySeries(report, '10 copies')];
   let dataGrowth = NaN;
   report.everyRound(async () => {
@@ -121,9 +134,45 @@ async function runGrowth(report: Report): Promise<void> {
   });
 }
 
+async function runShop(report: Report): Promise<void> {
+  await using files = await DataFiles.create();
+  const paths = [await files.writeShop('n-triples'), await files.writeShop('n-quads')];
+  const shapes = Object.keys(shopQueries).map((name) => {
+    const seriesOf = (engine: GraphEngine) =>
+      report.series({ label: `${name}, ${engine}`, unit: 'ms', method: METHOD });
+    return { name, Farlane: seriesOf('Farlane'), oxigraph: seriesOf('oxigraph') };
+  });
+  let first: ShopFigures | undefined;
+  for (const engine of ['oxigraph', 'Farlane'] as const) {
+    report.everyRound(async () => {
+      const figures = (await runScript('shop', report, engine, paths)) as ShopFigures;
+      first ??= figures;
+      for (const { name, [engine]: series } of shapes) {
+        assert.deepEqual(figures[name]!.answer, first[name]!.answer, `${engine} gave another answer to ${name}`);
+        series.samples.push(figures[name]!.ms);
+      }
+    });
+  }
+  await report.runRounds();
+  let logarithms = 0;
+  let worst = { name: '', share: 0 };
+  for (const { name, Farlane, oxigraph } of shapes) {
+    const [oursMs, theirsMs] = [median(Farlane.samples), median(oxigraph.samples)];
+    report.ratio(oxigraph, Farlane);
+    logarithms += Math.log(theirsMs / oursMs);
+    const share = oursMs / (1.5 * theirsMs + 1);
+    if (share > worst.share) worst = { name, share };
+  }
+  report.judge(`the geometric mean of those ${shapes.length}`, Math.exp(logarithms / shapes.length), 'x', {
+    atLeast: 8,
+  });
+  report.judge(`the worst shape, ${worst.name} / (1.5 x oxigraph + 1 ms)`, worst.share, 'x', { atMost: 1 });
+}
+
 const whyNot = (): string | undefined => needs('shared-data').skip;
 
 export const graphRows: readonly Row[] = [
   { name: 'graph-oxigraph', title: 'LUBM on one node, beside oxigraph', whyNot, run: runBesideOxigraph },
   { name: 'graph-growth', title: 'LUBM on one node, from 10 to 100 copies', whyNot, run: runGrowth },
+  { name: 'graph-shop', title: 'Everyday queries on a shop, beside oxigraph', run: runShop },
 ];

@@ -1,0 +1,16 @@
+// Times the shop's queries on one store, and prints the figures: node shop-main.js ENGINE SECONDS TRIPLES QUADS
+import { givesAnyRows, needsQuads, SHOP_PROLOGUE, shopQueries } from '../../test/graph/shop.js';
+import { digestOf, loaderOf, timeQuery, type GraphEngine } from './stores.js';
+
+export type ShopFigures = Record<string, { ms: number; answer: { rowCount: number; digest?: string } }>;
+
+const [engine, seconds, triplesPath, quadsPath] = process.argv.slice(2);
+const load = await loaderOf(engine as GraphEngine);
+const [triples, quads] = [await load(triplesPath!), await load(quadsPath!)];
+const figures: ShopFigures = {};
+for (const [name, query] of Object.entries(shopQueries)) {
+  const { ms, rows } = await timeQuery(needsQuads(query) ? quads : triples, SHOP_PROLOGUE + query, Number(seconds));
+  const digest = givesAnyRows(query) ? undefined : digestOf(rows, /ORDER BY[^}]*$/.test(query));
+  figures[name] = { ms, answer: { rowCount: rows.length, digest } };
+}
+console.log(JSON.stringify(figures));

@@ -1,0 +1,156 @@
+// Farlane and oxigraph behind one interface, with which every term of every result is read.
+import { closeSync, openSync, readSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { XSD } from '#src/graph/model/terms.js';
+import { median } from '../report.js';
+
+const LEAST_RUNS = 3;
+/** A run of this length has warmed up long before its end, and is not repeated. */
+const LONG_RUN_MS = 2000;
+const READ_BYTES = 2 ** 20;
+
+export type GraphEngine = 'Farlane' | 'oxigraph';
+
+export interface Term {
+  termType: string;
+  value: string;
+  language?: string;
+  datatype?: { value: string };
+}
+
+/** A quad is a row of `subject`, `predicate` and `object`, and the answer to ASK a row of `value`. */
+interface Reader {
+  term: (name: string, term: Term) => void;
+  endRow: () => void;
+}
+
+export interface Store {
+  readonly quadCount: number;
+  query: (text: string, reader: Reader) => Promise<void> | void;
+}
+
+function readQuad(
+  { subject, predicate, object }: Record<'subject' | 'predicate' | 'object', Term>,
+  reader: Reader,
+): void {
+  reader.term('subject', subject);
+  reader.term('predicate', predicate);
+  reader.term('object', object);
+  reader.endRow();
+}
+
+function readTruth(truth: boolean, reader: Reader): void {
+  reader.term('value', { termType: 'Literal', value: String(truth) });
+  reader.endRow();
+}
+
+async function farlaneLoader(queryTimeoutMs: number | undefined): Promise<(path: string) => Promise<Store>> {
+  const { Graph } = await import('farlane/graph');
+  return async (path) => {
+    const graph = await Graph.open({ queryTimeoutMs });
+    const { addedCount } = await graph.load(path);
+    const query: Store['query'] = async (text, reader) => {
+      const result = await graph.query(text);
+      if (result.type === 'ask') return readTruth(result.value, reader);
+      if (result.type === 'graph') {
+        for (const quad of result.quads) readQuad(quad, reader);
+        return;
+      }
+      for (const row of result.rows) {
+        for (const name of result.variables) {
+          const term = row[name];
+          if (term) reader.term(name, term);
+        }
+        reader.endRow();
+      }
+    };
+    return { quadCount: addedCount, query };
+  };
+}
+
+function* piecesOf(path: string): Generator<Uint8Array> {
+  const file = openSync(path, 'r');
+  const piece = new Uint8Array(READ_BYTES);
+  for (let length; (length = readSync(file, piece)) > 0;) yield piece.subarray(0, length);
+  closeSync(file);
+}
+
+async function oxigraphLoader(): Promise<(path: string) => Store> {
+  const oxigraph = await import('oxigraph');
+  return (path) => {
+    const store = new oxigraph.Store();
+    const format = path.endsWith('.nq') ? 'application/n-quads' : 'application/n-triples';
+    store.load(piecesOf(path), { format, no_transaction: true });
+    const query: Store['query'] = (text, reader) => {
+      const result = store.query(text) as boolean | (Map<string, Term> | Parameters<typeof readQuad>[0])[];
+      if (typeof result === 'boolean') return readTruth(result, reader);
+      for (const row of result) {
+        if (row instanceof Map) {
+          row.forEach((term, name) => reader.term(name, term));
+          reader.endRow();
+        } else readQuad(row, reader);
+      }
+    };
+    return {
+      get quadCount() {
+        return store.size;
+      },
+      query,
+    };
+  };
+}
+
+/** Imports the engine, so that the time of a load does not include that. */
+export const loaderOf = (
+  engine: GraphEngine,
+  queryTimeoutMs?: number,
+): Promise<(path: string) => Store | Promise<Store>> =>
+  engine === 'Farlane' ? farlaneLoader(queryTimeoutMs) : oxigraphLoader();
+
+export type Row = Record<string, Term>;
+
+/** The median run, and the rows of a run before those. Each must give as much text as that one. */
+export async function timeQuery(store: Store, text: string, seconds: number): Promise<{ ms: number; rows: Row[] }> {
+  const rows: Row[] = [];
+  let row: Row = {};
+  let [length, expectedLength] = [0, 0];
+  await store.query(text, {
+    term(name, { termType, value, language, datatype }) {
+      row[name] = { termType, value, language, datatype: datatype && { value: datatype.value } };
+      expectedLength += value.length;
+    },
+    endRow() {
+      rows.push(row);
+      row = {};
+    },
+  });
+  const reader: Reader = { term: (_, term) => (length += term.value.length), endRow() {} };
+  const runsMs: number[] = [];
+  const endMs = performance.now() + 1000 * seconds;
+  do {
+    length = 0;
+    const startMs = performance.now();
+    await store.query(text, reader);
+    runsMs.push(performance.now() - startMs);
+    if (length !== expectedLength) throw new Error(`${text} gave ${length} characters, and at first ${expectedLength}`);
+  } while (runsMs[0]! < LONG_RUN_MS && (runsMs.length < LEAST_RUNS || performance.now() < endMs));
+  return { ms: median(runsMs), rows };
+}
+
+/** The stores keep different numbers of a quotient's digits. */
+function textOf({ termType, value, language, datatype }: Term): string {
+  const digits = datatype?.value === `${XSD}decimal` ? Number(value).toPrecision(14) : value;
+  return JSON.stringify([termType, digits, language || datatype?.value]);
+}
+
+export function digestOf(rows: Row[], isOrdered: boolean): string {
+  const lines = rows.map((row) =>
+    Object.keys(row)
+      .sort()
+      .map((name) => name + textOf(row[name]!))
+      .join(),
+  );
+  return createHash('sha256')
+    .update((isOrdered ? lines : lines.sort()).join('\n'))
+    .digest('hex');
+}
