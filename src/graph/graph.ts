@@ -78,6 +78,11 @@ export class Graph implements RDF.Source, AsyncDisposable {
     return new Graph(await openCluster(options.cluster, deadline, settings.processMemoryBytes), settings);
   }
 
+  /** As it was opened. A query may say otherwise. */
+  get unionDefaultGraph(): boolean {
+    return this.#settings.unionDefaultGraph;
+  }
+
   /** Adds quads: all of them or, if it rejects, none. In a cluster every member must load the same, in the same order. */
   async load(input: LoadInput, options: LoadOptions = {}): Promise<LoadResult> {
     loadOptionNames.check(options);
@@ -171,7 +176,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
 
   #planner(text: string, options: QueryOptions): (allowance: Allowance) => CachedPlan | Promise<CachedPlan> {
     if (typeof text !== 'string') throw invalid('the query', 'a string', text);
-    const dataset = readQueryOptions(options);
+    const dataset = readQueryOptions(options, this.#settings);
     const source = { text, baseIri: options.baseIri, dataset };
     return (allowance) => this.#plans.get(source, () => this.#scheduler.parse(source, allowance));
   }

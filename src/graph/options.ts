@@ -1,5 +1,14 @@
 import { availableParallelism } from 'node:os';
-import { checkWaitOptions, invalid, oneOf, optional, OptionNames, STALL_LIMIT_MS, wholeNumber } from '../core/index.js';
+import {
+  checkWaitOptions,
+  flagOr,
+  invalid,
+  oneOf,
+  optional,
+  OptionNames,
+  STALL_LIMIT_MS,
+  wholeNumber,
+} from '../core/index.js';
 import { queryLimits } from './limits.js';
 import type { Dataset } from './query/plan.js';
 import { strategies } from './storage/backend.js';
@@ -11,6 +20,7 @@ const graphOptionNames = OptionNames.of<GraphOptions>()([
   'queryMemoryBytes',
   'processMemoryBytes',
   'threads',
+  'unionDefaultGraph',
   'signal',
   'timeoutMs',
 ]);
@@ -18,13 +28,16 @@ const queryOptionNames = OptionNames.of<QueryOptions>()([
   'baseIri',
   'defaultGraphs',
   'namedGraphs',
+  'unionDefaultGraph',
   'memoryBytes',
   'strategy',
   'signal',
   'timeoutMs',
 ]);
 
-export type GraphSettings = Required<Pick<GraphOptions, 'queryTimeoutMs' | 'queryMemoryBytes' | 'threads'>> &
+export type GraphSettings = Required<
+  Pick<GraphOptions, 'queryTimeoutMs' | 'queryMemoryBytes' | 'threads' | 'unionDefaultGraph'>
+> &
   Pick<GraphOptions, 'processMemoryBytes'>;
 
 export function readGraphSettings(options: GraphOptions): GraphSettings {
@@ -42,6 +55,7 @@ export function readGraphSettings(options: GraphOptions): GraphSettings {
     queryMemoryBytes: wholeNumber('queryMemoryBytes', queryMemoryBytes, 1),
     processMemoryBytes: optional(options.processMemoryBytes, (value) => wholeNumber('processMemoryBytes', value, 1)),
     threads: wholeNumber('threads', threads, 0, 1024),
+    unionDefaultGraph: flagOr(false, 'unionDefaultGraph', options.unionDefaultGraph),
   };
 }
 
@@ -53,13 +67,14 @@ function readIris(name: string, value: unknown = []): readonly string[] {
 }
 
 /** Checks them all, and returns the dataset that they give, if any. */
-export function readQueryOptions(options: QueryOptions): Dataset | undefined {
+export function readQueryOptions(options: QueryOptions, settings: GraphSettings): Dataset | 'union' | undefined {
   queryOptionNames.check(options);
   checkWaitOptions(options);
   const { baseIri, defaultGraphs, namedGraphs, memoryBytes, strategy } = options;
   if (baseIri !== undefined && !isIri(baseIri)) throw invalid('baseIri', 'an absolute IRI', baseIri);
   if (memoryBytes !== undefined) wholeNumber('memoryBytes', memoryBytes, 1);
   if (strategy !== undefined) oneOf('strategy', strategy, strategies);
-  if (defaultGraphs === undefined && namedGraphs === undefined) return undefined;
+  const isUnion = flagOr(settings.unionDefaultGraph, 'unionDefaultGraph', options.unionDefaultGraph);
+  if (defaultGraphs === undefined && namedGraphs === undefined) return isUnion ? 'union' : undefined;
   return { defaultGraphs: readIris('defaultGraphs', defaultGraphs), namedGraphs: readIris('namedGraphs', namedGraphs) };
 }

@@ -25,6 +25,8 @@ export interface GraphOptions extends WaitOptions {
   processMemoryBytes?: number;
   /** The most that run heavy queries at once. By default twice the cores. With 0, all queries run on the calling thread. */
   threads?: number;
+  /** The default graph of a query that names no dataset is the union of all graphs, the unnamed one too. By default false. */
+  unionDefaultGraph?: boolean;
 }
 
 export const dataFormats = ['n-triples', 'turtle', 'n-quads', 'trig', 'wukong'] as const;
@@ -65,6 +67,8 @@ export interface QueryOptions extends WaitOptions {
   /** IRIs. If either is given, the two take the place of the query's FROM and FROM NAMED. */
   defaultGraphs?: readonly string[];
   namedGraphs?: readonly string[];
+  /** By default as the graph was opened. FROM, FROM NAMED and the two lists override it. */
+  unionDefaultGraph?: boolean;
   memoryBytes?: number;
   strategy?: Strategy;
 }

@@ -45,9 +45,11 @@ async function bench(mixPath: string, flags: BenchFlags): Promise<void> {
   if ((url === undefined) === (flags.data === undefined)) throw wrongCall('give either --data or --url');
   if (
     url !== undefined &&
-    (flags.dataFormat ?? flags.base ?? flags.memory ?? flags.processMemory ?? flags.threads) !== undefined
+    (flags.dataFormat ?? flags.base ?? flags.memory ?? flags.processMemory ?? flags.threads ?? flags.unionDefaultGraph) !== undefined
   ) {
-    throw wrongCall('--data-format, --base, --memory, --process-memory and --threads are for --data, not for --url');
+    throw wrongCall(
+      '--data-format, --base, --memory, --process-memory, --threads and --union-default-graph are for --data, not for --url',
+    );
   }
   const mix = await readMix(mixPath);
   const graph = url === undefined ? await openGraph(flags) : undefined;

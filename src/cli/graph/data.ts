@@ -32,6 +32,7 @@ export interface LimitFlags {
   readonly memory?: number;
   readonly processMemory?: number;
   readonly threads?: number;
+  readonly unionDefaultGraph?: boolean;
 }
 
 export function addDataOptions(command: Command, { isRequired = true } = {}): Command {
@@ -56,11 +57,12 @@ export function addLimitOptions(command: Command): Command {
       'what all queries may hold together (default: half of what the data leaves)',
       sizeValue,
     )
-    .option('--threads <count>', 'for heavy queries (default: twice the cores)', threadsValue);
+    .option('--threads <count>', 'for heavy queries (default: twice the cores)', threadsValue)
+    .option('--union-default-graph', 'query all graphs as one, unless a query names its own');
 }
 
 export async function openGraph(
-  { timeout, memory, processMemory, threads }: LimitFlags,
+  { timeout, memory, processMemory, threads, unionDefaultGraph }: LimitFlags,
   options: GraphOptions = {},
 ): Promise<Graph> {
   // Imported only when it is needed, since the parsers take long to load.
@@ -72,6 +74,7 @@ export async function openGraph(
     queryMemoryBytes: memory,
     processMemoryBytes: processMemory,
     threads,
+    unionDefaultGraph,
   });
 }
 

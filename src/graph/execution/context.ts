@@ -62,7 +62,8 @@ export class Context implements Environment {
     this.terms = new TermTable(data.partition, data.remote, plan.constants, constants, budget);
     ({ width: this.width, baseIri: this.baseIri } = plan);
     this.maxStringLength = Math.floor(Math.min(LONGEST_STRING, budget.limits.queryBytes / 4, HEAP_SHARE_BYTES / 8));
-    if (!plan.dataset) return;
+    if (plan.dataset === 'union' && data.statistics.graphs.length > 0) this.defaultScope = { graph: MERGED };
+    if (typeof plan.dataset !== 'object') return;
     const idsOf = (slots: Slot[]): number[] =>
       [...new Set(slots.map((slot) => constants[slot]!))].sort((one, other) => one - other);
     const graphs = idsOf(plan.dataset.defaultGraphs);

@@ -25,12 +25,12 @@ function formOf(operation: Outer, { names }: OperatorCompiler): Form {
   return { type: 'construct', template };
 }
 
-/** `given` takes the place of the query's own dataset. */
+/** `given` takes the place of the query's own dataset, but `union` gives way to it. */
 export function compile(
   algebra: Algebra.Operation,
   writtenVariables: ReadonlySet<string>,
   baseIri: string | undefined,
-  given: Dataset | undefined,
+  given: Dataset | 'union' | undefined,
 ): Omit<Plan, 'byteLength'> {
   const compiler = new OperatorCompiler(writtenVariables);
   const { names } = compiler;
@@ -45,13 +45,14 @@ export function compile(
   if (form.type !== 'select' && body.type === Types.SLICE) root = compiler.slice(root, body.start, body.length);
   if (form.type === 'ask') root = compiler.slice(root, 0, 1);
   const iris =
-    given ??
+    (given === 'union' ? undefined : given) ??
     (from && {
       defaultGraphs: from.default.map(({ value }) => value),
       namedGraphs: from.named.map(({ value }) => value),
     });
   const slotsOf = (list: readonly string[]): number[] => list.map((iri) => names.constantOf(`<${iri}>`));
-  const dataset = iris && { defaultGraphs: slotsOf(iris.defaultGraphs), namedGraphs: slotsOf(iris.namedGraphs) };
+  const listed = iris && { defaultGraphs: slotsOf(iris.defaultGraphs), namedGraphs: slotsOf(iris.namedGraphs) };
+  const dataset = listed ?? (given === 'union' ? given : undefined);
   const { width, constants } = names;
   return {
     form,

@@ -96,7 +96,7 @@ export interface Plan {
   width: number;
   /** The keys of the terms that the query names. */
   constants: string[];
-  dataset: { defaultGraphs: Slot[]; namedGraphs: Slot[] } | undefined;
+  dataset: { defaultGraphs: Slot[]; namedGraphs: Slot[] } | 'union' | undefined;
   baseIri: string | undefined;
   /** A regular expression can run for ever, and only a thread of its own can be stopped. */
   hasRegex: boolean;
@@ -114,5 +114,6 @@ export interface Dataset {
 export interface QuerySource {
   readonly text: string;
   readonly baseIri: string | undefined;
-  readonly dataset: Dataset | undefined;
+  /** With `union`, the default graph of a query that names no dataset is the union of all graphs. */
+  readonly dataset: Dataset | 'union' | undefined;
 }

@@ -1,12 +1,13 @@
 import type { QueryMemory } from '../memory.js';
 import { DEFAULT_GRAPH, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { TableBuilder, type Table } from '../model/table.js';
+import { MergedLists } from './merged-lists.js';
 import { ENTRY_WORDS, type Partition, type Side } from './partition.js';
 
 /** An id, or `~column` for a variable, which a step binds where a row leaves it unbound and checks elsewhere. */
 export type Operand = number;
 
-/** As a step's graph: the merge of its `graphs`. */
+/** As a step's graph: the merge of its `graphs`, or without them of all graphs, the default one too. */
 export const MERGED = 0;
 
 /** One triple pattern, followed from one of its ends. */
@@ -138,16 +139,7 @@ function unify(ids: Uint32Array, offset: number, operand: Operand, value: number
 
 function allows({ graph, graphs }: Step, actual: number): boolean {
   if (graph > MERGED) return true;
-  return graphs ? holds(graphs, 0, graphs.length, actual) : actual !== DEFAULT_GRAPH;
-}
-
-/** A triple that two merged graphs have counts once. */
-function isInEarlierGraph(words: Uint32Array, record: number, entry: number, step: Step, value: number): boolean {
-  for (let other = entry - ENTRY_WORDS; other > record && words[other] === words[entry]; other -= ENTRY_WORDS) {
-    const end = record + words[other + 2]!;
-    if (allows(step, words[other + 1]!) && holds(words, listStart(words, record, other), end, value)) return true;
-  }
-  return false;
+  return graphs ? holds(graphs, 0, graphs.length, actual) : graph === MERGED || actual !== DEFAULT_GRAPH;
 }
 
 function* walkEntries(
@@ -177,7 +169,6 @@ function* walkEntries(
       if (target !== UNBOUND) at = lowerBound(words, at, end, target);
       if (target !== UNBOUND) end = Math.min(end, words[at] === target ? at + 1 : at);
       for (; at < end; at++) {
-        if (step.graph === MERGED && isInEarlierGraph(words, record, entry, step, words[at]!)) continue;
         const copy = output.copyRow(ids, offset);
         const row = output.ids;
         const fits =
@@ -200,8 +191,64 @@ export function* follow(records: Records, step: Step, input: Table, meter: WorkM
       walk.run(records, step, input, output);
       if (output.isFull) yield output.take();
     }
-  } else yield* walkEntries(records, step, input, output, meter);
+  } else yield* (step.graph === MERGED ? walkMerged : walkEntries)(records, step, input, output, meter);
   if (output.rowCount > 0) yield output.take();
+}
+
+/** Up to so many graphs, a target is looked for in each, and no list is merged for it. */
+const MAX_SEARCHED_LISTS = 8;
+
+/** A triple that several of the merged graphs have counts once. */
+function* walkMerged(
+  records: Records,
+  step: Step,
+  { ids, width, rowCount }: Table,
+  output: TableBuilder,
+  meter: WorkMeter,
+): Generator<Table> {
+  const { words } = records;
+  const lists = MergedLists.of(words, step.graphs);
+  /** Of the entries of one predicate. With a target, it may leave out the others. */
+  const neighboursOf = (record: number, first: number, last: number, target: number): Uint32Array => {
+    const isSearched = target !== UNBOUND && last - first <= MAX_SEARCHED_LISTS * ENTRY_WORDS;
+    const kept = lists.get(first);
+    if (kept) return kept;
+    const ranges: number[] = [];
+    for (let entry = first; entry < last; entry += ENTRY_WORDS) {
+      meter.spend(1);
+      if (!allows(step, words[entry + 1]!)) continue;
+      const [start, end] = [listStart(words, record, entry), record + words[entry + 2]!];
+      if (!isSearched) ranges.push(start, end);
+      else if (holds(words, start, end, target)) return words.subarray(start, end);
+    }
+    if (ranges.length <= 2) return words.subarray(ranges[0] ?? 0, ranges[1] ?? 0);
+    meter.spend(record + words[last - 1]! - ranges[0]!);
+    return lists.merge(first, ranges);
+  };
+  for (let offset = 0; offset < rowCount * width; offset += width) {
+    const record = records.startOf(step.from < 0 ? ids[offset + ~step.from]! : step.from);
+    if (record < 0) continue;
+    const wanted = step.predicate < 0 ? ids[offset + ~step.predicate]! : step.predicate;
+    const target = step.to < 0 ? ids[offset + ~step.to]! : step.to;
+    for (let first = findEntry(words, record, wanted, 0), last; first < entriesEnd(words, record); first = last) {
+      const predicate = words[first]!;
+      if (wanted !== UNBOUND && predicate !== wanted) break;
+      last = findEntry(words, record, predicate + 1, 0);
+      let [items, at, end] = [words, listStart(words, record, first), record + words[first + 2]!];
+      if (last > first + ENTRY_WORDS || !allows(step, words[first + 1]!)) {
+        items = neighboursOf(record, first, last, target);
+        [at, end] = [0, items.length];
+      } else meter.spend(1);
+      if (target !== UNBOUND) at = lowerBound(items, at, end, target);
+      if (target !== UNBOUND) end = Math.min(end, items[at] === target ? at + 1 : at);
+      for (; at < end; at++) {
+        const copy = output.copyRow(ids, offset);
+        const row = output.ids;
+        if (!(unify(row, copy, step.predicate, predicate) && unify(row, copy, step.to, items[at]!))) output.rowCount--;
+        if (output.isFull) yield output.take();
+      }
+    }
+  }
 }
 
 /** Our vertices that have the predicate on that side. */
