@@ -142,8 +142,8 @@ export class Graph implements RDF.Source, AsyncDisposable {
 
   stats(): GraphStats {
     const { partition, statistics } = this.#backend;
-    const { node, nodeCount, loadCount, dictionary, sides } = partition;
-    const arrays = [dictionary, ...sides].flatMap((group) => Object.values(group) as ArrayBufferView[]);
+    const { node, nodeCount, loadCount, dictionary, sides, graphIndex } = partition;
+    const arrays = [dictionary, graphIndex, ...sides].flatMap((group) => Object.values(group) as ArrayBufferView[]);
     const byteLength = arrays.reduce((total, { buffer }) => total + buffer.byteLength, 0);
     return {
       quadCount: statistics.quadCount,

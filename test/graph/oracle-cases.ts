@@ -58,6 +58,9 @@ const comparison = fc.oneof(
   text`${variable} ${one('<', '>=')} ${one('2', '"x"')}`,
   text`${one('BOUND', '!BOUND', 'isIRI', 'isLiteral', '!isBlank')}(${variable})`,
   text`sameTerm(${variable}, ${operand})`,
+  text`${variable} = ${variable}`,
+  text`${variable} ${one('+ 1', '* 1.0', '* 1e0')} = ${variable}`,
+  text`${variable} IN (${vertex}, ${one(':a', ':absent', '"x"')})`,
   text`${variable} ${one('IN', 'NOT IN')} (${vertex}, ${literal})`,
 );
 const condition = weighted([3, comparison], [1, text`${one('', '!')}(${comparison} ${one('&&', '||')} ${comparison})`]);
@@ -101,6 +104,7 @@ function group(place: Place): Text {
     [4, triplePattern],
     [2, text`${variable} ${path(2)} ${variable} .`],
     [1, alternative],
+    [1, text`${triplePattern} FILTER (${variable} = ${operand})`],
     [2, text`FILTER (${condition})`],
   ];
   if (!place.isPlain) choices.push([1, values], [1, text`BIND (${computation} AS ${one('?m', '?z')})`]);
@@ -114,6 +118,7 @@ function group(place: Place): Text {
       [1, text`GRAPH ${graphName} { ${inner} }`],
       // oxigraph lets a graph's variable be seen inside it, and loses it in a subquery.
       [1, text`GRAPH ?g { ${triplePattern} ${group({ depth: place.depth - 1, isPlain: true })} }`],
+      [1, text`GRAPH ?g { ${variable} ${path(2)} ${variable} . ${group({ depth: 0, isPlain: true })} }`],
       [1, text`GRAPH ?w { ${several(triplePattern, 1, 2)} }`],
       [2, text`FILTER ${one('', 'NOT')} EXISTS { ${sought} }`],
     );
@@ -121,7 +126,7 @@ function group(place: Place): Text {
   }
   const anchoredPath = fc.oneof(text`${vertex} ${path(2)} ${variable} .`, text`${variable} ${path(2)} ${vertex} .`);
   const start = weighted([8, triplePattern], [1, anchoredPath], [1, one('')]);
-  return text`${start} ${several(weighted(...choices), 0, 2)}`;
+  return text`${start} ${several(weighted(...choices), 0, place.depth === 2 ? 3 : 2)}`;
 }
 
 const where = group({ depth: 2, isPlain: false });

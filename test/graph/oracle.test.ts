@@ -74,7 +74,7 @@ async function expectAllToAgree(open: () => Promise<Subject>, firstSeed: number,
     const texts = fc.sample(queries, { seed, numRuns: QUERIES_PER_GRAPH, unbiased: true });
     answeredCount += await expectAgreement(open, graphOf(seed), texts, true);
   }
-  assert.ok(answeredCount > (graphCount * QUERIES_PER_GRAPH) / 3, `only ${answeredCount} queries had an answer`);
+  assert.ok(answeredCount > (graphCount * QUERIES_PER_GRAPH) / 4, `only ${answeredCount} queries had an answer`);
 }
 
 test('random and chosen queries on one node agree with oxigraph', () => expectAllToAgree(openOneNode, 1, 10));

@@ -7,6 +7,8 @@ export const WORK_PER_CHECK = 50_000;
 export const FORMULA_WORK = 10;
 /** Taking memory is work too, so a query that takes a few MiB leaves the calling thread. */
 const BYTES_PER_WORK = 256;
+/** Under a LIMIT, tables grow with the work that has been done, so little is done for rows that nobody wants. */
+const [LEAST_CHUNK_ROWS, WORK_PER_CHUNK_ROW] = [32, 16];
 const STARTS_PER_STACK = 64;
 
 /** What one query may use. */
@@ -14,6 +16,8 @@ export class Budget extends QueryMemory implements WorkMeter {
   work = 0;
   /** All the memory that it has taken, whether or not it has given it back. */
   takenBytes = 0;
+  /** The fewest rows after which some part of the query stops. */
+  wantedRows = Infinity;
   /** Set by `check` where others need the thread. The query waits for it before its next rows. */
   pause: Promise<void> | undefined;
   /** Runs code that cannot call `spend`, as a regular expression cannot, where nothing else would stop it. */
@@ -26,6 +30,10 @@ export class Budget extends QueryMemory implements WorkMeter {
   constructor(limits: MemoryLimits, check: (budget: Budget) => void) {
     super(limits);
     this.#check = check;
+  }
+
+  get chunkRows(): number {
+    return Math.max(LEAST_CHUNK_ROWS, this.wantedRows, Math.floor(this.work / WORK_PER_CHUNK_ROW));
   }
 
   spend(work: number): void {

@@ -11,11 +11,13 @@ import { HEAP_SHARE_BYTES } from '../memory.js';
 import { DEFAULT_GRAPH, isStored, UNBOUND } from '../model/ids.js';
 import type { Table } from '../model/table.js';
 import type { Formula, Operator, Slot } from '../query/plan.js';
+import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
 import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
+import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
-import { copyOf, numbered, splitByBound } from './rows.js';
+import { copyOf } from './rows.js';
 import { TermTable } from './term-table.js';
 import type { Emit, Prepared, Scope } from './types.js';
 
@@ -32,6 +34,7 @@ export type Run = (context: Context, operator: Operator, input: Table, scope: Sc
 /** All that the operators of one running query share. */
 export class Context implements Environment {
   readonly terms: TermTable;
+  readonly planner: Planner;
   readonly width: number;
   readonly baseIri: string | undefined;
   readonly nowMs = Date.now();
@@ -49,6 +52,8 @@ export class Context implements Environment {
   #blankPrefix: string | undefined;
   #blankCount = 0;
   #kept: Map<string, unknown> | undefined;
+  /** By operator. */
+  #inflows: Map<number, number> | undefined;
 
   constructor(
     readonly prepared: Prepared,
@@ -59,6 +64,7 @@ export class Context implements Environment {
   ) {
     const { plan, constants } = prepared;
     this.#run = run;
+    this.planner = new Planner(data.statistics, !data.remote, constants, prepared.orders, budget);
     this.terms = new TermTable(data.partition, data.remote, plan.constants, constants, budget);
     ({ width: this.width, baseIri: this.baseIri } = plan);
     this.maxStringLength = Math.floor(Math.min(LONGEST_STRING, budget.limits.queryBytes / 4, HEAP_SHARE_BYTES / 8));
@@ -82,6 +88,13 @@ export class Context implements Environment {
 
   isNamedGraph(id: number): boolean {
     return this.namedGraphs?.includes(id) ?? this.#hasQuads(id);
+  }
+
+  /** All the rows that have come to the operator, with these. The more come, the more it pays to prepare for them. */
+  countInflow({ id }: Operator, rowCount: number): number {
+    const total = (this.#inflows?.get(id) ?? 0) + rowCount;
+    (this.#inflows ??= new Map()).set(id, total);
+    return total;
   }
 
   /** What an operator makes once for a graph, however often rows come to it. */
@@ -152,13 +165,10 @@ export class Context implements Environment {
     await this.terms.fetch([table], formula.columns);
     const { ids, width } = formula.tests.length > 0 ? copyOf(table) : table;
     for (const { column, pattern } of formula.tests) {
-      for (let row = 0; row < table.rowCount; row++) ids[row * width + column] = UNBOUND;
-      for (const [substituted, rows] of splitByBound(numbered(table, column), pattern.outerColumns)) {
-        await this.run(pattern, rows, { ...scope, substituted }, (found) => {
-          for (let row = 0; row < found.rowCount; row++)
-            ids[(found.ids[row * width + column]! - 1) * width + column] = DEFAULT_GRAPH;
-        });
-      }
+      const question = { pattern, columns: pattern.outerColumns, rowColumn: column, substitutes: true };
+      const hasMatch = await findMatches(this, question, table, scope);
+      for (let row = 0; row < table.rowCount; row++)
+        ids[row * width + column] = hasMatch(row) ? DEFAULT_GRAPH : UNBOUND;
     }
     const work = FORMULA_WORK + (formula.size >> 3);
     const evaluateAll = (): void => {

@@ -1,17 +1,14 @@
 import { ignore } from '../../core/index.js';
-import { FIRST_TRANSIENT, isStored, ownerOf } from '../model/ids.js';
+import { isStored, ownerOf } from '../model/ids.js';
 import type { Table } from '../model/table.js';
-import type { OperatorOf } from '../query/plan.js';
-import { orderOf, type Move, type Triple } from '../query/planner.js';
-import { explore, type Step } from '../storage/explore.js';
-import { closingStepOf, intersect } from '../storage/intersect.js';
+import type { Triple } from '../query/estimates.js';
+import { explore, type Sample, type Step } from '../storage/explore.js';
+import { intersect } from '../storage/intersect.js';
 import { Side } from '../storage/partition.js';
 import type { QueryPlan } from '../types.js';
 import type { Context } from './context.js';
 import { isAlwaysBound, isEverBound, keepRows } from './rows.js';
 import type { Emit, Scope } from './types.js';
-
-const MAX_ORDERS = 256;
 
 function split(context: Context, { from, scans }: Step, input: Table): [ours: Table, others: Table] {
   const { node, nodeCount } = context.data.partition;
@@ -61,10 +58,10 @@ export async function exploreRun(
   }
 }
 
-const canIntersect = (extending: Step, closing: Step, table: Table): boolean =>
+export const canIntersect = (extending: Step, closing: Step, table: Table): boolean =>
   !isEverBound(table, ~extending.to) && isAlwaysBound(table, ~closing.to);
 
-async function closeCycle(
+export async function closeCycle(
   context: Context,
   [extending, closing]: Step[],
   input: Table,
@@ -95,6 +92,7 @@ export function stepOf(
   side: Side,
   scans: boolean,
   { graph, graphs }: Scope,
+  sample?: Sample,
 ): Step {
   return {
     side,
@@ -104,57 +102,6 @@ export function stepOf(
     graph,
     graphs,
     scans,
+    sample,
   };
-}
-
-function movesFor(context: Context, operator: OperatorOf<'patterns'>, triples: Triple[], input: Table): Move[] {
-  const { orders } = context.prepared;
-  const bound: number[] = [];
-  for (let column = 0; column < input.width; column++) if (isAlwaysBound(input, column)) bound.push(~column);
-  const key = `${operator.id}:${bound.join()}`;
-  if (!orders.has(key)) {
-    context.budget.spend(20 * triples.length ** 2);
-    if (orders.size >= MAX_ORDERS) orders.clear();
-    orders.set(key, orderOf(triples, bound, context.data.statistics, !context.data.remote));
-  }
-  return orders.get(key)!;
-}
-
-/** Each step extends or drops whole rows, so that there is nothing to join at the end. */
-export function matchPatterns(
-  context: Context,
-  operator: OperatorOf<'patterns'>,
-  input: Table,
-  scope: Scope,
-  emit: Emit,
-): void | Promise<void> {
-  const triples = operator.patterns.map(({ subject, predicate, object }) => ({
-    subject: context.operandOf(subject),
-    predicate: context.operandOf(predicate),
-    object: context.operandOf(object),
-  }));
-  if (triples.some(({ subject, predicate, object }) => Math.max(subject, predicate, object) >= FIRST_TRANSIENT)) return;
-  const moves = movesFor(context, operator, triples, input);
-  const steps = moves.map(({ pattern, side, scans }) => stepOf(triples[pattern]!, side, scans, scope));
-  const profile = context.profile?.stepsOf(operator, moves, input.rowCount);
-  // Both lists must be on this node.
-  const closingAt = (at: number): Step | undefined =>
-    context.data.remote ? undefined : closingStepOf(steps, at, (column) => isAlwaysBound(input, column));
-  const goOn = (start: number, table: Table): void | Promise<void> => {
-    if (start === steps.length) return emit(table);
-    const closing = closingAt(start);
-    if (closing && canIntersect(steps[start]!, closing, table)) {
-      return closeCycle(
-        context,
-        [steps[start]!, closing],
-        table,
-        (next) => goOn(start + 2, next),
-        profile?.slice(start, start + 2),
-      );
-    }
-    let end = start + 1;
-    while (steps[end]?.from === steps[start]!.from && !closingAt(end)) end++;
-    return exploreRun(context, steps.slice(start, end), table, (next) => goOn(end, next), profile?.slice(start, end));
-  };
-  return goOn(0, input);
 }

@@ -1,11 +1,13 @@
 import { Account, type MemoryCounter } from '../memory.js';
 import { UNBOUND } from '../model/ids.js';
 import { TableBuilder, unitTable, type Table } from '../model/table.js';
+import { takesSeeds } from '../query/planner.js';
 import type { Operator, OperatorOf } from '../query/plan.js';
 import type { Budget } from './budget.js';
 import type { Context } from './context.js';
-import { filtered } from './filtering.js';
-import { isAlwaysBound, keepRows, numbered, RowStore, splitByValues } from './rows.js';
+import { findMatches, seedsOf } from './existence.js';
+import { graphUseOf, inEachGraph, withGraphs } from './graphs.js';
+import { copyOf, emitIfAny, isAlwaysBound, keepRows, numbered, RowStore, splitByValues } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
 
@@ -44,13 +46,13 @@ export class JoinIndex {
   ): Promise<JoinIndex> {
     const rows = new RowStore(context.width, memory);
     const substituted = outerColumnsOf(operator, scope);
-    await context.run(operator, seed, { ...scope, substituted }, (table) => rows.append(table));
+    await context.run(operator, seed, { ...scope, substituted, sample: undefined }, (table) => rows.append(table));
     return new JoinIndex(rows.take(), context.budget, memory);
   }
 
   async join(input: Table, emit: Emit): Promise<void> {
     const { ids, width, rowCount } = input;
-    const [theirs, output] = [this.#rows.ids, new TableBuilder(width)];
+    const [theirs, output] = [this.#rows.ids, new TableBuilder(width, 16, this.#budget)];
     const { keys, firsts, nexts } = this.#indexFor(input, this.#alwaysBound);
     for (let offset = 0; offset < rowCount * width; offset += width) {
       for (let row = firsts[keys.find(ids, offset) + 1]! - 1; row >= 0; row = nexts[row]! - 1) {
@@ -114,25 +116,23 @@ export class JoinIndex {
   }
 }
 
-export async function emitIfAny(table: Table, emit: Emit): Promise<void> {
-  if (table.rowCount > 0) await emit(table);
-}
-
-export function joinAll(
+/** The operator runs by itself, once for all rows that come, and they are looked up in what it gave. */
+export async function joinKept(
   context: Context,
-  inputs: readonly Operator[],
+  operator: Operator,
   input: Table,
   scope: Scope,
   emit: Emit,
-): void | Promise<void> {
-  const goOn = (at: number, table: Table): void | Promise<void> =>
-    at === inputs.length ? emit(table) : context.run(inputs[at]!, table, scope, (next) => goOn(at + 1, next));
-  return goOn(0, input);
+): Promise<void> {
+  const own = { graph: scope.graph, graphs: scope.graphs };
+  const index = await context.keep('alone', operator, own, () => JoinIndex.of(context, operator, own));
+  return index.join(input, emit);
 }
 
 /**
- * For an operator that must not see the rows: it runs by itself, and is joined with them. Inside an EXISTS it does see
- * the outer row, so it runs once for each set of terms that it takes from there.
+ * For an operator that must not see the rows. A subquery is told only the terms that it will be joined on, where that
+ * saves work. Inside an EXISTS an operator does see the outer row, so it runs once for each set of terms that it takes
+ * from there. `dispatch` runs it whatever rows it gets.
  */
 export async function joinAlone(
   context: Context,
@@ -140,17 +140,28 @@ export async function joinAlone(
   input: Table,
   scope: Scope,
   emit: Emit,
+  dispatch: (seeds: Table, scope: Scope, emit: Emit) => void | Promise<void>,
 ): Promise<void> {
   const substituted = outerColumnsOf(operator, scope);
-  if (substituted.length === 0) {
-    const index = await context.keep('alone', operator, scope, () => JoinIndex.of(context, operator, scope));
-    return index.join(input, emit);
+  const own = { graph: scope.graph, graphs: scope.graphs };
+  if (substituted.length > 0) {
+    for (const [seed, rows] of splitByValues(input, substituted)) {
+      using memory = new Account(context.budget);
+      const index = new JoinIndex(rows, context.budget, memory);
+      await context.run(operator, seed, { ...own, substituted }, (found) => index.join(found, emit));
+    }
+    return;
   }
-  for (const [seed, rows] of splitByValues(input, substituted)) {
-    using memory = new Account(context.budget);
-    const index = new JoinIndex(rows, context.budget, memory);
-    await context.run(operator, seed, { ...scope, substituted }, (found) => index.join(found, emit));
-  }
+  const keys =
+    takesSeeds(operator) && !operator.isVolatile
+      ? operator.certain.filter((column) => isAlwaysBound(input, column))
+      : [];
+  const rowCount = context.countInflow(operator, input.rowCount);
+  if (keys.length === 0 || !context.planner.prefersSeeds(operator, keys, graphUseOf(scope, input), rowCount))
+    return joinKept(context, operator, input, scope, emit);
+  using memory = new Account(context.budget);
+  const index = new JoinIndex(input, context.budget, memory);
+  await dispatch(seedsOf(context, input, keys)[0], own, (found) => index.join(found, emit));
 }
 
 export function joinOptional(
@@ -160,22 +171,44 @@ export function joinOptional(
   scope: Scope,
   emit: Emit,
 ): Promise<void> {
-  const { right, formula, rowColumn } = operator;
-  return context.run(operator.input, input, scope, async (left) => {
+  const { right, rowColumn } = operator;
+  const extend = async (left: Table): Promise<void> => {
     const isMatched = new Uint8Array(left.rowCount + 1);
-    await context.run(right, numbered(left, rowColumn), scope, async (found) => {
-      const kept = formula ? await filtered(context, formula, found, scope) : keepRows(found, () => true);
-      for (let at = rowColumn; at < kept.rowCount * kept.width; at += kept.width) {
+    await context.run(right, numbered(left, rowColumn), { ...scope, sample: undefined }, (found) => {
+      const kept = copyOf(found);
+      for (let at = rowColumn; at < kept.ids.length; at += kept.width) {
         isMatched[kept.ids[at]!] = 1;
         kept.ids[at] = UNBOUND;
       }
-      await emitIfAny(kept, emit);
+      return emit(kept);
     });
     await emitIfAny(
       keepRows(left, (_, row) => !isMatched[row + 1]),
       emit,
     );
-  });
+  };
+  return context.run(operator.input, input, scope, (left) => withGraphs(context, left, scope, extend));
+}
+
+/** Where the two sides may lack what they share, the right one is matched in full. */
+async function subtractInFull(
+  context: Context,
+  operator: OperatorOf<'minus'>,
+  left: Table,
+  scope: Scope,
+  emit: Emit,
+): Promise<void> {
+  const { right, sharedColumns } = operator;
+  const substituted = outerColumnsOf(right, scope);
+  if (substituted.length === 0) {
+    const index = await context.keep('minus', operator, scope, () => JoinIndex.of(context, right, scope));
+    return emitIfAny(index.subtract(left, sharedColumns), emit);
+  }
+  for (const [seed, rows] of splitByValues(left, substituted)) {
+    using memory = new Account(context.budget);
+    const index = await JoinIndex.of(context, right, scope, seed, memory);
+    await emitIfAny(index.subtract(rows, sharedColumns), emit);
+  }
 }
 
 export function subtract(
@@ -185,19 +218,25 @@ export function subtract(
   scope: Scope,
   emit: Emit,
 ): Promise<void> {
-  const { right, sharedColumns } = operator;
-  return context.run(operator.input, input, scope, async (left) => {
+  const { right, sharedColumns, rowColumn } = operator;
+  const dropMatched = async (left: Table): Promise<void> => {
+    const hasMatch = await findMatches(
+      context,
+      { pattern: right, columns: sharedColumns, rowColumn, substitutes: false },
+      left,
+      scope,
+    );
+    await emitIfAny(
+      keepRows(left, (_, row) => !hasMatch(row)),
+      emit,
+    );
+  };
+  return context.run(operator.input, input, scope, (left) => {
     if (sharedColumns.length === 0) return emit(left);
-    const substituted = outerColumnsOf(right, scope);
-    if (substituted.length === 0) {
-      const index = await context.keep('minus', operator, scope, () => JoinIndex.of(context, right, scope));
-      return emitIfAny(index.subtract(left, sharedColumns), emit);
-    }
-    for (const [seed, rows] of splitByValues(left, substituted)) {
-      using memory = new Account(context.budget);
-      const index = await JoinIndex.of(context, right, scope, seed, memory);
-      await emitIfAny(index.subtract(rows, sharedColumns), emit);
-    }
+    const alwaysShare = sharedColumns.some((column) => right.certain.includes(column) && isAlwaysBound(left, column));
+    if (alwaysShare && !right.isVolatile && outerColumnsOf(right, scope).length === 0)
+      return withGraphs(context, left, scope, dropMatched);
+    return inEachGraph(context, left, scope, (rows, own) => subtractInFull(context, operator, rows, own, emit));
   });
 }
 
@@ -220,37 +259,4 @@ export async function joinValues(
     return Promise.resolve(new JoinIndex({ width, rowCount: operator.rows.length, ids }, budget));
   };
   await (await context.keep('values', operator, context.defaultScope, build)).join(input, emit);
-}
-
-/** Plain patterns find their graphs as they go. Anything else runs in one graph after another. */
-export async function inGraphs(
-  context: Context,
-  operator: OperatorOf<'graph'>,
-  input: Table,
-  { substituted }: Scope,
-  emit: Emit,
-): Promise<void> {
-  const { input: inner } = operator;
-  const name = context.operandOf(operator.name);
-  if (name >= 0)
-    return context.isNamedGraph(name) ? context.run(inner, input, { graph: name, substituted }, emit) : undefined;
-  if (inner.type === 'patterns' && inner.patterns.length > 0) {
-    return context.run(inner, input, { graph: name, graphs: context.namedGraphs }, emit);
-  }
-  const bind = (table: Table, graph: number): Table => {
-    const kept = keepRows(table, (offset) => (table.ids[offset + ~name] || graph) === graph);
-    for (let row = 0; row < kept.rowCount; row++) kept.ids[row * kept.width + ~name] = graph;
-    return kept;
-  };
-  const named = isAlwaysBound(input, ~name)
-    ? [...new Set(Array.from({ length: input.rowCount }, (_, row) => input.ids[row * input.width + ~name]!))].filter(
-        (id) => context.isNamedGraph(id),
-      )
-    : (context.namedGraphs ?? context.data.statistics.graphs);
-  for (const graph of named) {
-    context.budget.spend(100 + input.rowCount);
-    const rows = keepRows(input, (offset) => (input.ids[offset + ~name] || graph) === graph);
-    if (rows.rowCount > 0)
-      await context.run(inner, rows, { graph, substituted }, (table) => emitIfAny(bind(table, graph), emit));
-  }
 }

@@ -3,8 +3,7 @@ import { Account, bytesOfText } from '../memory.js';
 import { CHUNK_ROWS, TableBuilder, type Table } from '../model/table.js';
 import type { OperatorOf } from '../query/plan.js';
 import type { Context } from './context.js';
-import { emitIfAny } from './joins.js';
-import { copyOf, keepRows, RowStore } from './rows.js';
+import { copyOf, emitIfAny, keepRows, RowStore } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
 

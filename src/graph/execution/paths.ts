@@ -1,158 +1,93 @@
 import { Account } from '../memory.js';
-import { isStored, UNBOUND } from '../model/ids.js';
-import { CHUNK_ROWS, chunkRowsOf, TableBuilder, unitTable, type Table } from '../model/table.js';
-import { reverse } from '../query/paths.js';
+import { UNBOUND } from '../model/ids.js';
+import { chunkRowsOf, TableBuilder, type Table } from '../model/table.js';
+import { canBeEmpty, reverse } from '../query/paths.js';
 import type { OperatorOf, Path } from '../query/plan.js';
 import type { Operand } from '../storage/explore.js';
-import { Side } from '../storage/partition.js';
 import type { Context } from './context.js';
-import { exploreRun, stepOf } from './exploring.js';
-import { emitIfAny, JoinIndex } from './joins.js';
-import { keepRows } from './rows.js';
+import { JoinIndex } from './joins.js';
+import { GRAPH, HERE, ORIGIN, PathSearch, walksOf, WIDTH } from './path-search.js';
+import { isAlwaysBound, keepRows } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
 
-// A walk is a row of these columns. Between links only the first two are bound.
-const [ORIGIN, HERE, NEXT, PREDICATE] = [0, 1, 2, 3];
-const WIDTH = 4;
 /** Origins are followed so many at a time, since all that they reach must be remembered. */
 const ORIGINS_AT_ONCE = 256;
 
-function walksOf(rowCount: number, originAt: (row: number) => number, hereAt = originAt): Table {
-  const ids = new Uint32Array(rowCount * WIDTH);
-  for (let row = 0; row < rowCount; row++) {
-    ids[row * WIDTH + ORIGIN] = originAt(row);
-    ids[row * WIDTH + HERE] = hereAt(row);
-  }
-  return { width: WIDTH, rowCount, ids };
+/** A path as it is walked from one of its ends. */
+interface Direction {
+  path: Path;
+  from: Operand;
+  to: Operand;
+  /** How many vertices a walk is thought to reach. */
+  reach: number;
 }
 
-/** The links that a path can begin with, or undefined if it can be empty. */
-function firstLinks(path: Path): (Path & { isInverse: boolean })[] | undefined {
-  if (path.type === 'link' || path.type === 'except') return [path];
-  if (path.type === 'repeat') return path.allowsNone ? undefined : firstLinks(path.path);
-  const lists = (path.type === 'sequence' ? path.parts.slice(0, 1) : path.parts).map(firstLinks);
-  return lists.every((list) => list !== undefined) ? lists.flat() : undefined;
-}
+/** Joins rows with the pairs that a path connects. */
+class PathJoin {
+  readonly #search: PathSearch;
 
-/** Follows paths in one graph, many walks at a time. */
-class PathSearch {
   constructor(
-    readonly context: Context,
-    readonly scope: Scope,
-  ) {}
+    private readonly context: Context,
+    private readonly scope: Scope,
+    private readonly emit: Emit,
+  ) {
+    this.#search = new PathSearch(context, scope);
+  }
 
-  async walk(path: Path, walks: Table, emit: Emit): Promise<void> {
-    switch (path.type) {
-      case 'link':
-      case 'except':
-        return this.#link(path, walks, emit);
-      case 'repeat':
-        return this.#repeat(path, walks, emit);
-      case 'alternative':
-        for (const part of path.parts) await this.walk(part, walks, emit);
-        return;
-      case 'sequence': {
-        const goOn = (at: number, table: Table): void | Promise<void> =>
-          at === path.parts.length ? emit(table) : this.walk(path.parts[at]!, table, (next) => goOn(at + 1, next));
-        return goOn(0, walks);
+  /** Inside an EXISTS, a term of the outer row counts as a constant. */
+  isConstant(operand: Operand): boolean {
+    return operand >= 0 || this.scope.substituted?.includes(~operand) === true;
+  }
+
+  /** A walk for each different vertex and graph that the rows begin at. */
+  startsOf({ ids, width, rowCount }: Table, from: Operand): Table {
+    const { graph } = this.scope;
+    const originAt = (row: number): number => (from < 0 ? ids[row * width + ~from]! : from);
+    const all = walksOf(rowCount, originAt, originAt, (row) => (graph < 0 ? ids[row * width + ~graph]! : UNBOUND));
+    using seen = new TupleSet([HERE, GRAPH], this.context.budget);
+    return keepRows(all, (offset) => seen.addIfNew(all.ids, offset));
+  }
+
+  /** Without `starts`, it begins wherever the path can. */
+  async join({ path, from, to }: Direction, rows: Table, starts: Table | undefined): Promise<void> {
+    const [search, { budget }] = [this.#search, this.context];
+    using memory = new Account(budget);
+    const index = new JoinIndex(rows, budget, memory);
+    const seen = new TupleSet([HERE, GRAPH], budget, memory);
+    const walkFrom = async (found: Table): Promise<void> => {
+      const { ids, rowCount } = keepRows(found, (offset) => seen.addIfNew(found.ids, offset));
+      for (let first = 0, count; first < rowCount; first += count) {
+        count = Math.min(ORIGINS_AT_ONCE, budget.chunkRows, rowCount - first);
+        const hereAt = (row: number): number => ids[(first + row) * WIDTH + HERE]!;
+        const walks = walksOf(count, hereAt, hereAt, (row) => ids[(first + row) * WIDTH + GRAPH]!);
+        await search.walk(path, walks, (ended) => this.#joinPairs(ended, from, to, index));
       }
-    }
-  }
-
-  /** The vertices that the path could begin at: among those given, or in the whole graph. */
-  async origins(path: Path, among: Table | undefined): Promise<Uint32Array> {
-    using found = new TupleSet([HERE], this.context.budget);
-    const add = ({ ids, rowCount }: Table): void => {
-      for (let row = 0; row < rowCount; row++) found.add(ids, row * WIDTH);
     };
-    const anyLinks = [false, true].map((isInverse) => ({ type: 'except' as const, predicates: [], isInverse }));
-    for (const link of firstLinks(path) ?? anyLinks) await this.#step(link, among ?? unitTable(WIDTH), !among, add);
-    return found.tuples.subarray(0, found.size);
-  }
-
-  async #step(link: Path & { isInverse: boolean }, walks: Table, scans: boolean, emit: Emit): Promise<void> {
-    const predicate = link.type === 'link' ? this.context.operandOf(link.predicate) : ~PREDICATE;
-    if (predicate >= 0 && !isStored(predicate)) return;
-    const triple = link.isInverse
-      ? { subject: ~NEXT, predicate, object: ~HERE }
-      : { subject: ~HERE, predicate, object: ~NEXT };
-    await exploreRun(
-      this.context,
-      [stepOf(triple, link.isInverse ? Side.in : Side.out, scans, this.scope)],
-      walks,
-      emit,
-    );
-  }
-
-  #link(link: Path & { isInverse: boolean }, walks: Table, emit: Emit): Promise<void> {
-    const barred = link.type === 'except' ? link.predicates.map((slot) => this.context.operandOf(slot)) : [];
-    return this.#step(link, walks, false, (table) => {
-      const { ids, rowCount } =
-        barred.length > 0 ? keepRows(table, (offset) => !barred.includes(table.ids[offset + PREDICATE]!)) : table;
-      return emitIfAny(
-        walksOf(
-          rowCount,
-          (row) => ids[row * WIDTH + ORIGIN]!,
-          (row) => ids[row * WIDTH + NEXT]!,
-        ),
-        emit,
-      );
-    });
-  }
-
-  /** Breadth first. Each walk that comes in reaches a vertex once, so inside it goes by its row. */
-  async #repeat({ path, allowsNone, allowsMany }: Path & { type: 'repeat' }, walks: Table, emit: Emit): Promise<void> {
-    using reached = new TupleSet([ORIGIN, HERE], this.context.budget);
-    const starts = walksOf(
-      walks.rowCount,
-      (row) => row + 1,
-      (row) => walks.ids[row * WIDTH + HERE]!,
-    );
-    const add = ({ ids, rowCount }: Table): void => {
-      for (let row = 0; row < rowCount; row++) reached.add(ids, row * WIDTH);
-    };
-    if (allowsNone) add(starts);
-    const startCount = reached.size;
-    await this.walk(path, starts, add);
-    for (let done = 0; done < reached.size;) {
-      const [first, { tuples }] = [done, reached];
-      done = Math.min(first < startCount ? startCount : reached.size, first + CHUNK_ROWS);
-      const rowAt = (row: number): number => tuples[2 * (first + row)]!;
-      const hereAt = (row: number): number => tuples[2 * (first + row) + 1]!;
-      this.context.budget.spend(50);
-      await emit(walksOf(done - first, (row) => walks.ids[(rowAt(row) - 1) * WIDTH + ORIGIN]!, hereAt));
-      if (allowsMany && first >= startCount) await this.walk(path, walksOf(done - first, rowAt, hereAt), add);
+    if (!starts || !isAlwaysBound(starts, HERE)) return await search.findOrigins(path, starts, walkFrom);
+    if (!canBeEmpty(path)) {
+      const haveGraphs = this.scope.graph >= 0 || isAlwaysBound(starts, GRAPH);
+      return await (haveGraphs ? walkFrom(starts) : search.findOrigins(path, starts, walkFrom));
     }
+    // A path of no links joins a variable only to itself as a vertex of the graph, or to the very constant at its other end.
+    if (!this.isConstant(from)) await search.findOrigins(path, starts, walkFrom);
+    const constants = this.isConstant(from) ? starts : keepRows(starts, (offset) => starts.ids[offset + HERE] === to);
+    if (constants.rowCount > 0) await search.withGraphs(constants, walkFrom);
   }
-}
 
-/** Walks from each origin, and joins the pairs that it finds with the rows. */
-async function joinWalks(
-  search: PathSearch,
-  path: Path,
-  [from, to]: Operand[],
-  origins: Uint32Array,
-  rows: Table,
-  emit: Emit,
-): Promise<void> {
-  const { width, budget } = search.context;
-  using memory = new Account(budget);
-  const index = new JoinIndex(rows, budget, memory);
-  for (let first = 0; first < origins.length; first += ORIGINS_AT_ONCE) {
-    const starts = walksOf(Math.min(ORIGINS_AT_ONCE, origins.length - first), (row) => origins[first + row]!);
-    await search.walk(path, starts, async ({ ids, rowCount }) => {
-      const pairs = new TableBuilder(width, Math.min(rowCount, chunkRowsOf(width)));
-      for (let offset = 0; offset < rowCount * WIDTH; offset += WIDTH) {
-        const [origin, end] = [ids[offset + ORIGIN]!, ids[offset + HERE]!];
-        if (to! >= 0 ? end !== to : to === from && end !== origin) continue;
-        const start = pairs.addRow();
-        if (from! < 0) pairs.ids[start + ~from!] = origin;
-        if (to! < 0) pairs.ids[start + ~to!] = end;
-        if (pairs.isFull) await index.join(pairs.take(), emit);
-      }
-      if (pairs.rowCount > 0) await index.join(pairs.take(), emit);
-    });
+  async #joinPairs({ ids, rowCount }: Table, from: Operand, to: Operand, index: JoinIndex): Promise<void> {
+    const [{ width }, { graph }] = [this.context, this.scope];
+    const pairs = new TableBuilder(width, Math.min(rowCount, chunkRowsOf(width)));
+    for (let offset = 0; offset < rowCount * WIDTH; offset += WIDTH) {
+      const [origin, end, own] = [ids[offset + ORIGIN]!, ids[offset + HERE]!, ids[offset + GRAPH]!];
+      if (to >= 0 ? end !== to : to === from && end !== origin) continue;
+      const start = pairs.addRow();
+      if (from < 0) pairs.ids[start + ~from] = origin;
+      if (to < 0) pairs.ids[start + ~to] = end;
+      if (graph < 0) pairs.ids[start + ~graph] = own;
+      if (pairs.isFull) await index.join(pairs.take(), this.emit);
+    }
+    if (pairs.rowCount > 0) await index.join(pairs.take(), this.emit);
   }
 }
 
@@ -163,37 +98,29 @@ export async function matchPath(
   scope: Scope,
   emit: Emit,
 ): Promise<void> {
-  const search = new PathSearch(context, scope);
+  const joining = new PathJoin(context, scope, emit);
   const [subject, object] = [context.operandOf(operator.subject), context.operandOf(operator.object)];
-  const forward = { path: operator.path, ends: [subject, object] };
-  const backward = { path: reverse(operator.path), ends: [object, subject] };
+  const reaches = context.planner.reachOf(operator);
+  const forward = { path: operator.path, from: subject, to: object, reach: reaches[0] };
+  const backward = { path: reverse(operator.path), from: object, to: subject, reach: reaches[1] };
+  // Only a walk that begins at the outer row's term finds the path of no links there.
+  const mayBegin = ({ from, to }: Direction): boolean => joining.isConstant(from) || to >= 0 || !joining.isConstant(to);
+  const ways = [forward, backward]
+    .filter((direction) => mayBegin(direction) && (direction.from >= 0 || isAlwaysBound(input, ~direction.from)))
+    .map((direction) => ({ direction, starts: joining.startsOf(input, direction.from) }))
+    .sort(
+      (one, other) =>
+        one.starts.rowCount * (1 + one.direction.reach) - other.starts.rowCount * (1 + other.direction.reach),
+    );
+  if (ways[0]) return joining.join(ways[0].direction, input, ways[0].starts);
   let rest = input;
-  // Inside an EXISTS, a term of the outer row counts as a constant.
-  const isOuter = (operand: Operand): boolean => operand < 0 && scope.substituted?.includes(~operand) === true;
-  const startsAtObject = subject < 0 && (object >= 0 ? input.ids[~subject] === UNBOUND : isOuter(object));
-  for (const { path, ends } of startsAtObject ? [backward] : [forward, backward]) {
-    const [from, table] = [ends[0]!, rest];
-    const originAt = (offset: number): number => (from < 0 ? table.ids[offset + ~from]! : from);
-    const rows = keepRows(table, (offset) => originAt(offset) !== UNBOUND);
-    rest = keepRows(table, (offset) => originAt(offset) === UNBOUND);
-    if (rows.rowCount === 0) continue;
-    const all = Array.from({ length: table.rowCount }, (_, row) => originAt(row * table.width));
-    let origins: Uint32Array = Uint32Array.from(new Set(all.filter((id) => id !== UNBOUND)));
-    // A path of no links joins a variable only to itself as a vertex of the graph, or to the very constant at its other end.
-    if (from < 0 && !isOuter(from) && !firstLinks(path)) {
-      const vertices = await search.origins(
-        path,
-        walksOf(origins.length, (row) => origins[row]!),
-      );
-      origins = Uint32Array.from(new Set([...vertices, ...origins.filter((id) => id === ends[1])]));
-    }
-    await joinWalks(search, path, ends, origins, rows, emit);
+  for (const direction of [forward, backward]) {
+    const table = rest;
+    const rows = keepRows(table, (offset) => table.ids[offset + ~direction.from] !== UNBOUND);
+    rest = keepRows(table, (offset) => table.ids[offset + ~direction.from] === UNBOUND);
+    if (rows.rowCount > 0) await joining.join(direction, rows, joining.startsOf(rows, direction.from));
   }
   if (rest.rowCount === 0) return;
-  const origins = await context.keep('origins', operator, scope, async () => {
-    const found = await search.origins(forward.path, undefined);
-    context.budget.hold(found.buffer.byteLength);
-    return found;
-  });
-  await joinWalks(search, forward.path, forward.ends, origins, rest, emit);
+  if (scope.graph >= 0 || !isAlwaysBound(rest, ~scope.graph)) return joining.join(forward, rest, undefined);
+  await joining.join(forward, rest, joining.startsOf(rest, subject));
 }

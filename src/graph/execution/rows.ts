@@ -1,6 +1,10 @@
 import type { MemoryCounter } from '../memory.js';
 import { UNBOUND } from '../model/ids.js';
 import { TableBuilder, unitTable, type Table } from '../model/table.js';
+import type { Emit } from './types.js';
+
+export const emitIfAny = (table: Table, emit: Emit): void | Promise<void> =>
+  table.rowCount > 0 ? emit(table) : undefined;
 
 export function isAlwaysBound({ ids, width, rowCount }: Table, column: number): boolean {
   for (let at = column; at < rowCount * width; at += width) if (ids[at] === UNBOUND) return false;

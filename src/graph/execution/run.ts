@@ -1,11 +1,11 @@
 import type { Table } from '../model/table.js';
 import type { Operator } from '../query/plan.js';
 import type { Context } from './context.js';
-import { matchPatterns } from './exploring.js';
-import { filtered } from './filtering.js';
+import { inEachGraph, inGraphs, withGraphs } from './graphs.js';
 import { group } from './grouping.js';
-import { emitIfAny, inGraphs, joinAll, joinAlone, joinOptional, joinValues, outerColumnsOf, subtract } from './joins.js';
+import { joinAlone, joinOptional, joinValues, outerColumnsOf, subtract } from './joins.js';
 import { distinct, extend, order, project, slice } from './modifiers.js';
+import { joinInOrder } from './ordered-join.js';
 import { matchPath } from './paths.js';
 import { isEverBound, isSeed } from './rows.js';
 import type { Emit, Scope } from './types.js';
@@ -19,28 +19,32 @@ async function unite(context: Context, inputs: Operator[], input: Table, scope: 
   for (const part of inputs) await context.run(part, input, scope, emit);
 }
 
+/** Whether each row that it gives under `GRAPH ?g` is sure to have its graph. */
+function bindsGraph(operator: Operator): boolean {
+  if (operator.type === 'join') return operator.patterns.length > 0 || operator.inputs.some(bindsGraph);
+  if (operator.type === 'union') return operator.inputs.every(bindsGraph);
+  if (operator.type === 'minus' || operator.type === 'extend') return bindsGraph(operator.input);
+  return operator.type !== 'values' && operator.type !== 'graph';
+}
+
 function dispatch(context: Context, operator: Operator, input: Table, scope: Scope, emit: Emit): void | Promise<void> {
   switch (operator.type) {
-    case 'patterns':
-      return matchPatterns(context, operator, input, scope, emit);
     case 'path':
       return matchPath(context, operator, input, scope, emit);
     case 'values':
       return joinValues(context, operator, input, emit);
     case 'join':
-      return joinAll(context, operator.inputs, input, scope, emit);
+      return joinInOrder(context, operator, input, scope, emit);
     case 'union':
       return unite(context, operator.inputs, input, scope, emit);
     case 'optional':
       return joinOptional(context, operator, input, scope, emit);
     case 'minus':
       return subtract(context, operator, input, scope, emit);
-    case 'filter':
-      return context.run(operator.input, input, scope, async (table) =>
-        emitIfAny(await filtered(context, operator.formula, table, scope), emit),
-      );
     case 'extend':
-      return extend(context, operator, input, scope, emit);
+      if (operator.bindings.every(({ formula }) => formula.tests.length === 0) || bindsGraph(operator.input))
+        return extend(context, operator, input, scope, emit);
+      return withGraphs(context, input, scope, (rows) => extend(context, operator, rows, scope, emit));
     case 'graph':
       return inGraphs(context, operator, input, scope, emit);
     case 'group':
@@ -52,25 +56,49 @@ function dispatch(context: Context, operator: Operator, input: Table, scope: Sco
     case 'distinct':
       return distinct(context, operator, input, scope, emit);
     case 'slice':
+      // In a cluster each table costs a round of messages.
+      if (!context.data.remote)
+        context.budget.wantedRows = Math.min(context.budget.wantedRows, operator.start + operator.length);
       return slice(context, operator, input, scope, emit);
   }
 }
 
-function start(context: Context, operator: Operator, input: Table, scope: Scope, emit: Emit): void | Promise<void> {
-  const { privateColumns } = operator;
+function dispatchCounting(
+  context: Context,
+  operator: Operator,
+  input: Table,
+  scope: Scope,
+  emit: Emit,
+): void | Promise<void> {
   const { profile } = context;
-  const { substituted } = scope;
-  // An operator that takes nothing from the outer row gives the same for all of them, so it runs only once.
-  const runsAlone =
-    privateColumns === 'all'
-      ? !isSeed(input, substituted) || (!!substituted?.length && outerColumnsOf(operator, scope).length === 0)
-      : privateColumns.some((column) => !substituted?.includes(column) && isEverBound(input, column));
-  if (runsAlone) return joinAlone(context, operator, input, scope, emit);
   if (!profile) return dispatch(context, operator, input, scope, emit);
   return dispatch(context, operator, input, scope, (table) => {
     profile.count(operator, table.rowCount);
     return emit(table);
   });
+}
+
+function start(context: Context, operator: Operator, input: Table, scope: Scope, emit: Emit): void | Promise<void> {
+  const { privateColumns } = operator;
+  const { substituted } = scope;
+  const needsAllRows = privateColumns === 'all';
+  if (needsAllRows && scope.graph < 0)
+    return inEachGraph(context, input, scope, (rows, own) => run(context, operator, rows, own, emit));
+  // An operator that takes nothing from the outer row gives the same for all of them, so it runs only once.
+  const runsAlone = needsAllRows
+    ? !isSeed(input, substituted) || (!!substituted?.length && outerColumnsOf(operator, scope).length === 0)
+    : privateColumns.some((column) => !substituted?.includes(column) && isEverBound(input, column));
+  if (runsAlone)
+    return joinAlone(context, operator, input, scope, emit, (...seeded) =>
+      dispatchCounting(context, operator, ...seeded),
+    );
+  return dispatchCounting(
+    context,
+    operator,
+    input,
+    needsAllRows && scope.sample ? { ...scope, sample: undefined } : scope,
+    emit,
+  );
 }
 
 /** Counts the input for as long as the operator runs, and begins with an empty stack once others have had their turn. */

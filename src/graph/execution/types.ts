@@ -1,7 +1,7 @@
 import type { MemoryLimits } from '../memory.js';
 import type { Table } from '../model/table.js';
 import type { Plan } from '../query/plan.js';
-import type { Move } from '../query/planner.js';
+import type { PlannerCache } from '../query/planner.js';
 import type { Step } from '../storage/explore.js';
 import type { QueryPlan } from '../types.js';
 import type { PackedKeys } from './result-keys.js';
@@ -10,7 +10,7 @@ import type { PackedKeys } from './result-keys.js';
 export type Emit = (table: Table) => void | Promise<void>;
 
 /** The graph that patterns match in. */
-export type Scope = Pick<Step, 'graph' | 'graphs'> & {
+export type Scope = Pick<Step, 'graph' | 'graphs' | 'sample'> & {
   /** Inside an EXISTS, the columns that the outer row has bound, which count as constants. */
   substituted?: number[];
 };
@@ -20,8 +20,7 @@ export interface Prepared {
   readonly plan: Plan;
   /** The ids of the plan's constants. One that the data lacks is `FIRST_TRANSIENT` plus its index. */
   readonly constants: Uint32Array;
-  /** By operator and bound variables. */
-  readonly orders: Map<string, Move[]>;
+  readonly orders: PlannerCache;
   /** When it last ran, it was too much for the calling thread. */
   isHeavy: boolean;
 }

@@ -55,7 +55,12 @@ function namedGraphsOf({ starts, records }: Adjacency): Uint32Array {
   return graphs.used.sort().filter((graph, at, sorted) => graph !== sorted[at - 1]);
 }
 
-export function statisticsOf({ node, nodeCount, sides, typeId }: Omit<Partition, 'statistics'>): Statistics {
+export function statisticsOf({
+  node,
+  nodeCount,
+  sides,
+  typeId,
+}: Omit<Partition, 'statistics' | 'graphIndex'>): Statistics {
   const predicates = new Map<number, PredicateCounts>();
   for (const predicate of sides.flatMap((side) => [...side.predicates])) {
     predicates.set(predicate, { quads: 0, subjects: 0, objects: 0 });

@@ -8,6 +8,7 @@ import { Collector } from './collector.js';
 import { readLines } from './lines.js';
 import type { KeyBatch } from './quads.js';
 import type { Source } from './sources.js';
+import { buildGraphIndex } from './graph-index.js';
 import { statisticsOf } from './statistics.js';
 import { readTurtle } from './turtle.js';
 import { readWukong } from './wukong.js';
@@ -98,6 +99,8 @@ export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loade
     ] as const;
     const { typeId } = collected;
     const built = { node, nodeCount, loadCount: base.loadCount + 1, generation, typeId, dictionary, sides };
-    return { partition: { ...built, statistics: statisticsOf(built) }, readCount: collector.readCount };
+    const statistics = statisticsOf(built);
+    const graphIndex = buildGraphIndex(built, statistics.graphs);
+    return { partition: { ...built, statistics, graphIndex }, readCount: collector.readCount };
   });
 }

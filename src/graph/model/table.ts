@@ -17,17 +17,25 @@ export const unitTable = (width: number): Table => ({ width, rowCount: 1, ids: n
 
 const NO_IDS = new Uint32Array(0);
 
+/** A query that may want only its first rows begins with small tables. */
+export interface Pace {
+  readonly chunkRows?: number;
+}
+
 export class TableBuilder {
   ids = NO_IDS;
   rowCount = 0;
-  readonly #fullRows: number;
+  readonly #pace: Pace | undefined;
+  #fullRows: number;
   #nextRows: number;
 
   constructor(
     readonly width: number,
     expectedRows = 16,
+    pace?: Pace,
   ) {
-    this.#fullRows = chunkRowsOf(width);
+    this.#pace = pace;
+    this.#fullRows = Math.min(chunkRowsOf(width), pace?.chunkRows ?? Infinity);
     this.#nextRows = Math.max(1, expectedRows);
   }
 
@@ -53,6 +61,7 @@ export class TableBuilder {
   take(): Table {
     const table = { width: this.width, rowCount: this.rowCount, ids: this.ids };
     this.#nextRows = Math.max(16, this.rowCount);
+    this.#fullRows = Math.min(chunkRowsOf(this.width), this.#pace?.chunkRows ?? Infinity);
     this.ids = NO_IDS;
     this.rowCount = 0;
     return table;

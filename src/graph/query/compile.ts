@@ -56,7 +56,7 @@ export function compile(
   const { width, constants } = names;
   return {
     form,
-    root: root.operator,
+    root,
     width: Math.max(1, width),
     constants,
     dataset,

@@ -1,6 +1,7 @@
 import type * as RDF from '@rdfjs/types';
+import { OperatorBuilder } from './builder.js';
 import { Names } from './names.js';
-import type { Operation, Operator, Plan } from './plan.js';
+import type { Operator, Plan } from './plan.js';
 
 export const QUAD_PARTS = ['subject', 'predicate', 'object', 'graph'] as const;
 
@@ -9,24 +10,17 @@ export function matchPlan(terms: readonly (RDF.Term | undefined)[]): Plan {
   const names = new Names();
   const columns = QUAD_PARTS.map((value) => names.columnOf({ value }));
   const slotAt = (at: number): number => (terms[at] ? names.slotOf(terms[at]) : ~columns[at]!);
-  let lastId = 0;
-  const make = (operation: Operation): Operator => ({
-    ...operation,
-    id: lastId++,
-    detail: '',
-    privateColumns: [],
-    outerColumns: [],
-  });
+  const builder = new OperatorBuilder(names);
   const pattern = (): Operator =>
-    make({ type: 'patterns', patterns: [{ subject: slotAt(0), predicate: slotAt(1), object: slotAt(2), text: '' }] });
-  const named = (): Operator => make({ type: 'graph', input: pattern(), name: slotAt(3) });
+    builder.patterns([{ subject: slotAt(0), predicate: slotAt(1), object: slotAt(2), text: '' }]);
+  const named = (): Operator => builder.graph(pattern(), slotAt(3), '');
   const graph = terms[3];
   const inputs = !graph ? [pattern(), named()] : [graph.termType === 'DefaultGraph' ? pattern() : named()];
   const form = { type: 'select' as const, variables: [...QUAD_PARTS], columns };
   const { width, constants } = names;
   return {
     form,
-    root: make({ type: 'union', inputs }),
+    root: builder.union(inputs),
     width,
     constants,
     dataset: undefined,

@@ -20,6 +20,7 @@ export function textOf(term: RDF.Term): string {
 export class Names {
   width = 0;
   readonly #columns = new Map<string, number>();
+  readonly #names = new Map<number, string>();
   readonly #constants = new Map<string, number>();
 
   get constants(): string[] {
@@ -33,12 +34,15 @@ export class Names {
   }
 
   columnOf({ value }: Pick<RDF.Variable, 'value'>): number {
-    if (!this.#columns.has(value)) this.#columns.set(value, this.newColumn());
+    if (!this.#columns.has(value)) {
+      this.#names.set(this.width, value);
+      this.#columns.set(value, this.newColumn());
+    }
     return this.#columns.get(value)!;
   }
 
   nameOf(column: number): string {
-    return `?${[...this.#columns].find(([, each]) => each === column)![0]}`;
+    return `?${this.#names.get(column)!.slice(0, SHOWN_LENGTH)}`;
   }
 
   columnsAmong(variables: ReadonlySet<string>): number[] {
@@ -48,6 +52,10 @@ export class Names {
   constantOf(key: string): Slot {
     if (!this.#constants.has(key)) this.#constants.set(key, this.#constants.size);
     return this.#constants.get(key)!;
+  }
+
+  textOfConstant(slot: Slot): string {
+    return this.constants[slot]!.slice(0, SHOWN_LENGTH);
   }
 
   slotOf(term: RDF.Term): Slot {

@@ -2,6 +2,18 @@ import type { Algebra } from '@traqula/algebra-transformations-1-1';
 import type { Names } from './names.js';
 import type { Path } from './plan.js';
 
+export type Link = Path & { isInverse: boolean };
+
+/** The links that a path can begin with, or undefined if it may begin with none. */
+export function firstLinks(path: Path): Link[] | undefined {
+  if (path.type === 'link' || path.type === 'except') return [path];
+  if (path.type === 'repeat') return path.allowsNone ? undefined : firstLinks(path.path);
+  const lists = (path.type === 'sequence' ? path.parts.slice(0, 1) : path.parts).map(firstLinks);
+  return lists.every((list) => list !== undefined) ? lists.flat() : undefined;
+}
+
+export const canBeEmpty = (path: Path): boolean => firstLinks(path) === undefined;
+
 export function reverse(path: Path): Path {
   switch (path.type) {
     case 'link':

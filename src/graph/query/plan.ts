@@ -36,8 +36,36 @@ export interface Formula {
   tests: Test[];
   /** Those that the expression reads. */
   columns: number[];
+  /** With those that its tests take from the row. */
+  mentioned: number[];
+  /** It has RAND or its kin. */
+  isVolatile: boolean;
   /** How many calls, terms and variables the expression has. */
   size: number;
+}
+
+/** A condition `key = probe`, in which the key reads one column, and the probe only others. */
+export interface Equality {
+  column: number;
+  key: Formula;
+  probe: Formula;
+}
+
+/** A filter, or one of the parts that `&&` joins in it. */
+export interface Condition {
+  formula: Formula;
+  /** What `explain` shows. */
+  text: string;
+  /** The share of rows that is thought to pass. */
+  selectivity: number;
+  /** It may pay to apply it later than it could be. */
+  isCostly: boolean;
+  equalities: Equality[];
+}
+
+export interface Binding {
+  column: number;
+  formula: Formula;
 }
 
 export interface Aggregation {
@@ -50,15 +78,16 @@ export interface Aggregation {
 }
 
 export type Operation =
-  | { type: 'patterns'; patterns: Pattern[] }
+  /** The planner orders all three kinds together. */
+  | { type: 'join'; patterns: Pattern[]; inputs: Operator[]; conditions: Condition[] }
   | { type: 'path'; subject: Slot; object: Slot; path: Path }
   | { type: 'values'; columns: number[]; rows: (Slot | undefined)[][] }
-  | { type: 'join' | 'union'; inputs: Operator[] }
-  | { type: 'optional'; input: Operator; right: Operator; formula: Formula | undefined; rowColumn: number }
-  | { type: 'minus'; input: Operator; right: Operator; sharedColumns: number[] }
-  | { type: 'filter'; input: Operator; formula: Formula }
-  | { type: 'extend'; input: Operator; bindings: { column: number; formula: Formula }[] }
-  | { type: 'graph'; input: Operator; name: Slot }
+  | { type: 'union'; inputs: Operator[] }
+  | { type: 'optional'; input: Operator; right: Operator; rowColumn: number }
+  | { type: 'minus'; input: Operator; right: Operator; sharedColumns: number[]; rowColumn: number }
+  | { type: 'extend'; input: Operator; bindings: Binding[] }
+  /** Inside it, `graph` stands for the graph. */
+  | { type: 'graph'; input: Operator; name: Slot; graph: Slot }
   | { type: 'group'; input: Operator; columns: number[]; aggregations: Aggregation[]; visibleColumns: number[] }
   | { type: 'order'; input: Operator; keys: { formula: Formula; isDescending: boolean }[]; keptCount: number }
   | { type: 'project' | 'distinct'; input: Operator; columns: number[] }
@@ -67,6 +96,12 @@ export type Operation =
 export type Operator = Operation & {
   id: number;
   detail: string;
+  /** The columns that it may bind, those that it always does, and all that it binds or reads. */
+  possible: number[];
+  certain: number[];
+  mentioned: number[];
+  /** Some part of it has RAND or its kin. */
+  isVolatile: boolean;
   /**
    * Rows from outside flow through an operator, as exploring wants, only while these columns are unbound in them. Otherwise
    * it would see more than its scope, so it runs by itself and is joined.

@@ -1,151 +1,239 @@
-import type { Operand } from '../storage/explore.js';
-import { Side, type PredicateCounts, type Statistics } from '../storage/partition.js';
+import type { WorkMeter } from '../storage/explore.js';
+import type { Statistics } from '../storage/partition.js';
+import { isWithin } from './columns.js';
+import { countsOfPath } from './estimates.js';
+import { bestOrder, firstFlow, type Flow, type GraphUse, type Move, type Setting } from './join-order.js';
+import { canBeEmpty } from './paths.js';
+import type { Formula, Operator, OperatorOf, Slot } from './plan.js';
 
-/** With more patterns than this, the search keeps only its best order. */
-const MOST_FOR_SEARCH = 12;
-const ORDERS_KEPT = 24;
-/** Going on from another vertex costs a cache miss, or in a cluster a round of messages. */
-const MOVE_COST = 0.5;
-/** The cost of finding two lists and skipping through them, in rows looked at. */
-const INTERSECTION_COST = 8;
+const MAX_CACHED = 1024;
+/** Costs are in rows looked at. */
+const [PATH_COST, HASH_COST, FORMULA_COST] = [6, 3, 10];
+/** A test ends at its first match, so it is thought to cost no more than this for a row. */
+const MOST_TEST_COST = 200;
+/** A join runs by itself, and is kept for all rows that come, only if it is thought to give no more than this. */
+const MOST_KEPT_ROWS = 1_000_000;
 
-export interface Triple {
-  subject: Operand;
-  predicate: Operand;
-  object: Operand;
-}
+/** What an operator does for each row that flows through it. Its fixed cost is paid once. */
+type Effect = Pick<Flow, 'rows' | 'cost' | 'fixedCost' | 'domains' | 'unsure'>;
 
-/** One pattern in its place in an order. */
-export interface Move {
-  pattern: number;
-  side: Side;
-  scans: boolean;
-  /** For each row that goes into the first. */
-  estimatedRows: number;
-}
-
-interface Order {
+export interface JoinPlan {
   moves: Move[];
-  from: Operand | undefined;
-  cost: number;
-  rows: number;
-  /** For each bound variable, how many values it is thought to range over. */
-  domains: Map<Operand, number>;
+  /** It costs less to match it by itself, and look the rows up in that. */
+  runsAlone: boolean;
 }
 
-/** What matches a pattern's constants, and over how many values each end ranges. */
-function countsOf({ subject, predicate, object }: Triple, statistics: Statistics): PredicateCounts {
-  const { quadCount, subjectCount, objectCount } = statistics;
-  const all = { quads: quadCount, subjects: subjectCount, objects: objectCount };
-  const counts = predicate < 0 ? all : statistics.predicates.get(predicate);
-  if (!counts?.quads) return { quads: 0, subjects: 1, objects: 1 };
-  const { quads, subjects, objects } = counts;
-  const popular = statistics.popularObjects.get(predicate)?.get(object);
-  const withObject = object < 0 ? quads : (popular ?? quads / objects);
-  return {
-    quads: subject < 0 ? withObject : withObject / subjects,
-    subjects: subject < 0 ? (popular ?? subjects) : 1,
-    objects,
-  };
-}
+/** Plain data, since it goes to other threads with its plan. */
+export type PlannerCache = Map<string, Effect | JoinPlan>;
 
-function extend(
-  order: Order,
-  pattern: number,
-  triple: Triple,
-  counts: PredicateCounts,
-  predicateCount: number,
-): Order[] {
-  const { subject, predicate, object } = triple;
-  const isBound = (operand: Operand): boolean => operand >= 0 || order.domains.has(operand);
-  const domains = new Map(order.domains);
-  let rows = order.rows * counts.quads;
-  for (const [operand, range] of [
-    [subject, counts.subjects],
-    [object, counts.objects],
-    [predicate, predicateCount],
-  ] as const) {
-    if (operand >= 0) continue;
-    const known = domains.get(operand);
-    if (known !== undefined) rows /= Math.max(known, range, 1);
-    domains.set(operand, Math.min(known ?? range, range));
+/** It gives the same for some values of its variables whether it is told of them or not. */
+export const takesSeeds = ({ type }: Operator): boolean =>
+  type === 'project' || type === 'distinct' || type === 'group' || type === 'order';
+
+const totalOf = ({ cost, fixedCost }: Effect): number => cost + fixedCost;
+
+/** Chooses how a query's operators run, from the data's statistics and from the rows that come to them. */
+export class Planner implements Setting {
+  constructor(
+    readonly statistics: Statistics,
+    /** Any two lists are at hand together, which in a cluster they are not. */
+    readonly canIntersect: boolean,
+    private readonly constants: Uint32Array,
+    private readonly cache: PlannerCache,
+    private readonly meter: WorkMeter,
+  ) {}
+
+  operandOf(slot: Slot): number {
+    return slot < 0 ? slot : this.constants[slot]!;
   }
-  const scans = !isBound(subject) && !isBound(object);
-  let sides: Side[] = scans ? [Side.out, Side.in] : [isBound(subject) ? Side.out : Side.in];
-  if (!scans && object === order.from) sides = [Side.in];
-  return sides.map((side) => {
-    const from = side === Side.out ? subject : object;
-    const lookups = order.rows * (scans ? (side === Side.out ? counts.subjects : counts.objects) : 1);
-    const cost = order.cost + lookups * (from === order.from ? 1 : 1 + MOVE_COST) + rows;
-    return { moves: [...order.moves, { pattern, side, scans, estimatedRows: rows }], from, cost, rows, domains };
-  });
-}
 
-/** Whether `closed` is `before` and two steps that run as one intersection of lists, with no rows between them. */
-function closesCycle(triples: readonly Triple[], before: Order, closed: Order): boolean {
-  const [first, second] = closed.moves.slice(-2).map(({ pattern, side, scans }) => {
-    const { subject, predicate, object } = triples[pattern]!;
+  /** `bound` are the columns that all rows have, and `rowCount` how many rows have come so far. */
+  planJoin(join: OperatorOf<'join'>, bound: number[], graph: GraphUse, rowCount: number): JoinPlan {
+    const rows = 4 ** Math.round(Math.log2(rowCount) / 2);
+    return this.#cached(`${join.id} ${bound.join()} ${graph} ${rows}`, () => {
+      const flow = this.#order(join, firstFlow(bound, graph, rows));
+      const isClosed =
+        !join.isVolatile && join.conditions.every(({ formula }) => isWithin(formula.mentioned, join.certain));
+      if (rows < 16 || !isClosed) return { moves: flow.moves, runsAlone: false };
+      const alone = this.#effectOf(join, [], graph === 'known' ? 'unknown' : graph);
+      const aloneCost = totalOf(alone) + HASH_COST * (alone.rows + rows) + flow.rows;
+      return { moves: flow.moves, runsAlone: alone.rows < MOST_KEPT_ROWS && 2 * aloneCost < totalOf(flow) };
+    });
+  }
+
+  /** For a subquery: whether to run it for just the values that the rows have in those columns. */
+  prefersSeeds(operator: Operator, bound: number[], graph: GraphUse, rowCount: number): boolean {
+    const seeded = this.#effectOf(operator, bound, graph);
+    return seeded.fixedCost + rowCount * (seeded.cost + HASH_COST) < totalOf(this.#effectOf(operator, [], graph));
+  }
+
+  /** How many vertices a walk from one vertex is thought to reach, forwards and backwards. */
+  reachOf({ path }: OperatorOf<'path'>): [forward: number, backward: number] {
+    const { quads, subjects, objects } = countsOfPath(path, (slot) => this.operandOf(slot), this.statistics);
+    return [quads / subjects, quads / objects];
+  }
+
+  after(flow: Flow, operator: Operator): Flow {
+    const { privateColumns, mentioned, certain } = operator;
+    const isBound = (column: number): boolean => flow.domains.has(~column);
+    if (operator.type !== 'values' && privateColumns !== 'all' && !privateColumns.some(isBound))
+      return this.#through(flow, this.#effectOf(operator, mentioned.filter(isBound), flow.graph));
+    const joined = this.#joined(flow, this.#effectOf(operator, [], flow.graph));
+    const keys = takesSeeds(operator) ? certain.filter(isBound) : [];
+    if (keys.length === 0) return joined;
+    const seeded = this.#through(flow, this.#effectOf(operator, keys, flow.graph));
+    return totalOf(seeded) < totalOf(joined) ? seeded : joined;
+  }
+
+  costOf({ tests }: Formula, flow: Flow): number {
+    const costs = tests.map(({ pattern }) => {
+      const bound = pattern.outerColumns.filter((column) => flow.domains.has(~column));
+      return Math.min(this.#effectOf(pattern, bound, flow.graph).cost, MOST_TEST_COST);
+    });
+    return costs.reduce((total, cost) => total + cost, FORMULA_COST);
+  }
+
+  #cached<Entry extends Effect | JoinPlan>(key: string, make: () => Entry): Entry {
+    let entry = this.cache.get(key) as Entry | undefined;
+    if (entry) return entry;
+    entry = make();
+    if (this.cache.size >= MAX_CACHED) this.cache.clear();
+    this.cache.set(key, entry);
+    return entry;
+  }
+
+  #order(join: OperatorOf<'join'>, flow: Flow): Flow {
+    this.meter.spend(20 * (join.patterns.length + join.inputs.length + join.conditions.length) ** 2);
+    return bestOrder(join, flow, this);
+  }
+
+  #through(flow: Flow, { rows, cost, fixedCost, domains, unsure }: Effect): Flow {
+    const merged = new Map([...domains, ...flow.domains]);
     return {
-      from: side === Side.out ? subject : object,
-      to: side === Side.out ? object : subject,
-      isPlain: predicate >= 0 && !scans,
+      ...flow,
+      from: undefined,
+      rows: flow.rows * rows,
+      cost: flow.cost + flow.rows * cost,
+      fixedCost: flow.fixedCost + fixedCost,
+      domains: merged,
+      unsure: [...merged.keys()].filter(
+        (operand) =>
+          (!domains.has(operand) || unsure.includes(operand)) &&
+          (!flow.domains.has(operand) || flow.unsure.includes(operand)),
+      ),
     };
-  });
-  const reachesNew = first!.to < 0 && !before.domains.has(first!.to);
-  return (
-    first!.isPlain && second!.isPlain && reachesNew && second!.from === first!.to && before.domains.has(second!.to)
-  );
-}
+  }
 
-/**
- * The order of exploring that looks cheapest, given the variables that are bound. It is a beam search over sets of
- * patterns. `canIntersect` says that any two lists are at hand together, which in a cluster they are not.
- */
-export function orderOf(
-  triples: readonly Triple[],
-  bound: readonly Operand[],
-  statistics: Statistics,
-  canIntersect: boolean,
-): Move[] {
-  const counts = triples.map((triple) => countsOf(triple, statistics));
-  const isSearch = triples.length <= MOST_FOR_SEARCH;
-  const successorsOf = (order: Order, isWanted: (triple: Triple) => boolean = () => true): Order[] =>
-    candidatesOf(triples, new Set(order.moves.map(({ pattern }) => pattern)), order, isSearch)
-      .filter((pattern) => isWanted(triples[pattern]!))
-      .flatMap((pattern) => extend(order, pattern, triples[pattern]!, counts[pattern]!, statistics.predicates.size));
-  // By the number of moves, and then by their set.
-  const best = Array.from({ length: triples.length + 1 }, () => new Map<number, Order>());
-  const consider = (order: Order): void => {
-    const set = isSearch ? order.moves.reduce((bits, { pattern }) => bits | (1 << pattern), 0) : 0;
-    const rivals = best[order.moves.length]!;
-    if (!rivals.has(set) || order.cost < rivals.get(set)!.cost) rivals.set(set, order);
-  };
-  consider({ moves: [], from: undefined, cost: 0, rows: 1, domains: new Map(bound.map((operand) => [operand, 1])) });
-  for (const rivals of best.slice(0, -1)) {
-    const orders = [...rivals.values()].sort((one, other) => one.cost + one.rows - other.cost - other.rows);
-    for (const order of orders.slice(0, ORDERS_KEPT)) {
-      for (const next of successorsOf(order)) {
-        consider(next);
-        if (!canIntersect || !isSearch || next.rows <= order.rows || next.domains.size === order.domains.size) continue;
-        const isCheck = ({ subject, object }: Triple): boolean => next.domains.has(subject) && next.domains.has(object);
-        for (const closed of successorsOf(next, isCheck).filter((other) => closesCycle(triples, order, other))) {
-          consider({
-            ...closed,
-            cost: Math.min(closed.cost, order.cost + INTERSECTION_COST * order.rows + closed.rows),
-          });
-        }
+  /** The operator runs once by itself, and the rows are looked up in what it gives. */
+  #joined(flow: Flow, alone: Effect): Flow {
+    let { rows } = alone;
+    for (const [operand, range] of alone.domains) {
+      const known = flow.domains.get(operand);
+      if (known !== undefined) rows /= Math.max(known, Math.min(range, alone.rows), 1);
+    }
+    return this.#through(flow, {
+      ...alone,
+      rows,
+      cost: HASH_COST + rows,
+      fixedCost: totalOf(alone) + HASH_COST * alone.rows,
+    });
+  }
+
+  #effectOf(operator: Operator, bound: number[], graph: GraphUse): Effect {
+    return this.#cached(`${operator.id} ${bound.join()} ${graph}`, () => {
+      this.meter.spend(20 + operator.mentioned.length);
+      const { rows, cost, fixedCost, domains, unsure } = this.#estimate(operator, firstFlow(bound, graph, 1));
+      const [possible, certain] = [new Set(operator.possible), new Set(operator.certain)];
+      const visible = new Map(
+        [...domains].filter(
+          ([operand]) => possible.has(~operand) && (certain.has(~operand) || unsure.includes(operand)),
+        ),
+      );
+      for (const column of certain) if (!visible.has(~column)) visible.set(~column, Math.max(1, rows));
+      return {
+        rows,
+        cost,
+        fixedCost,
+        domains: visible,
+        unsure: [...visible.keys()].filter((operand) => !certain.has(~operand)),
+      };
+    });
+  }
+
+  #estimate(operator: Operator, flow: Flow): Effect {
+    switch (operator.type) {
+      case 'join':
+        return this.#order(operator, flow);
+      case 'path':
+        return this.#estimatePath(operator, flow);
+      case 'values':
+        return { ...flow, rows: operator.rows.length, cost: 1 };
+      case 'union':
+        return this.#estimateUnion(operator.inputs.map((input) => this.after(flow, input)));
+      case 'graph': {
+        const isKnown = operator.name >= 0 || flow.domains.has(operator.name);
+        const inner = this.after({ ...flow, graph: isKnown ? 'known' : 'unknown' }, operator.input);
+        if (!isKnown) inner.domains.set(operator.name, Math.max(1, this.statistics.graphs.length));
+        return inner;
       }
+      default:
+        return this.#estimateAbove(operator, this.after(flow, operator.input));
     }
   }
-  return [...best.at(-1)!.values()][0]!.moves;
-}
 
-/** Without a search, a few that are connected to what is bound, so that planning stays quick. */
-function candidatesOf(triples: readonly Triple[], used: Set<number>, { domains }: Order, isSearch: boolean): number[] {
-  const left = [...triples.keys()].filter((pattern) => !used.has(pattern));
-  if (isSearch || used.size === 0) return left;
-  const connected = left.filter(
-    (pattern) => domains.has(triples[pattern]!.subject) || domains.has(triples[pattern]!.object),
-  );
-  return (connected.length > 0 ? connected : left).slice(0, MOST_FOR_SEARCH);
+  #estimateAbove(operator: Operator, input: Flow): Effect {
+    const { rows, cost, domains, unsure } = input;
+    switch (operator.type) {
+      case 'optional': {
+        const both = this.after(input, operator.right);
+        return { ...both, rows: Math.max(rows, both.rows), cost: both.cost + rows, domains, unsure };
+      }
+      case 'minus':
+        return { ...input, rows: 0.7 * rows, cost: cost + FORMULA_COST * rows };
+      case 'extend': {
+        const added = operator.bindings.map(({ column }) => ~column).filter((operand) => !domains.has(operand));
+        const all = new Map([...domains, ...added.map((operand) => [operand, Math.max(1, rows)] as const)]);
+        return { ...input, cost: cost + 2 * FORMULA_COST * rows, domains: all, unsure: [...unsure, ...added] };
+      }
+      case 'group': {
+        const groups = operator.columns.reduce((total, column) => total * (domains.get(~column) ?? rows), 1);
+        return {
+          ...input,
+          rows: operator.columns.length > 0 ? Math.min(rows, groups) : 1,
+          cost: cost + HASH_COST * rows,
+        };
+      }
+      case 'slice':
+        return { ...input, rows: Math.min(rows, operator.length) };
+      default:
+        return { ...input, cost: cost + (operator.type === 'project' ? 1 : HASH_COST) * rows };
+    }
+  }
+
+  #estimateUnion(branches: Flow[]): Effect {
+    const sum = (measure: (branch: Flow) => number): number =>
+      branches.reduce((total, branch) => total + measure(branch), 0);
+    const operands = [...(branches[0]?.domains.keys() ?? [])];
+    return {
+      rows: sum(({ rows }) => rows),
+      cost: sum(({ cost }) => cost),
+      fixedCost: sum(({ fixedCost }) => fixedCost),
+      domains: new Map(operands.map((operand) => [operand, sum(({ domains }) => domains.get(operand) ?? 0)])),
+      unsure: [],
+    };
+  }
+
+  #estimatePath({ subject, object, path }: OperatorOf<'path'>, flow: Flow): Effect {
+    const { statistics } = this;
+    const { quads, subjects, objects } = countsOfPath(path, (slot) => this.operandOf(slot), statistics);
+    const [hasSubject, hasObject] = [subject, object].map((slot) => slot >= 0 || flow.domains.has(slot));
+    const own = Number(canBeEmpty(path));
+    const reaches = [hasSubject ? own + quads / subjects : Infinity, hasObject ? own + quads / objects : Infinity];
+    const walked = Math.min(...reaches, quads + own * (statistics.subjectCount + statistics.objectCount));
+    const rows = hasSubject && hasObject ? Math.min(1, Math.max(quads / subjects / objects, 0.1)) : walked;
+    const domains = new Map(flow.domains);
+    if (!hasSubject) domains.set(subject, Math.max(subjects, 1));
+    if (!hasObject) domains.set(object, Math.max(objects, 1));
+    return { ...flow, rows, cost: PATH_COST * (1 + walked), domains };
+  }
 }

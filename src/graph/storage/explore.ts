@@ -1,14 +1,20 @@
 import type { QueryMemory } from '../memory.js';
 import { DEFAULT_GRAPH, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
-import { TableBuilder, type Table } from '../model/table.js';
+import { TableBuilder, type Pace, type Table } from '../model/table.js';
 import { MergedLists } from './merged-lists.js';
-import { ENTRY_WORDS, type Partition, type Side } from './partition.js';
+import { ENTRY_WORDS, Side, type Partition } from './partition.js';
 
 /** An id, or `~column` for a variable, which a step binds where a row leaves it unbound and checks elsewhere. */
 export type Operand = number;
 
 /** As a step's graph: the merge of its `graphs`, or without them of all graphs, the default one too. */
 export const MERGED = 0;
+
+/** For asking only whether a row has some match: each row gives so many at most. */
+export interface Sample {
+  readonly limit: number;
+  hasLeftOut: boolean;
+}
 
 /** One triple pattern, followed from one of its ends. */
 export interface Step {
@@ -23,6 +29,7 @@ export interface Step {
   readonly graphs?: readonly number[];
   /** `from` may be unbound: it is then bound to each vertex of the predicate index first. */
   readonly scans: boolean;
+  readonly sample?: Sample;
 }
 
 /** Records as `Adjacency` lays them out, ours or copies of another node's. A copy may lack entries that no step wants. */
@@ -33,7 +40,7 @@ export interface Records {
 }
 
 /** Work is counted in rows and list items looked at. `spend` throws to end the query. */
-export interface WorkMeter {
+export interface WorkMeter extends Pace {
   spend(work: number): void;
 }
 
@@ -95,6 +102,13 @@ export function listOf(
   return [listStart(words, record, entry), record + words[entry + 2]!];
 }
 
+/** How many of so many to take. */
+function sampled(count: number, sample: Sample | undefined): number {
+  if (!sample || count <= sample.limit) return count;
+  sample.hasLeftOut = true;
+  return sample.limit;
+}
+
 /** Nearly every step: its predicate and its graph are known. It stops when `output` is full, and goes on from there. */
 class ListWalk {
   row = 0;
@@ -103,7 +117,7 @@ class ListWalk {
 
   run(
     records: Records,
-    { from, predicate, to, graph }: Step,
+    { from, predicate, to, graph, sample }: Step,
     { ids, width, rowCount }: Table,
     output: TableBuilder,
   ): void {
@@ -121,7 +135,7 @@ class ListWalk {
         if (holds(words, start, end, target)) output.copyRow(ids, offset);
         continue;
       }
-      for (let at = start + this.#takenCount; at < end; at++) {
+      for (let at = start + this.#takenCount, last = start + sampled(end - start, sample); at < last; at++) {
         if (output.isFull) return void (this.#takenCount = at - start);
         const copy = output.copyRow(ids, offset);
         output.ids[copy + ~to] = words[at]!;
@@ -137,10 +151,39 @@ function unify(ids: Uint32Array, offset: number, operand: Operand, value: number
   return (ids[offset + ~operand] ||= value) === value;
 }
 
-function allows({ graph, graphs }: Step, actual: number): boolean {
+function allows({ graph, graphs }: Pick<Step, 'graph' | 'graphs'>, actual: number): boolean {
   if (graph > MERGED) return true;
   return graphs ? holds(graphs, 0, graphs.length, actual) : graph === MERGED || actual !== DEFAULT_GRAPH;
 }
+
+/** Without a predicate it follows all but the barred ones. It may visit a vertex twice. Returns how much it looked at. */
+export function forEachNeighbour(
+  records: Records,
+  vertex: number,
+  link: Pick<Step, 'predicate' | 'graph' | 'graphs'> & { barred: readonly number[] },
+  visit: (neighbour: number) => void,
+): number {
+  const { words } = records;
+  const { predicate, graph, barred } = link;
+  const record = records.startOf(vertex);
+  if (record < 0) return 0;
+  let count = 0;
+  for (
+    let entry = findEntry(words, record, predicate, predicate && graph);
+    entry < entriesEnd(words, record);
+    entry += ENTRY_WORDS
+  ) {
+    const isOtherGraph = graph !== MERGED && words[entry + 1] !== graph;
+    if (predicate !== UNBOUND && (words[entry] !== predicate || isOtherGraph)) break;
+    count++;
+    if (isOtherGraph || !allows(link, words[entry + 1]!) || barred.includes(words[entry]!)) continue;
+    for (let at = listStart(words, record, entry); at < record + words[entry + 2]!; at++, count++) visit(words[at]!);
+  }
+  return count;
+}
+
+const valueIn = (ids: Uint32Array, offset: number, operand: Operand): number =>
+  operand < 0 ? ids[offset + ~operand]! : operand;
 
 function* walkEntries(
   records: Records,
@@ -152,10 +195,12 @@ function* walkEntries(
   const { words } = records;
   const { ids, width, rowCount } = input;
   for (let offset = 0; offset < rowCount * width; offset += width) {
-    const valueOf = (operand: Operand): number => (operand < 0 ? ids[offset + ~operand]! : operand);
-    const record = records.startOf(valueOf(step.from));
+    const record = records.startOf(valueIn(ids, offset, step.from));
     if (record < 0) continue;
-    const [predicate, graph, target] = [valueOf(step.predicate), valueOf(step.graph), valueOf(step.to)];
+    const predicate = valueIn(ids, offset, step.predicate);
+    const graph = valueIn(ids, offset, step.graph);
+    const target = valueIn(ids, offset, step.to);
+    let leftCount = step.sample?.limit ?? Infinity;
     for (
       let entry = findEntry(words, record, predicate, predicate && graph);
       entry < entriesEnd(words, record);
@@ -165,10 +210,16 @@ function* walkEntries(
       if (predicate !== UNBOUND && (words[entry] !== predicate || isOtherGraph)) break;
       meter.spend(1);
       if (isOtherGraph || !allows(step, words[entry + 1]!)) continue;
-      let [at, end] = [listStart(words, record, entry), record + words[entry + 2]!];
+      let at = listStart(words, record, entry);
+      let end = record + words[entry + 2]!;
       if (target !== UNBOUND) at = lowerBound(words, at, end, target);
       if (target !== UNBOUND) end = Math.min(end, words[at] === target ? at + 1 : at);
+<<<<<<< HEAD
       for (; at < end; at++) {
+=======
+      for (; at < end && --leftCount >= 0; at++) {
+        if (step.graph === MERGED && isInEarlierGraph(words, record, entry, step, words[at]!)) continue;
+>>>>>>> 9d84f2e (Plan whole joins, and let bindings flow into every part)
         const copy = output.copyRow(ids, offset);
         const row = output.ids;
         const fits =
@@ -178,13 +229,16 @@ function* walkEntries(
         if (!fits) output.rowCount--;
         if (output.isFull) yield output.take();
       }
+      if (leftCount >= 0) continue;
+      step.sample!.hasLeftOut = true;
+      break;
     }
   }
 }
 
 /** Extends or drops each row by one step, whatever `scans` says. `from` must be bound, to a vertex that `records` covers. */
 export function* follow(records: Records, step: Step, input: Table, meter: WorkMeter): Generator<Table> {
-  const output = new TableBuilder(input.width, Math.max(16, input.rowCount));
+  const output = new TableBuilder(input.width, Math.max(16, input.rowCount), meter);
   meter.spend(input.rowCount);
   if (step.predicate > 0 && step.graph > 0) {
     for (const walk = new ListWalk(); walk.row < input.rowCount;) {
@@ -241,7 +295,7 @@ function* walkMerged(
       } else meter.spend(1);
       if (target !== UNBOUND) at = lowerBound(items, at, end, target);
       if (target !== UNBOUND) end = Math.min(end, items[at] === target ? at + 1 : at);
-      for (; at < end; at++) {
+      for (end = at + sampled(end - at, step.sample); at < end; at++) {
         const copy = output.copyRow(ids, offset);
         const row = output.ids;
         if (!(unify(row, copy, step.predicate, predicate) && unify(row, copy, step.to, items[at]!))) output.rowCount--;
@@ -260,23 +314,37 @@ export function verticesWith({ sides }: Partition, side: Side, predicate: number
     : vertices.subarray(0, 0);
 }
 
+function subjectsIn(
+  { statistics: { graphs }, graphIndex: { subjectStarts, subjects } }: Partition,
+  graph: number,
+): Uint32Array {
+  const at = lowerBound(graphs, 0, graphs.length, graph);
+  return graphs[at] === graph ? subjects.subarray(subjectStarts[at], subjectStarts[at + 1]) : subjects.subarray(0, 0);
+}
+
+/** The shortest list that has all our vertices that may match, if there is one. */
+function candidatesOf(partition: Partition, side: Side, predicate: number, graph: number): Uint32Array | undefined {
+  const listed = predicate === UNBOUND ? undefined : verticesWith(partition, side, predicate);
+  const inGraph = side === Side.out && graph > DEFAULT_GRAPH ? subjectsIn(partition, graph) : undefined;
+  return inGraph && inGraph.length < (listed?.length ?? Infinity) ? inGraph : listed;
+}
+
 /** Binds `from` to each of our vertices that may match. A row that has it bound goes on only at the vertex's owner. */
 export function* scan(
   partition: Partition,
-  { side, from, predicate }: Step,
+  { side, from, predicate, graph, sample }: Step,
   { ids, width, rowCount }: Table,
   meter: WorkMeter,
 ): Generator<Table> {
   const { node, nodeCount } = partition;
   const { starts } = partition.sides[side];
-  const output = new TableBuilder(width, 256);
+  const output = new TableBuilder(width, 256, meter);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const bound = ids[offset + ~from]!;
-    const wanted = predicate < 0 ? ids[offset + ~predicate]! : predicate;
-    let listed = wanted === UNBOUND ? undefined : verticesWith(partition, side, wanted);
+    let listed = candidatesOf(partition, side, valueIn(ids, offset, predicate), valueIn(ids, offset, graph));
     if (bound !== UNBOUND)
       listed = Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []);
-    const count = listed ? listed.length : starts.length - 1;
+    const count = sampled(listed ? listed.length : starts.length - 1, sample);
     meter.spend(1);
     for (let index = 0; index < count; index++) {
       if (!listed && starts[index] === starts[index + 1]) continue;

@@ -9,10 +9,11 @@ const turned = (step: Step): Step => ({ ...step, side: opposite(step.side), from
 
 /**
  * If the step reaches a variable that the next one only checks against an earlier one, as in a triangle: that next step,
- * leaving from the new variable. `isGiven` says whether a column is bound before the first step.
+ * leaving from the new variable. `isGiven` says whether a column is bound before the step at `start`. Those from there to `at` follow one another.
  */
 export function closingStepOf(
-  steps: readonly Step[],
+  steps: readonly (Step | undefined)[],
+  start: number,
   at: number,
   isGiven: (column: number) => boolean,
 ): Step | undefined {
@@ -20,7 +21,7 @@ export function closingStepOf(
   const closing = next?.to === extending.to ? turned(next) : next;
   if (closing?.from !== extending.to || closing.to === extending.to || !isPlain(extending) || !isPlain(closing))
     return undefined;
-  const isReached = steps.some(({ from, to }, earlier) => earlier <= at && (from === closing.to || to === closing.to));
+  const isReached = steps.slice(start, at + 1).some((step) => step!.from === closing.to || step!.to === closing.to);
   return isReached || isGiven(~closing.to) ? closing : undefined;
 }
 
@@ -39,7 +40,7 @@ export function* intersect(
 ): Generator<Table> {
   const near = recordsOf(partition, extending.side);
   const far = recordsOf(partition, opposite(closing.side));
-  const output = new TableBuilder(width);
+  const output = new TableBuilder(width, 16, meter);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const from = extending.from < 0 ? ids[offset + ~extending.from]! : extending.from;
     const [nearStart, nearEnd] = listOf(near, from, extending.predicate, extending.graph);

@@ -32,6 +32,12 @@ export interface Adjacency {
   readonly vertices: Uint32Array;
 }
 
+/** For each of the partition's `statistics.graphs`, the sorted ids of our subjects that have a quad in it. */
+export interface GraphIndex {
+  readonly subjectStarts: Uint32Array;
+  readonly subjects: Uint32Array;
+}
+
 export interface PredicateCounts {
   quads: number;
   subjects: number;
@@ -63,6 +69,7 @@ export interface Partition {
   /** By `Side`. */
   readonly sides: readonly [Adjacency, Adjacency];
   readonly statistics: Statistics;
+  readonly graphIndex: GraphIndex;
 }
 
 export const sharedWords = (count: number): Uint32Array => new Uint32Array(new SharedArrayBuffer(4 * count));
@@ -78,5 +85,15 @@ export function emptyPartition(node: number, nodeCount: number): Partition {
   const dictionary = { text: new Uint8Array(new SharedArrayBuffer(0)), starts: sharedWords(1), slots: sharedWords(1) };
   const counts = { quadCount: 0, subjectCount: 0, objectCount: 0 };
   const statistics = { ...counts, predicates: new Map(), popularObjects: new Map(), graphs: new Uint32Array(0) };
-  return { node, nodeCount, loadCount: 0, generation: 'empty', dictionary, sides: [side(), side()], statistics };
+  const graphIndex = { subjectStarts: sharedWords(1), subjects: sharedWords(0) };
+  return {
+    graphIndex,
+    node,
+    nodeCount,
+    loadCount: 0,
+    generation: 'empty',
+    dictionary,
+    sides: [side(), side()],
+    statistics,
+  };
 }
