@@ -214,12 +214,7 @@ function* walkEntries(
       let end = record + words[entry + 2]!;
       if (target !== UNBOUND) at = lowerBound(words, at, end, target);
       if (target !== UNBOUND) end = Math.min(end, words[at] === target ? at + 1 : at);
-<<<<<<< HEAD
-      for (; at < end; at++) {
-=======
       for (; at < end && --leftCount >= 0; at++) {
-        if (step.graph === MERGED && isInEarlierGraph(words, record, entry, step, words[at]!)) continue;
->>>>>>> 9d84f2e (Plan whole joins, and let bindings flow into every part)
         const copy = output.copyRow(ids, offset);
         const row = output.ids;
         const fits =
