@@ -1,6 +1,5 @@
 import {
   Backoff,
-  errnoName,
   FarlaneError,
   finishAll,
   hasCode,
@@ -17,7 +16,7 @@ import { quote } from './manifest/layout.js';
 import { isNewer, newerOf } from './manifest/manifest.js';
 import { mayPass } from './parts/assembler.js';
 import { describeMissing, wholeSetOf } from './parts/listings.js';
-import { PeerTimeout, talkTo } from './peer-timeout.js';
+import { mayBeBusy, PeerTimeout, talkTo } from './peer-timeout.js';
 import { contactOf } from './swarm/contacts.js';
 import { passes, type Filter } from './swarm/inventory.js';
 import { CHECKPOINTS_PER_PAGE, type PartListing } from './swarm/messages.js';
@@ -28,8 +27,6 @@ import type { Checkpoint } from './types.js';
 const STRAGGLER_MS = 1000;
 /** They get this long if only replicas have answered, since the publisher may be busy with a later version. */
 const BUSY_PUBLISHER_MS = 5000;
-/** A holder that is gone is known to be within this time. The engine gives up on a silent one later. */
-const REFUSAL_MS = 4000;
 /** A holder that has no room for a question is asked again after this long. */
 const RETRY_MS = 250;
 
@@ -81,20 +78,6 @@ interface Replies<Item> {
 
 const addressOf = (holder: string | Peer): string => (typeof holder === 'string' ? holder : holder.address);
 const isOfPublisher = ({ listing, publication }: Answer): boolean => listing?.isFirstHand ?? publication !== undefined;
-
-/** Whether the network has said that nothing listens there, or that there is no such host. */
-function isGone(error: unknown): boolean {
-  if (error instanceof AggregateError) return error.errors.every(isGone);
-  return (
-    error instanceof Error && (['ECONNREFUSED', 'EHOSTUNREACH'].includes(errnoName(error)!) || isGone(error.cause))
-  );
-}
-
-/** Whether a holder that failed like this may be alive, and only busy or stopped. */
-function mayBeBusy(error: unknown, waitedMs: number): boolean {
-  if (hasCode(error, 'LIMIT_EXCEEDED', 'SYSTEM_ERROR')) return true;
-  return hasCode(error, 'TIMEOUT', 'PEER_UNREACHABLE') && waitedMs > REFUSAL_MS && !isGone(error);
-}
 
 /** A place that fails is an error only if the others have found nothing. */
 function itemsOf<Item>({ items, failures }: Replies<Item>, deadline: Deadline): Item[] {
@@ -148,6 +131,13 @@ export class Finder {
     return this.filter.step !== undefined || this.filter.version !== undefined;
   }
 
+  /** What the parts that were seen in the last survey lack. */
+  get whatIsPending(): string | undefined {
+    const { step } = this.filter;
+    const waiting = this.#parts.findLast((listing) => step === undefined || listing.step === step);
+    return this.#partsProblem ?? (waiting && describeMissing(waiting, this.#parts));
+  }
+
   narrowedTo(filter: Filter): Finder {
     return new Finder(this.#caller, this.#places.catalogue, this.#places.from, this.#timeoutMs, filter);
   }
@@ -175,6 +165,7 @@ export class Finder {
   /** Asks some holders again, in person: a publisher whose version is not the newest must learn the date to get past. */
   async survey(name: string, survey: Survey, parent: Deadline): Promise<Answer[]> {
     this.#parts = [];
+    this.#partsProblem = undefined;
     let answers = await this.#hearOut(name, survey, parent);
     if (await this.#introduceParts(parent)) answers = await this.#hearOut(name, survey, parent);
     const newest = answers.reduce((best, { checkpoint }) => newerOf(best, checkpoint), survey.known);
@@ -249,8 +240,7 @@ export class Finder {
     const places = [...(catalogue ? ['in the catalogue'] : []), ...from.map((holder) => `at ${addressOf(holder)}`)];
     const { step, version } = this.filter;
     const which = `${step === undefined ? '' : ` with step ${step}`}${version === undefined ? '' : ` of version ${version}`}`;
-    const waiting = this.#parts.findLast((listing) => step === undefined || listing.step === step);
-    const why = this.#partsProblem ?? (waiting && describeMissing(waiting, this.#parts));
+    const why = this.whatIsPending;
     const message = `no checkpoint${which} is named ${quote(name)} ${places.join(' or ')}${why ? `: ${why}` : ''}`;
     return new FarlaneError('CHECKPOINT_NOT_FOUND', message, {
       hint: 'Listing shows what there is, and waitFor() or --wait waits for a name to appear.',

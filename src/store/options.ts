@@ -121,7 +121,7 @@ export function readFilter({ step, version }: VersionOptions): Filter {
 
 /** The name under which the call is counted, if it is. A few files may be just a look at the configuration. */
 export function readWorker(engine: Engine, { countAs }: PullOptions, isExcerpt: boolean): string | undefined {
-  if (countAs === undefined) return isExcerpt ? undefined : engine.id;
+  if (countAs === undefined) return isExcerpt ? undefined : (engine.name ?? engine.id);
   return countAs === false ? undefined : text('countAs', countAs, controlLimits.nameLength);
 }
 

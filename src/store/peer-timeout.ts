@@ -1,4 +1,4 @@
-import { Deadline, hasCode, signalOf } from '../core/index.js';
+import { Deadline, errnoName, hasCode, signalOf } from '../core/index.js';
 import type { Engine, Peer } from '../transfer/index.js';
 
 const TICK_MS = 250;
@@ -6,6 +6,22 @@ const TICK_MS = 250;
 export const PAUSE_MS = 1000;
 /** A connection that is closed more often than this, with nothing gained between, is not going to last. */
 const MAX_INTERRUPTIONS = 8;
+/** A holder that is gone is known to be within this time. The engine gives up on a silent one later. */
+const REFUSAL_MS = 4000;
+
+/** Whether the network has said that nothing listens there, or that there is no such host. */
+function isGone(error: unknown): boolean {
+  if (error instanceof AggregateError) return error.errors.every(isGone);
+  return (
+    error instanceof Error && (['ECONNREFUSED', 'EHOSTUNREACH'].includes(errnoName(error)!) || isGone(error.cause))
+  );
+}
+
+/** Whether a holder that failed like this may be alive, and only busy or stopped. */
+export function mayBeBusy(error: unknown, waitedMs: number): boolean {
+  if (hasCode(error, 'LIMIT_EXCEEDED', 'SYSTEM_ERROR')) return true;
+  return hasCode(error, 'TIMEOUT', 'PEER_UNREACHABLE') && waitedMs > REFUSAL_MS && !isGone(error);
+}
 
 /** A limit on waiting for a peer. It counts ticks, so that a pause of this process is not held against the peer. */
 export class PeerTimeout extends Deadline {

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test, type TestContext } from 'node:test';
-import type { Contents, PublishOptions } from 'farlane/store';
+import { FarlaneError, type Contents, type PublishOptions } from 'farlane/store';
 import { assertBytes } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { meddle } from './meddling.js';
@@ -143,6 +143,70 @@ describe('a version in parts', concurrently, () => {
     await publish(second, 1, { w: halfOf(w, 1) }, first.here);
     await assertModel(reader, w, first.here);
     await reader.store.waitFor('model', second.here);
+  });
+
+  test('joins no part that waited while another rank restarted, until it is published again', async (context) => {
+    const [first, gone, reader] = await startNodes(context, 3);
+    const [lost, repeated] = [tensorOf('F32', [16, 64], 8), tensorOf('F32', [16, 64], 9)];
+    const next = { ...first.here, step: 2 };
+    for (const [index, rank] of [first, gone].entries())
+      await publish(rank, index, { w: halfOf(w, index) }, first.here);
+    await publish(first, 0, { w: halfOf(lost, 0) }, next);
+    await gone.engine.close({ timeoutMs: 0 });
+    const restarted = await startNode(context);
+    await publish(restarted, 1, { w: halfOf(repeated, 1) }, next);
+    await refuses(reader.store.find('model', next), 'CHECKPOINT_NOT_FOUND');
+    await refuses(first.store.waitForReplicas('model', { count: 1 }), 'INVALID_ARGUMENT', /has restarted since part 0/);
+    await publish(first, 0, { w: halfOf(repeated, 0) }, next);
+    await assertModel(reader, repeated, next);
+  });
+
+  test('appears with the part of the rank at which the others meet, though that names nobody', async (context) => {
+    const [first, second, reader] = await startNodes(context, 3);
+    await publish(second, 1, { w: halfOf(w, 1) }, first.here);
+    await publish(first, 0, { w: halfOf(w, 0) });
+    await assertModel(reader, w, first.here);
+  });
+
+  test('tells a rank of its workers after part 0 has ended', async (context) => {
+    const [first, second, reader] = await startNodes(context, 3);
+    for (const [index, rank] of [first, second].entries())
+      await publish(rank, index, { w: halfOf(w, index) }, first.here);
+    await assertModel(reader, w, first.here);
+    await first.store.waitForReplicas('model', { count: 1 });
+    await first.engine.close();
+    assert.equal((await second.store.waitForReplicas('model', { count: 1 })).replicaCount, 1);
+    await refuses(second.store.waitForReplicas('model', { count: 2 }), 'PEER_UNREACHABLE', /counts the workers/);
+    await publish(second, 1, { w: halfOf(w, 1) }, { ...first.here, step: 2 });
+    await refuses(
+      second.store.waitForReplicas('model', { count: 1, timeoutMs: 0 }),
+      'TIMEOUT',
+      /cannot meet: .*ECONNREFUSED/,
+    );
+  });
+
+  test('does not take the workers of the step before for those of a part that is withdrawn', async (context) => {
+    const [trainer, reader] = await startNodes(context, 2);
+    await trainer.store.publish('model', { w }, { step: 0 });
+    await assertModel(reader, w, trainer.here);
+    await publish(trainer, 0, { w: halfOf(w, 0) });
+    const waiting = trainer.store.waitForReplicas('model', { count: 1 });
+    await Promise.all([
+      refuses(waiting, 'CHECKPOINT_NOT_FOUND', /part of step 1 .* withdrawn/),
+      trainer.store.withdraw('model'),
+    ]);
+  });
+
+  test('waits for a rank that does not answer in time, since nobody else has its part', async (context) => {
+    const [first, second, reader] = await startNodes(context, 3);
+    for (const [index, rank] of [first, second].entries())
+      await publish(rank, index, { w: halfOf(w, index) }, first.here);
+    let askedCount = 0;
+    meddle(second, (type, _, answer) => {
+      if (type === 'begin' && ++askedCount <= 3) throw new FarlaneError('TIMEOUT', 'it is busy');
+      return answer();
+    });
+    await assertModel(reader, w, first.here);
   });
 
   test('lets go of what it was given, whether it appears or not', async (context) => {

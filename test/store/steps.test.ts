@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
+import { FarlaneError } from 'farlane';
 import { assertBytes, pattern } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { meddle } from './meddling.js';
@@ -88,6 +89,15 @@ describe('steps', concurrently, () => {
     });
   }
 
+  test('are named by a wait that runs out', async (context) => {
+    const [trainer, worker] = await startNodes(context, 2);
+    await trainer.store.publish('model', filesOf(1), { step: 1 });
+    await trainer.store.publish('model', filesOf(2), { step: 2, part: { index: 0, count: 2 } });
+    await worker.store.waitFor('model', trainer.here);
+    const waiting = worker.store.waitFor('model', { ...trainer.here, minStep: 2, timeoutMs: 2000 });
+    await refuses(waiting, 'TIMEOUT', /with step 1, and step 2 still waits for 1 of its 2 parts/);
+  });
+
   test('end the long poll of a worker that waits', async (context) => {
     const [trainer, worker] = await startNodes(context, 2);
     const events: string[] = [];
@@ -125,6 +135,39 @@ describe('waitForReplicas', concurrently, () => {
     );
     await second.store.fetch('model', { ...first.here, countAs: 'another rank' });
     assert.equal((await waiting).replicaCount, 3);
+  });
+
+  test('counts a worker that has skipped the step, and refuses a step that the trainer has', async (context) => {
+    const [trainer, worker] = await startNodes(context, 2);
+    for (const step of [1, 3]) await trainer.store.publish('model', filesOf(step), { step });
+    await worker.store.fetch('model', trainer.here);
+    assert.equal((await trainer.store.waitForReplicas('model', { step: 1, count: 1 })).replicaCount, 1);
+    await refuses(trainer.store.waitForReplicas('model', { step: 2, count: 1 }), 'CHECKPOINT_NOT_FOUND', /at step 3/);
+    await trainer.store.publish('model', filesOf(1), { step: 1 });
+    assert.equal((await trainer.store.waitForReplicas('model', { step: 1, count: 0 })).replicaCount, 0);
+  });
+
+  test('counts a named worker once, however often it restarts', async (context) => {
+    const trainer = await startNode(context, { metadata: 'embedded' });
+    await trainer.store.publish('model', filesOf(1));
+    for (let run = 0; run < 2; run++) {
+      const worker = await startNode(context, { metadata: `farlane://${trainer.address}`, name: 'worker-0' });
+      await worker.store.fetch('model');
+      await worker.engine.close();
+    }
+    assert.equal((await trainer.store.waitForReplicas('model', { count: 1 })).replicaCount, 1);
+  });
+
+  test('loses neither a report nor a wait to a trainer that is busy', async (context) => {
+    const [trainer, worker] = await startNodes(context, 2);
+    await trainer.store.publish('model', filesOf(1));
+    const toRefuse = new Set(['taken', 'tally']);
+    meddle(trainer, (type, _, answer) => {
+      if (toRefuse.delete(type)) throw new FarlaneError('LIMIT_EXCEEDED', 'it is busy');
+      return answer();
+    });
+    await worker.store.fetch('model', trainer.here);
+    assert.equal((await worker.store.waitForReplicas('model', { ...trainer.here, count: 1 })).replicaCount, 1);
   });
 });
 

@@ -24,8 +24,7 @@ export function wholeSetOf(one: PartListing, listings: readonly PartListing[]): 
 
 export function describeMissing(one: PartListing, listings: readonly PartListing[]): string {
   const missing = placesFor(one, listings).flatMap((listing, index) => (listing ? [] : index));
-  if (missing.length === 0)
-    return `the ${one.count} parts of step ${one.step} are listed, but not all their holders answer`;
+  if (missing.length === 0) return `the ${one.count} parts of step ${one.step} are listed, but have not been joined`;
   const shown = `${missing.slice(0, SHOWN_COUNT).join(', ')}${missing.length > SHOWN_COUNT ? ' and more' : ''}`;
   return `step ${one.step} still waits for ${missing.length} of its ${one.count} parts, such as ${shown}`;
 }
@@ -35,8 +34,7 @@ export class MeetingPlace {
   /** The one that was brought last comes last. */
   readonly #byId = new Map<string, { listing: PartListing; broughtAtMs: number }>();
 
-  /** Returns all of that step. */
-  meet(listing: PartListing): PartListing[] {
+  add(listing: PartListing): void {
     const nowMs = performance.now();
     this.#byId.delete(listing.id);
     this.#byId.set(listing.id, { listing, broughtAtMs: nowMs });
@@ -44,6 +42,10 @@ export class MeetingPlace {
       if (this.#byId.size <= MAX_REMEMBERED && nowMs - broughtAtMs < STALL_LIMIT_MS) break;
       this.#byId.delete(id);
     }
+  }
+
+  /** All of that step. */
+  beside(listing: PartListing): PartListing[] {
     return [...this.#byId.values()].map((entry) => entry.listing).filter((other) => isOfStep(listing, other));
   }
 }

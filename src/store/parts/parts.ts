@@ -18,6 +18,7 @@ export class Parts implements PartHost {
   /** By id, in the order in which they were published. */
   readonly #pending = new Map<string, PendingPart>();
   readonly #meetingPlace = new MeetingPlace();
+  readonly #openedAtMs = performance.now();
 
   constructor(readonly context: StoreContext) {}
 
@@ -26,7 +27,13 @@ export class Parts implements PartHost {
   }
 
   listings(name: string): PartListing[] {
-    return this.named(name).map(({ listing }) => listing);
+    return this.named(name)
+      .filter(({ isOfEarlierRun }) => !isOfEarlierRun)
+      .map(({ listing }) => listing);
+  }
+
+  brought(listing: PartListing): PartListing[] {
+    return this.#meetingPlace.beside(listing);
   }
 
   /** It owns the original from here on. */
@@ -65,10 +72,17 @@ export class Parts implements PartHost {
   handlers(): Handlers<typeof partRequests> {
     const done = (): object => ({});
     return {
-      meet: ({ listing }) => ({ listings: [...this.#meetingPlace.meet(listing), ...this.listings(listing.name)] }),
+      meet: ({ listing }) => {
+        this.#meetingPlace.add(listing);
+        return { listings: [...this.brought(listing), ...this.listings(listing.name)] };
+      },
       part: ({ id, offset }) => {
         const { bytes } = this.#find(id).manifest;
-        return { bytes: bytes.subarray(offset, offset + MANIFEST_PIECE_BYTES), byteLength: bytes.length };
+        return {
+          bytes: bytes.subarray(offset, offset + MANIFEST_PIECE_BYTES),
+          byteLength: bytes.length,
+          storeAgeMs: performance.now() - this.#openedAtMs,
+        };
       },
       assemble: ({ listings }) => this.#find(listings[0]?.id).assemble(listings).then(done),
       join: async ({ id, version, ...joining }, peer) => {
@@ -90,6 +104,7 @@ export class Parts implements PartHost {
   #find(id = ''): PendingPart {
     const part = this.#pending.get(id);
     if (!part) throw new FarlaneError('CHECKPOINT_NOT_FOUND', 'that part no longer waits here');
+    part.throwIfOfEarlierRun();
     return part;
   }
 

@@ -3,7 +3,10 @@ import {
   Deadline,
   FarlaneError,
   finishAll,
+  hasCode,
   ignore,
+  inContext,
+  messageOf,
   protocolError,
   STALL_LIMIT_MS,
   within,
@@ -31,6 +34,8 @@ export interface PartHost {
   readonly context: StoreContext;
   /** Those of this store's parts that wait. */
   listings(name: string): PartListing[];
+  /** Those of that step that other ranks have brought to this store. */
+  brought(listing: PartListing): PartListing[];
   onEnd(part: PendingPart, isRevealed: boolean): void;
 }
 
@@ -39,6 +44,13 @@ export class PendingPart implements OwnPart {
   readonly listing: PartListing;
   /** Why the parts that are there make no version. A rank may still mend that by publishing its part again. */
   refusal: string | undefined;
+  /** Another rank has restarted while it waited, so it joins no version. */
+  isOfEarlierRun = false;
+  readonly #createdAtMs = performance.now();
+  /** The engines that made the step before with us. It is empty if we have withdrawn that, or gone back. */
+  readonly #formerEngines: ReadonlySet<string>;
+  /** Why the last meeting failed. */
+  #failure: unknown;
   readonly #host: PartHost;
   readonly #context: StoreContext;
   readonly #life = new Deadline('waiting for the other parts');
@@ -63,6 +75,11 @@ export class PendingPart implements OwnPart {
     const { name, step, index, count } = manifest.head;
     const { id: engineId, address } = host.context.engine;
     this.listing = { name, step, index, count, id: manifest.id, holder: { engineId, address } };
+    const former = host.context.inventory
+      .named(name, 'original')
+      .findLast(({ owner, isHidden, isRetired }) => owner === this.owner && !isHidden && !isRetired);
+    const isBefore = former && (former.manifest.checkpoint.step ?? step) < step;
+    this.#formerEngines = new Set(isBefore ? former.partHolders.map((holder) => holder.engineId) : []);
   }
 
   get owner(): string | undefined {
@@ -70,14 +87,21 @@ export class PendingPart implements OwnPart {
   }
 
   get whatIsMissing(): string {
-    return describeMissing(this.listing, [...this.#known, this.listing]);
+    const missing = describeMissing(this.listing, [...this.#known, this.listing]);
+    return this.#failure ? `${missing}: ${messageOf(this.#failure)}` : missing;
   }
 
   /** Lists the part, and has the version made if it is the last. If it rejects, the part has gone. */
   async offer(deadline: Deadline): Promise<void> {
     try {
       await this.#meet(deadline, true).catch((error: unknown) => {
+        if (deadline.expired && hasCode(error, 'TIMEOUT'))
+          throw new FarlaneError('TIMEOUT', `${error.message}: ${this.whatIsMissing}`, {
+            hint: 'A rank or the metadata service is slow or stopped. Publish this part again.',
+            cause: error,
+          });
         if (deadline.expired || !mayPass(error)) throw error;
+        this.#failure = error;
       });
       void this.#keepMeeting();
     } catch (error) {
@@ -107,6 +131,8 @@ export class PendingPart implements OwnPart {
     return this.#inTurn(async () => {
       this.#life.throwIfExpired();
       if (this.#joined?.manifest.checkpoint.version === manifest.checkpoint.version) return;
+      this.#noteRestarts(holders);
+      this.throwIfOfEarlierRun();
       const whole = new WholeIndex(manifest.layout, plannedCount);
       const shards = this.manifest.shardsIn(whole);
       const records = shards.map((shard) =>
@@ -116,12 +142,13 @@ export class PendingPart implements OwnPart {
       await this.#leave(this.#life);
       const { path } = this.original;
       const copy = await this.original.copyFor(manifest.layout, plannedCount);
-      const holding = new Holding(manifest, copy, 'original', { path, partHolders: holders });
+      const partHolders = holders.map(({ engineId, address }) => ({ engineId, address }));
+      const holding = new Holding(manifest, copy, 'original', { path, partHolders });
       holding.add(path === undefined ? [...shards, ...whole.framingShards] : shards);
       holding.isHidden = true;
       holding.owner = this.owner;
       inventory.add((this.#joined = holding));
-      tallies.open(manifest.checkpoint, this.listing.index === 0 ? undefined : holders[0]);
+      tallies.openForParts(manifest.checkpoint, partHolders);
       await copy.share?.(grants);
     });
   }
@@ -153,11 +180,28 @@ export class PendingPart implements OwnPart {
     process.emitWarning(`Farlane: ${refusal}`, { code: 'FARLANE_PARTS_REFUSED' });
   }
 
+  throwIfOfEarlierRun(): void {
+    if (this.isOfEarlierRun)
+      throw new FarlaneError('CHECKPOINT_NOT_FOUND', 'it is from before a restart, and must be published again');
+  }
+
   async drop(deadline: Deadline): Promise<void> {
     if (this.#life.expired) return;
     const ended = this.#end(deadline);
     await this.#inTurn(() => this.#leave(deadline).finally(() => this.#release(deadline)));
     await ended;
+  }
+
+  /** A rank that has restarted repeats the step with other weights, which must not be mixed with those that wait here. */
+  #noteRestarts(holders: Joining['holders']): void {
+    const waitedMs = performance.now() - this.#createdAtMs;
+    const restarted = holders.find(
+      ({ engineId, storeAgeMs }) => !this.#formerEngines.has(engineId) && storeAgeMs < waitedMs,
+    );
+    if (!restarted || this.#formerEngines.size === 0) return;
+    this.isOfEarlierRun = true;
+    const what = `the rank at ${restarted.address} has restarted since part ${this.listing.index} was published`;
+    this.noteRefusal(`${what}, so they may be of two runs. Publish that part again`);
   }
 
   #inTurn(work: () => Promise<void>): Promise<void> {
@@ -184,11 +228,11 @@ export class PendingPart implements OwnPart {
 
   /** The last part to come makes the version at once. This makes up for outages, and for ranks that start late. */
   async #keepMeeting(): Promise<void> {
-    for (const backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS); !this.#life.expired;) {
-      await this.#life
+    for (const backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS); !this.#life.expired && !this.isOfEarlierRun;) {
+      this.#failure = await this.#life
         .sleep(backoff.nextMs())
         .then(() => this.#meet(this.#life, false))
-        .catch(ignore);
+        .then(ignore, (error: unknown) => error);
     }
   }
 
@@ -203,14 +247,19 @@ export class PendingPart implements OwnPart {
       await catalogue.publishPart(listing, deadline);
     }
     const met = this.meetingPlaces.map(async (place) => {
-      return (await askHolder(this.#context, place, 'meet', { listing }, deadline, QUESTION_LIMIT_MS)).listings;
+      try {
+        return (await askHolder(this.#context, place, 'meet', { listing }, deadline, QUESTION_LIMIT_MS)).listings;
+      } catch (error) {
+        deadline.throwIfExpired();
+        throw inContext('the parts cannot meet', error);
+      }
     });
     const found = await finishAll([...met, ...(catalogue ? [catalogue.findParts(listing, deadline)] : [])]);
-    this.#known = [...found.flat(), ...this.#host.listings(listing.name)];
+    this.#known = [...this.#host.brought(listing), ...found.flat(), ...this.#host.listings(listing.name)];
     if (isNew) await this.#refuseRivals(this.#known, deadline);
     this.#life.throwIfExpired();
     const listings = wholeSetOf(listing, [...this.#known, listing]);
-    if (listings) await askHolder(this.#context, listings[0]!.holder, 'assemble', { listings }, deadline, Infinity);
+    if (listings) await askHolder(this.#context, listings[0]!.holder, 'assemble', { listings }, deadline);
   }
 
   async #hasMissedReveal(deadline: Deadline): Promise<boolean> {

@@ -248,7 +248,9 @@ export class Download implements SourceHost, ActiveDownload {
     }
     if (!isAnyFetching && nowMs >= this.#searchAtMs) this.#start(this.#search());
     const hasAskedAll = unaskedCount === 0 && this.#holders.inUseCount === sources.length;
-    if (hasAskedAll && nowMs - this.#activeAtMs > IDLE_LIMIT_MS) throw this.#unavailableError();
+    // One that is only busy or stopped may be the one holder of a part, so it gets until the stall limit.
+    const isAnySilent = [...this.#failures.values()].some((error) => hasCode(error, 'TIMEOUT'));
+    if (hasAskedAll && !isAnySilent && nowMs - this.#activeAtMs > IDLE_LIMIT_MS) throw this.#unavailableError();
   }
 
   #start(work: Promise<void>): void {

@@ -28,6 +28,7 @@ const bytes = v.instance(Uint8Array<ArrayBufferLike>);
 const uploadId = whole();
 const shard = whole(storeLimits.shards - 1);
 const address = shownText(300);
+const ageMs = v.pipe(v.number(), v.minValue(0));
 const losses = listUpTo(MAX_CANDIDATES, v.tuple([shard, shownText(MAX_REASON_LENGTH)]));
 
 export const checkpointSchema = v.object({
@@ -66,10 +67,18 @@ const listings = listUpTo(16 * storeLimits.parts, partListingSchema);
 /** Between the ranks that publish the parts of a version. `id` is a part's. */
 export const partRequests = {
   meet: [v.object({ listing: partListingSchema }), v.object({ listings })],
-  part: [v.object({ id: version, offset: whole() }), v.object({ bytes, byteLength: whole(storeLimits.manifestBytes) })],
+  part: [
+    v.object({ id: version, offset: whole() }),
+    v.object({ bytes, byteLength: whole(storeLimits.manifestBytes), storeAgeMs: ageMs }),
+  ],
   assemble: [v.object({ listings }), nothing],
   join: [
-    v.object({ id: version, version, plannedCount: whole(), holders: listUpTo(storeLimits.parts, contactSchema) }),
+    v.object({
+      id: version,
+      version,
+      plannedCount: whole(),
+      holders: listUpTo(storeLimits.parts, v.object({ ...contactSchema.entries, storeAgeMs: ageMs })),
+    }),
     nothing,
   ],
   reveal: [v.object({ id: version, version }), nothing],
@@ -78,6 +87,7 @@ export const partRequests = {
 
 export const tallyRequests = {
   taken: [v.object({ version, worker: v.pipe(v.string(), v.maxLength(controlLimits.nameLength)) }), nothing],
+  counted: [v.object({ version, count: whole() }), nothing],
   tally: [v.object({ version, count: whole() }), v.object({ count: whole(), keeper: v.optional(contactSchema) })],
 } as const;
 
@@ -94,7 +104,7 @@ export const shardRequests = {
     v.object({
       checkpoint: v.optional(checkpointSchema),
       /** How long the holder has had it. */
-      ageMs: v.optional(v.pipe(v.number(), v.minValue(0)), 0),
+      ageMs: v.optional(ageMs, 0),
       isFirstHand: v.optional(v.boolean(), false),
       /** The newest version that the holder knows of, whether or not anybody still has it. */
       newest: v.optional(checkpointSchema),
