@@ -38,6 +38,7 @@ export default defineConfig(
   { ignores: ['build', 'dist', 'prebuilds', 'test/fixtures', '**/*_pb.js'] },
   javascript.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  { files: ['src/**/assets/*.js'], languageOptions: { globals: globals.browser } },
   {
     files: ['**/*.ts'],
     extends: [typescript.configs.recommendedTypeChecked],

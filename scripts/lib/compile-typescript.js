@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { filesIn, isStale, root } from './files.js';
 import { run } from './run.js';
@@ -6,18 +6,29 @@ import { run } from './run.js';
 function removeOrphans(outputFolder, sourceFolder) {
   for (const output of filesIn(outputFolder, /\.(js|d\.ts)$/)) {
     const source = output.replace(outputFolder, sourceFolder).replace(/\.(js|d\.ts)$/, '.ts');
-    if (!existsSync(join(root, source))) rmSync(join(root, output));
+    const isAsset = existsSync(join(root, output.replace(outputFolder, sourceFolder))) && output.includes('/assets/');
+    if (!isAsset && !existsSync(join(root, source))) rmSync(join(root, output));
   }
 }
 
-/** Type-checks `src` and compiles it into `dist`. */
-export async function buildSource() {
+async function compileSource() {
   const stamp = 'dist/.built';
   if (!isStale(stamp, [...filesIn('src', /\.ts$/), 'tsconfig.json', 'tsconfig.build.json'])) return;
   await run(process.execPath, ['node_modules/typescript/bin/tsc', '-p', 'tsconfig.build.json']);
   removeOrphans('dist', 'src');
   chmodSync(join(root, 'dist/cli/main.js'), 0o755);
   writeFileSync(join(root, stamp), '');
+}
+
+/** Type-checks `src` and compiles it into `dist`, and copies what lies in folders named `assets`. */
+export async function buildSource() {
+  await compileSource();
+  for (const source of filesIn('src', /\/assets\/[^/]+$/)) {
+    const output = source.replace('src', 'dist');
+    if (!isStale(output, [source])) continue;
+    mkdirSync(join(root, dirname(output)), { recursive: true });
+    copyFileSync(join(root, source), join(root, output));
+  }
 }
 
 /** Strips the types from a folder, into `build`, so that plain Node runs it: also in the slow RDMA guest. */

@@ -40,6 +40,13 @@ describe('farlane graph', { concurrency: 2 }, () => {
     assert.deepEqual(stdout.split('\r\n'), ['x', ...cells, '']);
   });
 
+  test('--union-default-graph reaches named graphs, in query and in serve', async () => {
+    const words = `--data ${file('named.nq', '<x:a> <x:p> "named" <x:g> .\n')} --union-default-graph`;
+    assert.equal((await farlane(`graph query ${words} ${query}`)).stdout, '?o\n"named"\n');
+    await using server = new RunningCommand(`graph serve ${words}`);
+    assert.match(await (await fetch(`http://${await server.address()}/sparql`)).text(), /#UnionDefaultGraph/);
+  });
+
   test('a syntax error names the file and the line', async () => {
     const { status, stderr } = await farlane(`graph query --data ${data} ${file('bad.rq', 'SELECT *\n{ ?s ?p }')}`);
     assert.match(stderr, /bad\.rq: .*line 2/);

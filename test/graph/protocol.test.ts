@@ -205,3 +205,65 @@ test('the format is the best that Accept allows', async () => {
     assert.equal(response.headers.get('content-type'), `${type}; charset=utf-8`, accept);
   }
 });
+
+test('with no query it describes itself, and says whether its default graph is the union', async () => {
+  await using union = await Graph.open({ threads: 0, unionDefaultGraph: true });
+  await union.load(graph.match());
+  await using own = await serveSparql(union);
+  const factsAt = async (url: string, name: string) =>
+    new Parser()
+      .parse(await (await fetch(url)).text())
+      .filter(({ predicate }) => predicate.value === `http://www.w3.org/ns/sparql-service-description#${name}`)
+      .map(({ object }) => object.value.replace(/.*#/, ''));
+  assert.deepEqual(await factsAt(own.url, 'endpoint'), [own.url]);
+  assert.deepEqual(
+    [await factsAt(own.url, 'feature'), await factsAt(server.url, 'feature')],
+    [['UnionDefaultGraph'], []],
+  );
+  const count = async (url: string, more: string) =>
+    (await (await get('SELECT (COUNT(*) AS ?n) { ?s ?p ?o }', 'text/csv', more, url)).text()).replace(
+      /^n\s+|\s+$/g,
+      '',
+    );
+  assert.equal(await count(own.url, ''), '2');
+  assert.equal(await count(own.url, '&default-graph-uri=x:g'), '1');
+  assert.equal(await count(own.url, '&union-default-graph=false'), '1');
+  assert.equal(await count(server.url, '&union-default-graph=true'), '2');
+  assert.match(await count(server.url, '&union-default-graph=yes'), /one of true, false/);
+});
+
+test('a graph comes in each format that is asked for, and a browser may run nothing of it', async () => {
+  for (const [type, start] of [
+    ['application/rdf+xml', /^<\?xml/],
+    ['application/ld+json', /^[[{]/],
+    ['application/n-quads', /^<x:s> <urn:p> /],
+  ] as const) {
+    const response = await get('CONSTRUCT { ?s <urn:p> ?o } { ?s ?p ?o }', `text/turtle;q=0.5, ${type}`);
+    assert.match(await response.text(), start);
+    assert.equal(response.headers.get('content-type'), `${type}; charset=utf-8`);
+    assert.match(response.headers.get('content-security-policy')!, /^default-src 'none'; sandbox/);
+  }
+});
+
+test('/health follows the graph, and /metrics counts queries and refusals', async () => {
+  await using closing = await Graph.open({ threads: 0 });
+  await using own = await serveSparql(closing);
+  const read = async (path: string) => {
+    const response = await fetch(`http://${own.address}${path}`);
+    return `${response.status} ${await response.text()}`;
+  };
+  assert.equal(await read('/health'), '200 OK');
+  for (const path of ['/sparql?query=ASK{}', '/sparql?query=ASK', '/other']) await read(path);
+  const lines = (await read('/metrics')).split('\n');
+  for (const line of [
+    'queries_total 2',
+    'errors_total 1',
+    'quads 0',
+    'query_duration_seconds_count 2',
+    'failed_requests_total{status="400"} 1',
+    'failed_requests_total{status="404"} 1',
+  ])
+    assert.ok(lines.includes(`farlane_sparql_${line}`), line);
+  await closing.close();
+  assert.match(await read('/health'), /^503 CLOSED/);
+});

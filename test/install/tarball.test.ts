@@ -37,7 +37,8 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
     );
     const manual = ['.md', '.svg'].flatMap((ending) => filesIn('docs', ending)).map((name) => `docs/${name}`);
     const top = ['CHANGELOG.md', 'LICENSE', 'NOTICE', 'README.md', 'package.json'];
-    const expected = [...modules, ...manual, PREBUILT, ...top];
+    const page = ['html', 'css', 'js'].map((ending) => `dist/graph/protocol/assets/page.${ending}`);
+    const expected = [...modules, ...page, ...manual, PREBUILT, ...top];
     assert.deepEqual(packed.files.map(({ path }) => path).sort(), expected.sort());
   });
 

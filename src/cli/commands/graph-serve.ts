@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { AllowedHosts, isLoopback, messageOf, parseAddress, printable } from '../../core/index.js';
-import { readOrigin, serveSparql } from '../../graph/index.js';
+import { readOrigin, serveSparql, type SparqlServer } from '../../graph/index.js';
 import type { Engine } from '../../transfer/index.js';
 import {
   addDataOptions,
@@ -10,7 +10,6 @@ import {
   type DataFlags,
   type LimitFlags,
 } from '../graph/data.js';
-import { MeteredGraph } from '../graph/metrics.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import {
   addEngineOptions,
@@ -60,7 +59,9 @@ function membersValue(text: string, earlier: string[] | number = []): string[] |
 }
 
 export function defineServe(command: Command): void {
-  command.description('Load the data, and answer queries at http://ADDRESS/sparql until stopped.');
+  command.description(
+    'Load the data, and answer queries from programs and browsers at http://ADDRESS/sparql until stopped.',
+  );
   addDataOptions(command)
     .option('--listen <address>', 'for HTTP: HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
     .option('--max-queries <count>', 'queries at once (default: 64)', countValue(65_536))
@@ -133,11 +134,14 @@ async function serveUntilStopped(flags: ServeFlags, signal: AbortSignal, stopped
     timeoutMs: flags.joinTimeout * 1000,
   };
   await using graph = await openGraph(flags, { ...joining, signal });
-  const metered = new MeteredGraph(graph, engine);
-  using metrics = await startMetrics(metered, flags);
+  // The endpoint's figures join the engine's once the data is loaded.
+  const sources: Pick<SparqlServer, 'metrics'>[] = engine ? [engine] : [];
+  const scrape = async (): Promise<string> => (await Promise.all(sources.map((source) => source.metrics()))).join('');
+  using metrics = await startMetrics({ metrics: scrape }, flags);
   await loadData(graph, flags, signal);
   const onError = (error: unknown): void => printNote(`failed to answer a query: ${printable(messageOf(error))}`);
-  await using server = await serveSparql(metered, { listen, maxQueries, allowOrigins, allowHosts, onError });
+  await using server = await serveSparql(graph, { listen, maxQueries, allowOrigins, allowHosts, onError });
+  sources.unshift(server);
   const { address, url } = server;
   const { quadCount, nodeCount } = graph.stats();
   if (flags.json) printJson({ address, url, quadCount, nodeCount, metricsUrl: metrics?.url });

@@ -1,4 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { setImmediate } from 'node:timers/promises';
 import Negotiator from 'negotiator';
 import { Deadline, hasCode } from '../../core/index.js';
@@ -9,7 +9,7 @@ import { Refusal } from './refusal.js';
 const UNREAD_LIMIT_MS = 60_000;
 
 /** The registered type comes first. The others are what clients also ask for. */
-const MEDIA_TYPES: Record<ResultFormat, readonly string[]> = {
+export const MEDIA_TYPES: Record<ResultFormat, readonly string[]> = {
   json: ['application/sparql-results+json', 'application/json'],
   xml: ['application/sparql-results+xml', 'application/xml'],
   csv: ['text/csv'],
@@ -20,6 +20,26 @@ const MEDIA_TYPES: Record<ResultFormat, readonly string[]> = {
   'rdf-xml': ['application/rdf+xml'],
   'json-ld': ['application/ld+json'],
 };
+
+export const JSON_TYPE = 'application/json; charset=utf-8';
+
+/** An answer that is small enough to be made at once. */
+export interface Document {
+  readonly contentType: string;
+  readonly body: string;
+  readonly headers?: OutgoingHttpHeaders;
+}
+
+export function sendDocument(response: ServerResponse, { contentType, body, headers }: Document): void {
+  const own = { 'content-type': contentType, 'content-length': Buffer.byteLength(body), 'cache-control': 'no-cache' };
+  response.writeHead(200, { ...headers, ...own }).end(body);
+}
+
+/** Whether it would rather have a page than RDF, as a browser would. */
+export function prefersPage({ headers }: IncomingMessage): boolean {
+  const types = [...formatsFor.graph.map((format) => MEDIA_TYPES[format][0]!), 'text/html'];
+  return new Negotiator({ headers: { accept: headers.accept || '*/*' } }).mediaType(types) === 'text/html';
+}
 
 export function chooseFormat(
   { headers }: IncomingMessage,
@@ -46,12 +66,16 @@ async function taken(signal: AbortSignal, send: (done: () => void) => void): Pro
 }
 
 /** Resolves once the kernel has all of it. Only one chunk is made ahead of the client. */
-export async function sendResult(response: ServerResponse, result: QueryResult, signal: AbortSignal): Promise<void> {
-  const { format, contentType } = chooseFormat(response.req, formatsFor[result.type]);
+export async function sendPieces(
+  response: ServerResponse,
+  contentType: string,
+  pieces: Iterable<string>,
+  signal: AbortSignal,
+): Promise<void> {
   response.setHeader('content-type', contentType);
   if (response.req.method === 'HEAD') return void response.end();
   try {
-    for (const { text, isLast } of inChunks(writeResult(result, format))) {
+    for (const { text, isLast } of inChunks(pieces)) {
       await taken(signal, (done) => (isLast ? response.end(text, done) : response.write(text, done)));
       // A client that keeps up would otherwise never let the event loop turn.
       if (!isLast) await setImmediate();
@@ -59,4 +83,15 @@ export async function sendResult(response: ServerResponse, result: QueryResult, 
   } catch (error) {
     throw hasCode(error, 'UNSUPPORTED') ? new Refusal(406, `${error.message}. ${error.hint ?? ''}`.trim()) : error;
   }
+}
+
+/** In the format that the request accepts best. */
+export function sendResult(
+  response: ServerResponse,
+  result: QueryResult,
+  signal: AbortSignal,
+  { defusesCsv = false } = {},
+): Promise<void> {
+  const { format, contentType } = chooseFormat(response.req, formatsFor[result.type]);
+  return sendPieces(response, contentType, writeResult(result, format, { defusesCsv }), signal);
 }

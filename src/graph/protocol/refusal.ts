@@ -31,8 +31,10 @@ function headOf(error: unknown): { status: number; headers?: OutgoingHttpHeaders
   return { status: (error instanceof FarlaneError ? STATUSES[error.code] : undefined) ?? 500 };
 }
 
+export const statusOf = (error: unknown): number => headOf(error).status;
+
 /** Whether it is a fault of ours or of the host. Its text may hold anything, so it is not for clients. */
-export const isAccident = (error: unknown): boolean => headOf(error).status === 500;
+export const isAccident = (error: unknown): boolean => statusOf(error) === 500;
 
 export function refuse(response: ServerResponse, error: unknown): void {
   if (response.writableFinished) return;

@@ -10,8 +10,12 @@ const MAX_PARAMETERS = 32_768;
 const FORM_TYPE = 'application/x-www-form-urlencoded';
 const QUERY_TYPE = 'application/sparql-query';
 
-export interface Operation extends Pick<QueryOptions, 'defaultGraphs' | 'namedGraphs'> {
+/** What the page asks for: the start of the result, the plan, or CSV in which no formula runs. */
+const VIEWS = ['table', 'plan', 'spreadsheet'] as const;
+
+export interface Operation extends Pick<QueryOptions, 'defaultGraphs' | 'namedGraphs' | 'unionDefaultGraph'> {
   readonly text: string;
+  readonly view: (typeof VIEWS)[number] | undefined;
 }
 
 type Parameter = [name: string, value: string];
@@ -56,11 +60,23 @@ export async function readOperation(request: IncomingMessage, search: string): P
     // Forms send their empty fields too.
     return values.some(Boolean) ? values.filter(Boolean) : undefined;
   };
+  const choiceOf = <Choice extends string>(name: string, choices: readonly Choice[]): Choice | undefined => {
+    const values = all(name) as Choice[] | undefined;
+    if (!values || (values.length === 1 && choices.includes(values[0]!))) return values?.[0];
+    throw new Refusal(400, `the parameter "${name}" takes one of ${choices.join(', ')}, once`);
+  };
   if (all('update')) throw updateRefusal();
   const queries = all('query') ?? [];
   if (queries.length !== 1) {
     throw new Refusal(400, `a request needs one query, in the parameter "query" or as its body, not ${queries.length}`);
   }
   const text = queries[0]!.replace(/^\ufeff/, '');
-  return { text, defaultGraphs: all('default-graph-uri'), namedGraphs: all('named-graph-uri') };
+  const union = choiceOf('union-default-graph', ['true', 'false']);
+  return {
+    text,
+    view: choiceOf('farlane-view', VIEWS),
+    defaultGraphs: all('default-graph-uri'),
+    namedGraphs: all('named-graph-uri'),
+    unionDefaultGraph: union && union === 'true',
+  };
 }

@@ -14,6 +14,7 @@ import {
   OptionNames,
   parseAddress,
   printable,
+  PROMETHEUS_CONTENT_TYPE,
   reachableAddress,
   socketOptions,
   wholeNumber,
@@ -21,14 +22,17 @@ import {
   type WaitOptions,
 } from '../../core/index.js';
 import { formatsFor } from '../formats/index.js';
+import type { Graph } from '../graph.js';
 import { whileHolding } from '../results.js';
-import type { QueryOptions, QueryResult } from '../types.js';
-import { chooseFormat, sendResult } from './answer.js';
-import { isAccident, Refusal, refuse } from './refusal.js';
-import { readOperation } from './request.js';
+import { chooseFormat, JSON_TYPE, prefersPage, sendDocument, sendPieces, sendResult, type Document } from './answer.js';
+import { describeService } from './description.js';
+import { EndpointMetrics } from './metrics.js';
+import { pageFor, writePreview } from './page.js';
+import { isAccident, Refusal, refuse, statusOf } from './refusal.js';
+import { readOperation, type Operation } from './request.js';
 
 const PATH = '/sparql';
-const METHODS = 'GET, HEAD, POST, OPTIONS';
+const PATHS = [PATH, '/', '/health', '/metrics'];
 const MAX_CONNECTIONS = 1024;
 const DEFAULT_MAX_QUERIES = 64;
 const ALL_FORMATS = [...formatsFor.select, ...formatsFor.graph];
@@ -55,13 +59,13 @@ export interface SparqlServerOptions {
 export interface SparqlServer extends AsyncDisposable {
   readonly address: string;
   readonly url: string;
+  /** The text of `/metrics`. */
+  metrics(): Promise<string>;
   /** Lets answers finish until the deadline, then cuts them off. The graph stays open. */
   close(options?: WaitOptions): Promise<void>;
 }
 
-interface Queryable {
-  query(text: string, options?: QueryOptions): Promise<QueryResult>;
-}
+type Queryable = Pick<Graph, 'query'> & Partial<Pick<Graph, 'explain' | 'stats' | 'unionDefaultGraph'>>;
 
 const optionNames = OptionNames.of<SparqlServerOptions>()([
   'listen',
@@ -97,6 +101,7 @@ class SparqlEndpoint {
   /** Gives the reason to refuse a `Host` header. It is set as soon as the server listens. */
   checkHost!: (header: string | undefined) => string | undefined;
   readonly #closing = new Closing();
+  readonly #metrics = new EndpointMetrics();
   readonly #answering = new WorkSet<ServerResponse>();
   /** By connection, since an answer that is queued behind another is not told when the client goes. */
   readonly #departures = new WeakMap<Socket, AbortSignal>();
@@ -121,11 +126,14 @@ class SparqlEndpoint {
   #fail({ socket }: IncomingMessage, response: ServerResponse, error: unknown): void {
     const isBrokenRequest = socket.destroyed && errnoName(error) === 'ECONNRESET';
     if (isAccident(error) && !isBrokenRequest) queueMicrotask(() => this.onError(error));
+    if (!socket.destroyed) this.#metrics.countFailure(statusOf(error));
     refuse(response, error);
   }
 
   #setCommonHeaders({ headers: { origin }, method }: IncomingMessage, response: ServerResponse): void {
     response.setHeader('x-content-type-options', 'nosniff');
+    // A browser that opens RDF/XML would run an element that the data puts in XHTML's namespace.
+    response.setHeader('content-security-policy', "default-src 'none'; sandbox allow-downloads");
     response.setHeader('vary', this.origins.length > 0 ? 'Accept, Origin' : 'Accept');
     const allowed = this.origins.find((candidate) => candidate === '*' || candidate === origin);
     if (allowed === undefined) return;
@@ -140,24 +148,74 @@ class SparqlEndpoint {
     const { method = '', url = '' } = request;
     // Through a proxy, the target may come with its scheme and host.
     const [, path, search = ''] = /^(?:https?:\/\/[^/?]*)?([^?]*)(?:\?(.*))?$/is.exec(url)!;
-    if (path !== PATH) throw new Refusal(404, `the endpoint is at ${PATH}`);
-    if (method === 'OPTIONS') return void response.writeHead(204, { allow: METHODS }).end();
-    if (method !== 'GET' && method !== 'POST' && method !== 'HEAD') {
-      throw new Refusal(405, `send a query with GET or POST, not ${method}`, { allow: METHODS });
+    if (!PATHS.includes(path!)) throw new Refusal(404, `this server has ${PATH}, /health and /metrics`);
+    const methods = path === PATH ? ['GET', 'HEAD', 'POST', 'OPTIONS'] : ['GET', 'HEAD', 'OPTIONS'];
+    const allow = methods.join(', ');
+    if (method === 'OPTIONS') return void response.writeHead(204, { allow }).end();
+    if (!methods.includes(method)) {
+      const advice =
+        path === PATH ? 'send a query with GET or POST' : `read ${path} with GET, or send queries to ${PATH}`;
+      throw new Refusal(405, `${advice}, not ${method}`, { allow });
     }
-    const { text, ...dataset } = await readOperation(request, search);
-    chooseFormat(request, ALL_FORMATS);
+    // It is relative, since a proxy may have put the server under a path.
+    if (path === '/') return void response.writeHead(302, { location: `.${PATH}${search && `?${search}`}` }).end();
+    if (path === '/health') return sendDocument(response, await this.#health());
+    if (path === '/metrics')
+      return sendDocument(response, { contentType: PROMETHEUS_CONTENT_TYPE, body: await this.metrics() });
+    if (method !== 'POST' && search === '') return this.#introduce(request, response);
+    await this.#answer(request, response, await readOperation(request, search));
+  }
+
+  #throwIfStopping(): void {
     if (this.#closing.hasBegun) throw new Refusal(503, 'the server is stopping', { connection: 'close' });
+  }
+
+  /** The empty query fails if the graph is closed, or if this node lacks loads that its cluster has. */
+  async #health(): Promise<Document> {
+    this.#throwIfStopping();
+    await this.graph.query('ASK {}');
+    return { contentType: 'text/plain; charset=utf-8', body: 'OK' };
+  }
+
+  metrics(): Promise<string> {
+    return this.#metrics.text(this.graph.stats?.());
+  }
+
+  /** A browser gets the page, and a program the service description. */
+  async #introduce(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const isUnion = this.graph.unionDefaultGraph === true;
+    if (prefersPage(request)) return sendDocument(response, await pageFor(this.graph.stats?.(), isUnion));
+    const named = `http://${request.headers.host}${PATH}`;
+    const url = request.headers.host && URL.canParse(named) ? new URL(named).href : this.url;
+    const quads = describeService(url, isUnion);
+    await sendResult(response, { type: 'graph', quads }, this.#departures.get(request.socket)!);
+  }
+
+  async #answer(request: IncomingMessage, response: ServerResponse, operation: Operation): Promise<void> {
+    const { graph } = this;
+    const { text, view, ...dataset } = operation;
+    if (view !== 'table' && view !== 'plan') chooseFormat(request, ALL_FORMATS);
+    this.#throwIfStopping();
     if (this.#answering.size >= this.maxQueries) {
       throw new Refusal(503, `the server is at its limit of ${this.maxQueries} queries at once`, {
         'retry-after': '1',
       });
     }
     const signal = this.#departures.get(request.socket)!;
+    const options = { ...dataset, baseIri: this.url, signal };
     this.#answering.add(response);
     try {
-      const result = await this.graph.query(text, { ...dataset, baseIri: this.url, signal });
-      await whileHolding(result, () => sendResult(response, result, signal));
+      if (view === 'plan') {
+        if (!graph.explain) throw new Refusal(400, 'this endpoint shows no plans');
+        const plan = await this.#metrics.measure(() => graph.explain!(text, options));
+        return await sendPieces(response, JSON_TYPE, [JSON.stringify(plan)], signal);
+      }
+      const result = await this.#metrics.measure(() => graph.query(text, options));
+      await whileHolding(result, () =>
+        view === 'table'
+          ? sendPieces(response, JSON_TYPE, writePreview(result), signal)
+          : sendResult(response, result, signal, { defusesCsv: view === 'spreadsheet' }),
+      );
     } catch (error) {
       this.#fail(request, response, error);
     } finally {
@@ -178,7 +236,7 @@ class SparqlEndpoint {
   }
 }
 
-/** Serves a graph's queries at `/sparql`, by the SPARQL 1.1 Protocol. */
+/** Serves a graph's queries at `/sparql`, by the SPARQL 1.1 Protocol, with a page for browsers, `/health` and `/metrics`. */
 export async function serveSparql(graph: Queryable, options: SparqlServerOptions = {}): Promise<SparqlServer> {
   if (typeof (graph as Partial<Queryable> | undefined)?.query !== 'function') throw invalid('graph', 'a Graph', graph);
   optionNames.check(options);
@@ -196,6 +254,7 @@ export async function serveSparql(graph: Queryable, options: SparqlServerOptions
   return {
     address,
     url: endpoint.url,
+    metrics: () => endpoint.metrics(),
     close: (waitOptions) => endpoint.close(waitOptions),
     [Symbol.asyncDispose]: () => endpoint.close(),
   };

@@ -1,0 +1,71 @@
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { after, test } from 'node:test';
+import { promisify } from 'node:util';
+import { Graph, serveSparql } from 'farlane/graph';
+import { needs, python } from '../support/requirements.js';
+import { quadsOf } from './cluster-rig.js';
+
+const AWKWARD = 'a "b", <c> & \\ \t\n é😀';
+const graph = await Graph.open({ threads: 0 });
+await graph.load(quadsOf(`:s :says ${JSON.stringify(AWKWARD)}@en; :count 5 . :g { :s :count 6 }`));
+const server = await serveSparql(graph);
+after(() => server.close().then(() => graph.close()));
+
+const PRELUDE = `
+import json, sys, warnings
+warnings.simplefilter('error', RuntimeWarning)
+url = sys.argv[1]
+SELECT, ASK = 'SELECT ?o { ?s ?p ?o } ORDER BY ?p', 'ASK { ?s ?p 5 }'
+GRAPHS = ['CONSTRUCT WHERE { ?s ?p ?o }', 'DESCRIBE <urn:s>']
+def triples(graph): return sorted([str(s), str(p), o.toPython() if o.datatype else str(o), o.language] for s, p, o in graph)
+`;
+const TRIPLES = [
+  ['urn:s', 'urn:count', 5, null],
+  ['urn:s', 'urn:says', AWKWARD, 'en'],
+];
+
+async function printedBy(program: string): Promise<unknown> {
+  const options = { env: { ...process.env, no_proxy: '*' } };
+  return JSON.parse((await promisify(execFile)(python, ['-c', PRELUDE + program, server.url], options)).stdout);
+}
+
+test('SPARQLWrapper gets all four forms with its defaults', needs('python3-sparqlwrapper'), async () => {
+  const printed = await printedBy(`
+from SPARQLWrapper import SPARQLWrapper, JSON, POST
+def run(text, format=None, method=None):
+    client = SPARQLWrapper(url)
+    client.setQuery(text)
+    if format: client.setReturnFormat(format)
+    if method: client.setMethod(method)
+    return client.queryAndConvert()
+def texts(document, tag): return [each.firstChild.data for each in document.getElementsByTagName(tag)]
+print(json.dumps({
+    'select': texts(run(SELECT), 'literal'),
+    'ask': [texts(run(ASK), 'boolean'), run(ASK, JSON, POST)['boolean']],
+    'graphs': [triples(run(text)) for text in GRAPHS],
+}))`);
+  assert.deepEqual(printed, { select: ['5', AWKWARD], ask: [['true'], true], graphs: [TRIPLES, TRIPLES] });
+});
+
+test("rdflib's SPARQLStore does too, and reads the service description", needs('python3-rdflib'), async () => {
+  const printed = await printedBy(`
+from rdflib import Graph, URIRef
+from rdflib.plugins.stores.sparqlstore import SPARQLStore
+graph = Graph(SPARQLStore(url))
+endpoint = URIRef('http://www.w3.org/ns/sparql-service-description#endpoint')
+print(json.dumps({
+    'select': [str(row.o) for row in graph.query(SELECT)],
+    'ask': graph.query(ASK).askAnswer,
+    'graphs': [triples(graph.query(text)) for text in GRAPHS],
+    'named': triples(Graph(SPARQLStore(url), identifier=URIRef('urn:g'))),
+    'endpoints': list(Graph().parse(url).objects(None, endpoint)),
+}))`);
+  assert.deepEqual(printed, {
+    select: ['5', AWKWARD],
+    ask: true,
+    graphs: [TRIPLES, TRIPLES],
+    named: [['urn:s', 'urn:count', 6, null]],
+    endpoints: [server.url],
+  });
+});
