@@ -40,6 +40,7 @@ const loadOptionNames = OptionNames.of<LoadOptions>()([
   'format',
   'baseIri',
   'graph',
+  'skipBadLines',
   'onProgress',
   'signal',
   'timeoutMs',
@@ -93,14 +94,14 @@ export class Graph implements RDF.Source, AsyncDisposable {
       try {
         const { loadPartition } = await import('./loading/load.js');
         const countBefore = backend.statistics.quadCount;
-        let readCount = 0;
+        let report: Omit<LoadResult, 'addedCount'> = { readCount: 0 };
         await backend.load(async (base, resolve) => {
           const loaded = await loadPartition(base, input, options, resolve, deadline);
-          readCount = loaded.readCount;
+          report = { readCount: loaded.readCount, ...(loaded.skipped && { skipped: loaded.skipped }) };
           return loaded.partition;
         }, deadline);
         this.#takeInData();
-        return { readCount, addedCount: backend.statistics.quadCount - countBefore };
+        return { ...report, addedCount: backend.statistics.quadCount - countBefore };
       } finally {
         this.#loadTurn.release();
       }

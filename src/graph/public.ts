@@ -15,4 +15,5 @@ export type {
   LoadResult,
   QueryOptions,
   QueryResult,
+  SkippedLines,
 } from './types.js';

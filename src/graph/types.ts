@@ -29,7 +29,7 @@ export interface GraphOptions extends WaitOptions {
   unionDefaultGraph?: boolean;
 }
 
-export const dataFormats = ['n-triples', 'turtle', 'n-quads', 'trig', 'wukong'] as const;
+export const dataFormats = ['n-triples', 'turtle', 'n-quads', 'trig', 'rdf-xml', 'json-ld', 'wukong'] as const;
 export type DataFormat = (typeof dataFormats)[number];
 
 /** A file or a folder, several of them, or RDF/JS quads. */
@@ -51,8 +51,19 @@ export interface LoadOptions extends WaitOptions {
   baseIri?: string;
   /** The IRI of a named graph, for what would go into the default graph. */
   graph?: string;
+  /**
+   * Goes on past bad lines of N-Triples and N-Quads, and past keys and names of JSON-LD that are no IRIs. The result lists them.
+   * The other formats stay strict.
+   */
+  skipBadLines?: boolean;
   /** Called at most ten times a second. */
   onProgress?: (progress: LoadProgress) => void;
+}
+
+export interface SkippedLines {
+  count: number;
+  /** At most 100. In JSON-LD, a bad key or name counts once, and its line is where it first stands as such, if anywhere. */
+  first: { file: string; line: number | undefined; cause: string }[];
 }
 
 export interface LoadResult {
@@ -60,6 +71,8 @@ export interface LoadResult {
   readCount: number;
   /** Those that were new, on all nodes. */
   addedCount: number;
+  /** Only with `skipBadLines`. */
+  skipped?: SkippedLines;
 }
 
 export interface QueryOptions extends WaitOptions {

@@ -32,6 +32,16 @@ describe('farlane graph', { concurrency: 2 }, () => {
     assert.deepEqual(outcome, { status: 0, stdout: input, stderr: '' });
   });
 
+  test('a query may be text, and bad lines are reported when they are skipped', async () => {
+    const call = 'graph query --data - --data-format n-triples --skip-bad-lines --query ASK{<x:a>?p?o}';
+    assert.deepEqual(await farlane(call, { input: 'oops\n<x:a> <x:p> <x:b> .\n' }), {
+      status: 0,
+      stdout: 'true\n',
+      stderr: 'skipped standard input, line 1: Unexpected "oops"\nSkipped 1 bad line.\n',
+    });
+    assert.match((await farlane(`graph query --data ${data} ASK{}`)).stderr, /Put --query before it/);
+  });
+
   test('CSV defuses text that a spreadsheet would run, and leaves numbers alone', async () => {
     const values = String.raw`"=1+1" "@A1" "-2+3" " +x" "\t1" "a;=1" -5 "+1.5e3" "a-b"`;
     const formulas = file('formulas.rq', `SELECT ?x { VALUES ?x { ${values} } }`);

@@ -103,8 +103,6 @@ test('a bad file gives its name, line and cause', async () => {
     ['a.nt.xz', Buffer.from('fd377a585a00', 'hex'), 'UNSUPPORTED', /a\.nt\.xz: the input is packed with xz/],
     ['a.ttl', `${LINE}<< <a:s> <a:p> 1 >> <a:p> 2 .`, 'UNSUPPORTED', /a\.ttl, line 2: triple terms are RDF 1\.2/],
     ['a.nt', '<a:s> <a:p> "a"@en--ltr .', 'UNSUPPORTED', /a\.nt, line 1: a literal with a direction/],
-    ['a.rdf', '', 'UNSUPPORTED', /a\.rdf is RDF\/XML/],
-    ['a.jsonld', '', 'UNSUPPORTED', /a\.jsonld is JSON-LD/],
     ['a.ttl', '<?xml version="1.0"?>', 'UNSUPPORTED', /a\.ttl is XML/],
     ['a.txt', LINE, 'INVALID_ARGUMENT', /a\.txt has no extension that tells its format/],
   ];

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
@@ -33,7 +34,7 @@ export async function load(input: LoadInput, options: LoadOptions = {}, base = e
 export const emptyParts = (count: number) => Array.from({ length: count }, (_, node) => emptyPartition(node, count));
 
 /** Each node loads the input, and they look terms up in each other's new dictionaries. */
-export async function loadParts(bases: Partition[], input: LoadInput): Promise<Partition[]> {
+export async function loadParts(bases: Partition[], input: LoadInput, options: LoadOptions = {}): Promise<Partition[]> {
   using deadline = new Deadline('loading');
   const offers: ((dictionary: Dictionary) => void)[] = [];
   const dictionaries = Promise.all(bases.map(() => new Promise<Dictionary>((resolve) => offers.push(resolve))));
@@ -46,7 +47,7 @@ export async function loadParts(bases: Partition[], input: LoadInput): Promise<P
         return idOf(all[owner]!.indexOf(wanted.keyAt(index)), owner, bases.length);
       });
     };
-    return (await loadPartition(base, input, {}, resolve, deadline)).partition;
+    return (await loadPartition(base, input, options, resolve, deadline)).partition;
   };
   return await Promise.all(bases.map(loadPart));
 }
@@ -81,3 +82,24 @@ export const linesOf = (parts: Partition[], side?: Side) =>
     .sort();
 
 export const loadLines = async (input: LoadInput, options?: LoadOptions) => linesOf([await load(input, options)]);
+
+/** The triples, with each blank node named by a hash of all that can be reached from it. */
+export function shapeOf(triples: string[][]): string[] {
+  const blanks = [...new Set(triples.flat().filter((key) => key.startsWith('_:')))];
+  let names = new Map(blanks.map((blank) => [blank, '_']));
+  const linesOf = (some: string[][], self?: string) =>
+    [
+      ...new Set(some.map((keys) => keys.map((key) => (key === self ? 'self' : (names.get(key) ?? key))).join(' '))),
+    ].sort();
+  const nameOf = (blank: string) =>
+    createHash('sha256')
+      .update(
+        linesOf(
+          triples.filter((keys) => keys.includes(blank)),
+          blank,
+        ).join(),
+      )
+      .digest('hex');
+  for (let round = 0; round < blanks.length; round++) names = new Map(blanks.map((blank) => [blank, nameOf(blank)]));
+  return [`${blanks.length} blank nodes`, ...linesOf(triples)];
+}

@@ -45,10 +45,16 @@ async function bench(mixPath: string, flags: BenchFlags): Promise<void> {
   if ((url === undefined) === (flags.data === undefined)) throw wrongCall('give either --data or --url');
   if (
     url !== undefined &&
-    (flags.dataFormat ?? flags.base ?? flags.memory ?? flags.processMemory ?? flags.threads ?? flags.unionDefaultGraph) !== undefined
+    (flags.dataFormat ??
+      flags.base ??
+      flags.skipBadLines ??
+      flags.memory ??
+      flags.processMemory ??
+      flags.threads ??
+      flags.unionDefaultGraph) !== undefined
   ) {
     throw wrongCall(
-      '--data-format, --base, --memory, --process-memory, --threads and --union-default-graph are for --data, not for --url',
+      '--data-format, --base, --skip-bad-lines, --memory, --process-memory, --threads and --union-default-graph are for --data, not for --url',
     );
   }
   const mix = await readMix(mixPath);

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
 import { Option, type Command } from 'commander';
 import { formatsFor, writeResult, type QueryResult, type ResultFormat } from '../../graph/index.js';
@@ -19,6 +20,7 @@ const QUERY_FORMS = { select: 'SELECT', ask: 'ASK', graph: 'CONSTRUCT or DESCRIB
 type Format = ResultFormat | 'table';
 
 interface QueryFlags extends DataFlags, LimitFlags {
+  readonly query?: string;
   readonly format?: Format;
   readonly explain?: boolean;
 }
@@ -27,7 +29,8 @@ export function defineQuery(command: Command): void {
   const format = new Option('--format <name>', 'of the result (default: table, and turtle for a graph)');
   command
     .description('Load the data, run one SPARQL query, and print its result.')
-    .argument('<query-file>', 'a file with the query, or - for standard input');
+    .argument('[query-file]', 'a file with the query, or - for standard input')
+    .option('--query <text>', 'the query itself, in place of a file');
   addDataOptions(command)
     .addOption(format.choices(['table', ...formatsFor.select, ...formatsFor.graph]))
     .option('--explain', 'run it, and print the plan with estimated and real rows');
@@ -44,12 +47,21 @@ function chooseFormat(wanted: Format | undefined, type: QueryResult['type'] | 'p
   throw wrongCall(`${what} cannot be printed as ${wanted}`, `Give --format one of ${formats.join(', ')}.`);
 }
 
-async function query(path: string, flags: QueryFlags): Promise<void> {
+async function readQuery(path: string | undefined, flags: QueryFlags): Promise<string> {
+  if ((path === undefined) === (flags.query === undefined)) throw wrongCall('give either a query file or --query');
+  if (path === undefined) return flags.query!;
+  if (/\{|^\s*describe\s/i.test(path) && !existsSync(path)) {
+    throw wrongCall('the argument is a query, and not the name of a file', 'Put --query before it.');
+  }
   if (path === '-' && flags.data?.includes('-'))
     throw wrongCall('standard input cannot be both the query and the data');
-  const text = await readTextFile(path);
-  const options = { baseIri: flags.base ?? pathToFileURL(path).href };
-  const fail = namingFile(path === '-' ? 'standard input' : path);
+  return readTextFile(path);
+}
+
+async function query(path: string | undefined, flags: QueryFlags): Promise<void> {
+  const text = await readQuery(path, flags);
+  const options = { baseIri: flags.base ?? pathToFileURL(path ?? './').href };
+  const fail = namingFile(path === '-' ? 'standard input' : (path ?? 'the query'));
   await using graph = await openGraph(flags);
   // It runs on the empty graph first, so that a mistake in the query or the format does not cost a whole load.
   const { type } = await graph.query(text, options).catch(fail);

@@ -13,17 +13,21 @@ import {
   type GraphOptions,
   type LoadOptions,
   type LoadProgress,
+  type LoadResult,
+  type SkippedLines,
 } from '../../graph/index.js';
 import { CommandError, describeFailure } from '../failure.js';
 import { addToList, secondsValue, sizeValue } from '../options.js';
+import { printNote } from '../output.js';
 import { Progress } from '../progress.js';
 import { wrongCall } from '../rpc/files.js';
-import { formatCount, formatSize } from '../units.js';
+import { formatCount, formatQuantity, formatSize } from '../units.js';
 
 export interface DataFlags {
   readonly data?: string[];
   readonly dataFormat?: DataFormat;
   readonly base?: string;
+  readonly skipBadLines?: boolean;
   readonly json?: boolean;
 }
 
@@ -40,7 +44,8 @@ export function addDataOptions(command: Command, { isRequired = true } = {}): Co
   return command
     .addOption(data.argParser(addToList).makeOptionMandatory(isRequired))
     .addOption(new Option('--data-format <name>', 'for all the data (default: by extension)').choices(dataFormats))
-    .option('--base <iri>', "for relative IRIs in the files (default: each file's own URL)");
+    .option('--base <iri>', "for relative IRIs in the files (default: each file's own URL)")
+    .option('--skip-bad-lines', 'go on past them in N-Triples, N-Quads and JSON-LD, and report them');
 }
 
 function threadsValue(text: string): number {
@@ -85,7 +90,11 @@ function draw(bar: Progress, { phase, doneBytes, totalBytes, quadCount }: LoadPr
 }
 
 /** It goes through a file, so that it is read as files are, and in the same load as they. */
-async function loadWithStandardInput(graph: Graph, paths: readonly string[], options: LoadOptions): Promise<void> {
+async function loadWithStandardInput(
+  graph: Graph,
+  paths: readonly string[],
+  options: LoadOptions,
+): Promise<LoadResult> {
   const folder = await mkdtemp(join(tmpdir(), 'farlane-'));
   // TriG is a superset of Turtle and N-Triples.
   const file = join(folder, 'input.trig');
@@ -93,7 +102,9 @@ async function loadWithStandardInput(graph: Graph, paths: readonly string[], opt
     await pipeline(process.stdin, createWriteStream(file), { signal: options.signal });
     const baseIri = options.baseIri ?? (paths.length === 1 ? pathToFileURL('-').href : undefined);
     const files = paths.map((path) => (path === '-' ? file : path));
-    await graph.load(files, { ...options, baseIri });
+    const result = await graph.load(files, { ...options, baseIri });
+    for (const line of result.skipped?.first ?? []) if (line.file === file) line.file = 'standard input';
+    return result;
   } catch (error) {
     const failure = describeFailure(error);
     throw new CommandError({ ...failure, message: failure.message.replaceAll(file, 'standard input') });
@@ -102,11 +113,21 @@ async function loadWithStandardInput(graph: Graph, paths: readonly string[], opt
   }
 }
 
+function printSkipped({ count, first }: SkippedLines): void {
+  for (const { file, line, cause } of first) printNote(`skipped ${file}${line ? `, line ${line}` : ''}: ${cause}`);
+  const listed = count > first.length ? `, of which the first ${first.length} are listed` : '';
+  if (count > 0) printNote(`Skipped ${formatQuantity(count, 'bad line')}${listed}.`);
+}
+
 export async function loadData(graph: Graph, flags: DataFlags, signal?: AbortSignal): Promise<void> {
-  const { data = [], dataFormat: format, base: baseIri } = flags;
+  const { data = [], dataFormat: format, base: baseIri, skipBadLines } = flags;
   using bar = new Progress();
   const onProgress = bar.isShown ? (progress: LoadProgress): void => draw(bar, progress) : undefined;
-  const options = { format, baseIri, onProgress, signal };
+  const options = { format, baseIri, skipBadLines, onProgress, signal };
   if (data.filter((path) => path === '-').length > 1) throw wrongCall('standard input can be read only once');
-  await (data.includes('-') ? loadWithStandardInput(graph, data, options) : graph.load(data, options));
+  const { skipped } = await (data.includes('-')
+    ? loadWithStandardInput(graph, data, options)
+    : graph.load(data, options));
+  bar.clear();
+  if (skipped) printSkipped(skipped);
 }

@@ -1,8 +1,11 @@
+import { isUtf8 } from 'node:buffer';
 import type * as N3 from 'n3';
+import { ENCODING_HINT, hasCode, type FarlaneError } from '../../core/index.js';
 import { XSD } from '../model/terms.js';
 import type { Collector, Place } from './collector.js';
+import { SKIP_OPTION, skipLine } from './skipping.js';
 import { CR, faultAt, LF, readLineBlocks, type DataFile } from './text.js';
-import { addParsed, createParser, type Reading } from './turtle.js';
+import { createParser, parsedKeysOf, type Keys, type Reading } from './turtle.js';
 
 // A plain line of N-Triples or N-Quads holds its terms' keys as they are, so it is read with no strings made. What is not
 // plain, whether wrong or only unusual, is for n3 to judge. Every scan stops at a line break, and a block ends with one.
@@ -136,19 +139,60 @@ class PlainLines {
   }
 }
 
+/** The block if it is all UTF-8. If not, its lines, with undefined for each that is not. */
+function* validPartsOf(block: Buffer): Generator<Buffer | undefined, void, void> {
+  if (isUtf8(block)) return yield block;
+  for (let start = 0, end; start < block.length; start = end) {
+    end = skip(block, start, lineBytes);
+    end += block[end] === CR && block[end + 1] === LF ? 2 : 1;
+    const line = block.subarray(start, end);
+    yield isUtf8(line) ? line : undefined;
+  }
+}
+
 export async function readLines(file: DataFile, format: 'n-triples' | 'n-quads', reading: Reading): Promise<void> {
+  const { collector, skipped } = reading;
   const lines = new PlainLines(reading, format === 'n-quads');
+  const countBefore = collector.readCount;
+  let firstFault: FarlaneError | undefined;
+  const onBadLine = (cause: unknown, hint = ''): void => {
+    const { lineNumber } = lines;
+    if (!skipped) {
+      throw faultAt(file.path, lineNumber, cause, `${hint} To load the other lines, ${SKIP_OPTION}.`.trim());
+    }
+    firstFault ??= faultAt(file.path, lineNumber, cause, 'No line of the file is good. Is it in another format?');
+    skipLine(skipped, file.path, () => lineNumber, cause);
+  };
   let parser: N3.Parser | undefined;
-  for await (const bytes of readLineBlocks(file, reading.onBytes)) {
+  const keysOf = async (line: string): Promise<Keys[]> => {
+    parser ??= await createParser(format, reading);
     try {
-      for (let at = lines.read(bytes, 0); at < bytes.length;) {
-        const end = skip(bytes, at, lineBytes);
-        parser ??= await createParser(format, reading);
-        for (const quad of parser.parse(bytes.toString('utf8', at, end))) addParsed(reading.collector, quad);
-        at = lines.read(bytes, lines.pass(bytes, end));
-      }
+      return parser.parse(line).map(parsedKeysOf);
     } catch (error) {
-      throw faultAt(file.path, lines.lineNumber, error);
+      if (error instanceof RangeError) throw error;
+      // It has stopped in the middle of a statement.
+      parser = undefined;
+      onBadLine(error);
+      return [];
+    }
+  };
+  for await (const block of readLineBlocks(file, reading.onBytes, { isUnchecked: true })) {
+    for (const bytes of validPartsOf(block)) {
+      if (!bytes) {
+        onBadLine('the text is not valid UTF-8', ENCODING_HINT);
+        lines.lineNumber++;
+        continue;
+      }
+      try {
+        for (let at = lines.read(bytes, 0); at < bytes.length;) {
+          const end = skip(bytes, at, lineBytes);
+          for (const keys of await keysOf(bytes.toString('utf8', at, end))) collector.addKeys(...keys);
+          at = lines.read(bytes, lines.pass(bytes, end));
+        }
+      } catch (error) {
+        throw hasCode(error, 'SYNTAX_ERROR', 'UNSUPPORTED') ? error : faultAt(file.path, lines.lineNumber, error);
+      }
     }
   }
+  if (firstFault && collector.readCount === countBefore) throw firstFault;
 }

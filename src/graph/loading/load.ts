@@ -13,7 +13,8 @@ const INLINE_FILE_BYTES = 64 * 1024;
 const INLINE_BASE_BYTES = 512 * 1024;
 
 function checkOptions(options: LoadOptions): void {
-  const { format, onProgress } = options;
+  const { format, onProgress, skipBadLines = false } = options;
+  if (typeof skipBadLines !== 'boolean') throw invalid('skipBadLines', 'true or false', skipBadLines);
   if (format !== undefined) oneOf('format', format, dataFormats);
   if (onProgress !== undefined && typeof onProgress !== 'function')
     throw invalid('onProgress', 'a function', onProgress);
@@ -50,7 +51,7 @@ export async function loadPartition(
 ): Promise<Loaded> {
   checkOptions(options);
   deadline.throwIfExpired();
-  const { format, baseIri, graph, onProgress } = options;
+  const { format, baseIri, graph, skipBadLines, onProgress } = options;
   const isPathList = Array.isArray(input) && typeof input[0] === 'string';
   const batches = !isPathList && isQuads(input) ? batchesOf(input, scopeOf(base, 0), deadline) : undefined;
   const progress = new ProgressReporter(onProgress, deadline);
@@ -64,8 +65,8 @@ export async function loadPartition(
   };
   try {
     const task: LoadTask = batches
-      ? { base, baseIri, graph, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
-      : { base, baseIri, graph, sources: await deadline.race(findSources(pathsOf(input), format)) };
+      ? { base, baseIri, graph, skipBadLines, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
+      : { base, baseIri, graph, skipBadLines, sources: await deadline.race(findSources(pathsOf(input), format)) };
     const loaded = await (isSmall(task) ? deadline.race(runLoadTask(task, host)) : runOnThread(task, host, deadline));
     deadline.throwIfExpired();
     return loaded;

@@ -1,6 +1,8 @@
 import type * as RDF from '@rdfjs/types';
+import { BlankNode, DataFactory } from 'rdf-data-factory';
 import { hasCode, inContext, invalid, type Deadline } from '../../core/index.js';
-import { parsedKeyOf } from './turtle.js';
+import type { Collector } from './collector.js';
+import { parsedKeyOf, parsedKeysOf } from './turtle.js';
 
 /** Making a batch holds the calling thread for a few milliseconds. */
 const BATCH_QUADS = 4096;
@@ -32,18 +34,41 @@ function checkIri(name: string, iri: unknown): void {
   if (typeof iri !== 'string' || notInIri.test(iri)) throw invalid(name, 'an IRI', iri);
 }
 
-/** Nothing has parsed these terms, and they will be written out again. */
-function checkedKeyOf(term: RDF.Term, name: string, scope: string): string {
-  if (term.termType === 'BlankNode') {
-    const escape = (unit: string): string => `-${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
-    return `_:${scope}_${term.value.replace(/\W/g, escape)}`;
-  }
+function scopedLabel(scope: string, label: string): string {
+  return `${scope}_${label.replace(/\W/g, (unit) => `-${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)}`;
+}
+
+/** A blank node's label depends only on the file, so each node of a cluster gives it the same. */
+export function scopedFactory(scope: string): DataFactory {
+  const factory = new DataFactory();
+  let anonymousCount = 0;
+  factory.blankNode = (label) =>
+    new BlankNode(label === undefined ? `${scope}-${anonymousCount++}` : scopedLabel(scope, label));
+  return factory;
+}
+
+/** No strict parser has seen these terms, and they will be written out again. */
+function checkTerm(term: RDF.Term, name: string): void {
   if (term.termType === 'NamedNode') checkIri(name, term.value);
   if (term.termType === 'Literal') {
     if (!term.language) checkIri('the datatype', (term.datatype as RDF.NamedNode | undefined)?.value);
     else if (!/^[a-z]+(-[a-z0-9]+)*$/i.test(term.language)) throw invalid('the language', 'a tag', term.language);
   }
-  return parsedKeyOf(term);
+}
+
+function checkedKeyOf(term: RDF.Term, name: string, scope: string): string {
+  checkTerm(term, name);
+  return term.termType === 'BlankNode' ? `_:${scopedLabel(scope, term.value)}` : parsedKeyOf(term);
+}
+
+/** For a quad of `scopedFactory`. */
+export function addChecked(collector: Collector, quad: RDF.Quad): void {
+  for (const [place, termTypes, expected] of places) {
+    const term = quad[place];
+    if (!(termTypes as readonly string[]).includes(term.termType)) throw invalid(`the ${place}`, expected, term.value);
+    checkTerm(term, `the ${place}`);
+  }
+  collector.addKeys(...parsedKeysOf(quad));
 }
 
 /** Gives the number of characters. */

@@ -2,8 +2,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { basename, extname, join } from 'node:path';
 import { errnoName, FarlaneError, printable, systemError } from '../../core/index.js';
 import type { DataFormat } from '../types.js';
-import { unreadFormat, type DataFile } from './text.js';
-import type { TextFormat } from './turtle.js';
+import { readHead, syntaxOf, type DataFile } from './text.js';
 import { isWukongData, isWukongDictionary } from './wukong.js';
 
 /** The scope of blank nodes: a file, or a Wukong folder. */
@@ -15,7 +14,7 @@ export interface Source {
   readonly isPipe?: boolean;
 }
 
-const formats = new Map<string, TextFormat>([
+const formats = new Map<string, DataFormat>([
   ['.nt', 'n-triples'],
   ['.ntriples', 'n-triples'],
   ['.ttl', 'turtle'],
@@ -23,14 +22,19 @@ const formats = new Map<string, TextFormat>([
   ['.nq', 'n-quads'],
   ['.nquads', 'n-quads'],
   ['.trig', 'trig'],
+  ['.n3', 'turtle'],
+  ['.rdf', 'rdf-xml'],
+  ['.rdfs', 'rdf-xml'],
+  ['.owl', 'rdf-xml'],
+  ['.jsonld', 'json-ld'],
 ]);
-const unreadFormats = new Map([
-  ['.rdf', 'RDF/XML'],
-  ['.owl', 'RDF/XML'],
-  ['.jsonld', 'JSON-LD'],
-  ['.n3', 'Notation3'],
+
+/** In a folder, these are as likely to be something else. */
+const formatsIfNamed = new Map<string, DataFormat>([
+  ['.xml', 'rdf-xml'],
+  ['.json', 'json-ld'],
 ]);
-const EXTENSIONS = '.nt, .ttl, .nq or .trig';
+const EXTENSIONS = '.nt, .ttl, .nq, .trig, .n3, .rdf, .owl or .jsonld';
 
 // What is packed in a way that is not read counts too, so that it is refused and not passed over.
 const extensionOf = (path: string): string => extname(path.toLowerCase().replace(/\.(gz|bz2|xz|zst|zip)$/, ''));
@@ -47,11 +51,17 @@ async function look<Result>(path: string, action: (path: string) => Promise<Resu
   }
 }
 
-function formatOf(path: string): TextFormat {
+async function formatOf(file: DataFile, isPipe: boolean): Promise<DataFormat> {
+  const { path } = file;
   const extension = extensionOf(path);
-  const format = formats.get(extension);
+  const format = formats.get(extension) ?? formatsIfNamed.get(extension);
+  if (formats.get(extension) === 'rdf-xml' && !isPipe) {
+    // Editors of ontologies save any syntax under these names.
+    const head = await readHead(file);
+    if (head.trim() === '') return 'rdf-xml';
+    return ({ XML: 'rdf-xml', JSON: 'json-ld', other: 'turtle' } as const)[syntaxOf(head) ?? 'other'];
+  }
   if (format) return format;
-  if (unreadFormats.has(extension)) throw unreadFormat(path, unreadFormats.get(extension)!);
   throw refusal(path, 'has no extension that tells its format', `Give the format, or end its name in ${EXTENSIONS}.`);
 }
 
@@ -76,9 +86,9 @@ async function* walk(path: string, format: DataFormat | undefined, isNamed: bool
     throw refusal(path, "is a file, and Wukong's format is a folder");
   } else {
     const extension = extensionOf(basename(path));
-    const isData = stats.isFile() && (format !== undefined || formats.has(extension) || unreadFormats.has(extension));
-    const files = [{ path, byteLength: stats.size }];
-    if (isNamed || isData) yield { path, format: format ?? formatOf(path), files, isPipe: !stats.isFile() };
+    const isData = stats.isFile() && (format !== undefined || formats.has(extension));
+    const [file, isPipe] = [{ path, byteLength: stats.size }, !stats.isFile()];
+    if (isNamed || isData) yield { path, format: format ?? (await formatOf(file, isPipe)), files: [file], isPipe };
   }
 }
 

@@ -2,7 +2,7 @@ import { pathToFileURL } from 'node:url';
 import { inContext } from '../../core/index.js';
 import type { Resolve } from '../storage/backend.js';
 import { Side, type Partition } from '../storage/partition.js';
-import type { LoadProgress } from '../types.js';
+import type { LoadProgress, SkippedLines } from '../types.js';
 import { buildAdjacency, sortLabels } from './adjacency.js';
 import { Collector } from './collector.js';
 import { readLines } from './lines.js';
@@ -20,6 +20,7 @@ export interface LoadTask {
   firstBatch?: KeyBatch;
   baseIri: string | undefined;
   graph: string | undefined;
+  skipBadLines?: boolean;
 }
 
 /** What only the calling thread can do. */
@@ -33,6 +34,7 @@ export interface LoadHost {
 export interface Loaded {
   partition: Partition;
   readCount: number;
+  skipped: SkippedLines | undefined;
 }
 
 export const scopeOf = (base: Partition, sourceIndex: number): string => `b${base.loadCount}_${sourceIndex}`;
@@ -41,10 +43,11 @@ export const totalBytesOf = (sources: readonly Source[]): number =>
   sources.flatMap(({ files }) => files).reduce((sum, file) => sum + file.byteLength, 0);
 
 async function read(
-  { base, sources, firstBatch, baseIri }: LoadTask,
+  { base, sources, firstBatch, baseIri, skipBadLines }: LoadTask,
   collector: Collector,
   host: LoadHost,
-): Promise<void> {
+): Promise<SkippedLines | undefined> {
+  const skipped = skipBadLines ? { count: 0, first: [] } : undefined;
   const totalBytes = totalBytesOf(sources);
   let doneBytes = 0;
   const report = (phase: LoadProgress['phase'], file?: string): void =>
@@ -60,9 +63,17 @@ async function read(
     report('reading', path);
   };
   for (const [index, { path, format, files }] of sources.entries()) {
-    const reading = { collector, onBytes, scope: scopeOf(base, index), baseIri: baseIri ?? pathToFileURL(path).href };
+    const reading = {
+      collector,
+      onBytes,
+      skipped,
+      scope: scopeOf(base, index),
+      baseIri: baseIri ?? pathToFileURL(path).href,
+    };
     if (format === 'wukong') await readWukong(files, reading);
     else if (format === 'turtle' || format === 'trig') await readTurtle(files[0]!, format, reading);
+    else if (format === 'rdf-xml') await (await import('./rdf-xml.js')).readRdfXml(files[0]!, reading);
+    else if (format === 'json-ld') await (await import('./json-ld.js')).readJsonLd(files[0]!, reading);
     else await readLines(files[0]!, format, reading);
   }
   for (let batch = firstBatch; batch; batch = batch.isLast ? undefined : await host.nextBatch()) {
@@ -72,6 +83,7 @@ async function read(
     report('reading');
   }
   report('indexing');
+  return skipped;
 }
 
 function withinMemory<Result>(work: () => Result): Result {
@@ -86,7 +98,7 @@ export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loade
   const { base } = task;
   const { node, nodeCount } = base;
   const collector = withinMemory(() => new Collector(base, task.graph));
-  await read(task, collector, host);
+  const skipped = await read(task, collector, host);
   const staged = withinMemory(() => collector.stage());
   const collected = collector.finish(nodeCount > 1 ? await host.resolve(staged) : new Uint32Array(0));
   return withinMemory(() => {
@@ -101,6 +113,6 @@ export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loade
     const built = { node, nodeCount, loadCount: base.loadCount + 1, generation, typeId, dictionary, sides };
     const statistics = statisticsOf(built);
     const graphIndex = buildGraphIndex(built, statistics.graphs);
-    return { partition: { ...built, statistics, graphIndex }, readCount: collector.readCount };
+    return { partition: { ...built, statistics, graphIndex }, readCount: collector.readCount, skipped };
   });
 }

@@ -6,6 +6,7 @@ import {
   encodingOf,
   FarlaneError,
   hasCode,
+  ignore,
   inContext,
   messageOf,
   printable,
@@ -30,14 +31,25 @@ export interface DataFile {
 /** Is told how many more bytes have come from the disk. It throws to end the load. */
 export type OnBytes = (path: string, byteCount: number) => void;
 
-/** Anything but an unsupported feature or a limit is the file's syntax. */
-export function faultAt(path: string, line: number, cause: unknown, hint?: string): FarlaneError {
-  const place = `${printable(path)}, line ${line}`;
-  if (hasCode(cause, 'UNSUPPORTED', 'LIMIT_EXCEEDED')) return inContext(place, cause);
-  if (cause instanceof RangeError) return inContext(place, cause, 'LIMIT_EXCEEDED');
+/** A parser's message, without its own idea of the line, and short. */
+export function causeOf(cause: unknown): string {
   const words = messageOf(cause).replace(/ on line \d+\.$/, '');
-  const shown = words.length > MAX_CAUSE_LENGTH ? `${words.slice(0, MAX_CAUSE_LENGTH)}…` : words;
-  return new FarlaneError('SYNTAX_ERROR', `${place}: ${printable(shown)}`, { hint });
+  return printable(words.length > MAX_CAUSE_LENGTH ? `${words.slice(0, MAX_CAUSE_LENGTH)}…` : words);
+}
+
+/** Anything but an unsupported feature or a limit is the file's syntax. */
+export function faultAt(path: string, line: number | undefined, cause: unknown, hint?: string): FarlaneError {
+  const place = line === undefined ? printable(path) : `${printable(path)}, line ${line}`;
+  if (hasCode(cause, 'LIMIT_EXCEEDED') || cause instanceof RangeError) return inContext(place, cause, 'LIMIT_EXCEEDED');
+  if (!hasCode(cause, 'UNSUPPORTED')) return new FarlaneError('SYNTAX_ERROR', `${place}: ${causeOf(cause)}`, { hint });
+  return new FarlaneError('UNSUPPORTED', `${place}: ${cause.message}`, { hint: cause.hint ?? hint, cause });
+}
+
+interface TextOptions {
+  /** Without it, a file that looks like XML or JSON is refused. */
+  syntax?: 'XML' | 'JSON';
+  /** The caller checks UTF-8 itself, and takes pieces that end anywhere. */
+  isUnchecked?: boolean;
 }
 
 /** Turns chunks into valid UTF-8 that ends between characters, and counts the lines for the sake of its errors. */
@@ -45,13 +57,15 @@ class StrictDecoder {
   readonly #path: string;
   readonly #encoding: ReturnType<typeof encodingOf>;
   readonly #decoder: TextDecoder;
+  readonly #isUnchecked: boolean;
   #rest: Buffer = Buffer.alloc(0);
   #feedCount = 0;
   #returnCount = 0;
 
-  constructor(path: string, head: Buffer) {
+  constructor(path: string, head: Buffer, isUnchecked: boolean) {
     this.#path = path;
     this.#encoding = encodingOf(head);
+    this.#isUnchecked = isUnchecked && this.#encoding === 'utf-8';
     this.#decoder = new TextDecoder(this.#encoding, { fatal: true, ignoreBOM: true });
   }
 
@@ -60,6 +74,7 @@ class StrictDecoder {
   }
 
   decode(chunk: Buffer): Buffer {
+    if (this.#isUnchecked) return this.#count(chunk);
     const bytes = this.#rest.length > 0 ? Buffer.concat([this.#rest, chunk]) : chunk;
     const end = this.#encoding === 'utf-8' ? wholeUtf8Length(bytes) : this.#wholeUtf16Length(bytes);
     this.#rest = bytes.subarray(end);
@@ -103,14 +118,50 @@ function wholeUtf8Length(bytes: Buffer): number {
   return bytes.length;
 }
 
-function refuseOtherFormats(path: string, head: string): void {
-  const isXml = /^\s*<(\?xml\s|!DOCTYPE\s|rdf:RDF\s)/.test(head);
-  if (isXml || /^\s*(\[\s*)?\{\s*"/.test(head)) throw unreadFormat(path, isXml ? 'XML' : 'JSON');
+/** The root of RDF/XML has attributes, and an IRI of Turtle has no space. */
+export function syntaxOf(head: string): TextOptions['syntax'] {
+  if (/^\s*<(\?xml\s|!DOCTYPE\s|!--|([\w.-]+:)?[\w.-]+\s+[\w:.-]+\s*=\s*["'])/.test(head)) return 'XML';
+  return /^\s*(\[\s*)?\{\s*"/.test(head) ? 'JSON' : undefined;
 }
 
-export function unreadFormat(path: string, name: string): FarlaneError {
-  const hint = 'Convert it to N-Triples, Turtle, N-Quads or TriG first.';
-  return new FarlaneError('UNSUPPORTED', `${printable(path)} is ${name}, which is not read`, { hint });
+function refuseOtherSyntax(path: string, head: string, expected: TextOptions['syntax']): void {
+  const syntax = syntaxOf(head);
+  if (!syntax || syntax === expected) return;
+  const [name, format] = syntax === 'XML' ? ['RDF/XML', 'rdf-xml'] : ['JSON-LD', 'json-ld'];
+  const hint = `If it is ${name}, give ${format} as format or --data-format.`;
+  throw new FarlaneError('UNSUPPORTED', `${printable(path)} is ${syntax}, and was read as another format`, { hint });
+}
+
+/** A declaration that can be read as ASCII is not in UTF-16, whatever it says. */
+async function declaredDecoder(head: Buffer): Promise<TextDecoder | undefined> {
+  const label = /^<\?xml\s[^>]*encoding\s*=\s*["']([\w.:-]+)/.exec(head.toString('latin1', 0, 256))?.[1];
+  if (!label || /^utf-?(8|16)/i.test(label)) return undefined;
+  // Node's own decoder reads windows-1252 wrongly in some releases.
+  const library = await import('@exodus/bytes/encoding.js');
+  try {
+    return new library.TextDecoder(label, { fatal: true });
+  } catch {
+    throw new FarlaneError('UNSUPPORTED', `the encoding ${label} is not read`, { hint: ENCODING_HINT });
+  }
+}
+
+/** Turns XML that declares another encoding into UTF-8. */
+async function* fromDeclaredEncoding(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  let decoder: TextDecoder | undefined;
+  let isFirst = true;
+  const decode = (from: TextDecoder, chunk?: Buffer): Buffer => {
+    try {
+      return Buffer.from(from.decode(chunk, { stream: chunk !== undefined }));
+    } catch {
+      throw new FarlaneError('PROTOCOL_ERROR', `text from here on is not valid ${from.encoding}, which it declares`);
+    }
+  };
+  for await (const chunk of chunks) {
+    if (isFirst) decoder = await declaredDecoder(chunk);
+    isFirst = false;
+    yield decoder ? decode(decoder, chunk) : chunk;
+  }
+  if (decoder) yield decode(decoder);
 }
 
 async function* readDisk({ path, byteLength }: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
@@ -127,15 +178,28 @@ async function* readDisk({ path, byteLength }: DataFile, onBytes: OnBytes): Asyn
   }
 }
 
+/** Enough of a file's beginning to tell its syntax by. What is wrong with the file is for its reader to say. */
+export async function readHead(file: DataFile): Promise<string> {
+  const chunks = readBytes(readDisk(file, ignore));
+  const head = (await chunks.next().catch(ignore))?.value as Buffer | undefined;
+  await chunks.return(undefined);
+  return head ? new TextDecoder(encodingOf(head)).decode(head) : '';
+}
+
 /** A file's text in UTF-8, with no byte order mark, in pieces that end between characters. */
-export async function* readUtf8(file: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
+export async function* readUtf8(
+  file: DataFile,
+  onBytes: OnBytes,
+  { syntax, isUnchecked = false }: TextOptions = {},
+): AsyncGenerator<Buffer> {
   let decoder: StrictDecoder | undefined;
   try {
-    for await (const chunk of readBytes(readDisk(file, onBytes))) {
+    const chunks = readBytes(readDisk(file, onBytes));
+    for await (const chunk of syntax === 'XML' ? fromDeclaredEncoding(chunks) : chunks) {
       const isFirst = !decoder;
-      let bytes = (decoder ??= new StrictDecoder(file.path, chunk)).decode(chunk);
+      let bytes = (decoder ??= new StrictDecoder(file.path, chunk, isUnchecked)).decode(chunk);
       if (isFirst && bytes.toString('hex', 0, 3) === 'efbbbf') bytes = bytes.subarray(3);
-      if (isFirst) refuseOtherFormats(file.path, bytes.toString('utf8', 0, 256));
+      if (isFirst) refuseOtherSyntax(file.path, bytes.toString('utf8', 0, 256), syntax);
       onBytes(file.path, 0);
       yield bytes;
     }
@@ -148,10 +212,10 @@ export async function* readUtf8(file: DataFile, onBytes: OnBytes): AsyncGenerato
 }
 
 /** Blocks of whole lines. Each ends with a line break, and none between a CR and its LF. */
-export async function* readLineBlocks(file: DataFile, onBytes: OnBytes): AsyncGenerator<Buffer> {
+export async function* readLineBlocks(file: DataFile, onBytes: OnBytes, options?: TextOptions): AsyncGenerator<Buffer> {
   let pending: Buffer[] = [];
   let pendingBytes = 0;
-  for await (const bytes of readUtf8(file, onBytes)) {
+  for await (const bytes of readUtf8(file, onBytes, options)) {
     const end = 1 + (bytes.includes(LF) ? bytes.lastIndexOf(LF) : bytes.subarray(0, -1).lastIndexOf(CR));
     if (end > 0) {
       const joinedEnd = bytes.indexOf(LF) + 1 || end;

@@ -3,7 +3,9 @@ import type * as RDF from '@rdfjs/types';
 import type * as N3 from 'n3';
 import { FarlaneError } from '../../core/index.js';
 import { keyOf } from '../model/terms.js';
+import type { SkippedLines } from '../types.js';
 import type { Collector } from './collector.js';
+import { SKIP_OPTION } from './skipping.js';
 import { faultAt, halfCharacter, readUtf8, type DataFile, type OnBytes } from './text.js';
 
 export type TextFormat = 'n-triples' | 'turtle' | 'n-quads' | 'trig';
@@ -15,6 +17,8 @@ export interface Reading {
   readonly scope: string;
   readonly baseIri: string;
   readonly onBytes: OnBytes;
+  /** Of the whole load, if it skips bad lines. */
+  readonly skipped: SkippedLines | undefined;
 }
 
 export async function createParser(format: TextFormat, { scope, baseIri }: Reading): Promise<N3.Parser> {
@@ -33,8 +37,17 @@ export function parsedKeyOf(term: RDF.Term): string {
   return key;
 }
 
-export function addParsed(collector: Collector, { subject, predicate, object, graph }: RDF.Quad): void {
-  collector.addKeys(parsedKeyOf(subject), parsedKeyOf(predicate), parsedKeyOf(object), parsedKeyOf(graph));
+export type Keys = [subject: string, predicate: string, object: string, graph: string];
+
+export function parsedKeysOf({ subject, predicate, object, graph }: RDF.Quad): Keys {
+  return [parsedKeyOf(subject), parsedKeyOf(predicate), parsedKeyOf(object), parsedKeyOf(graph)];
+}
+
+/** After a fault in Turtle, nothing tells where the next statement begins, so none can be skipped safely. */
+function hintFor({ path }: DataFile): string {
+  if (/\.n3(\.gz)?$/i.test(path)) return 'Of Notation3 only Turtle is read, with no formulas, rules or variables.';
+  if (/\.(owl|rdfs?)(\.gz)?$/i.test(path)) return 'It is not XML, so it was read as Turtle. Save it as one of the two.';
+  return `Bad lines are not skipped in Turtle or TriG. If each line is one statement with whole IRIs, give the format n-quads and ${SKIP_OPTION}.`;
 }
 
 export async function readTurtle(file: DataFile, format: TextFormat, reading: Reading): Promise<void> {
@@ -45,8 +58,8 @@ export async function readTurtle(file: DataFile, format: TextFormat, reading: Re
   let fault: FarlaneError | undefined;
   const onToken = (token: N3.Token): void => void (line = token.line);
   const onQuad = (error: (Error & { context?: { line?: number } }) | null, quad: RDF.Quad | null): void => {
-    if (error) fault ??= faultAt(file.path, error.context?.line ?? line, error);
-    else if (quad && !fault) addParsed(reading.collector, quad);
+    if (error) fault ??= faultAt(file.path, error.context?.line ?? line, error, hintFor(file));
+    else if (quad && !fault) reading.collector.addKeys(...parsedKeysOf(quad));
   };
   const emit = (event: string, text?: string): void => {
     try {
