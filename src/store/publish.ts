@@ -1,4 +1,4 @@
-import { ignore, type Deadline } from '../core/index.js';
+import { ignore } from '../core/index.js';
 import type { Peer } from '../transfer/index.js';
 import type { Listing } from './catalogue.js';
 import { hashOriginal, type Original } from './copies/originals.js';

@@ -29,7 +29,13 @@ export const CHANGED = new FarlaneError('FILE_CHANGED', 'a shard has failed our 
  * No manifest has the digest of a slice, so the reader takes our word for it. Each shard is checked after its slice has
  * been copied out, so that memory which changes meanwhile is noticed.
  */
-async function cut(holding: Holding, wanted: Layout, targets: readonly Place[], slots: Slots, deadline: Deadline) {
+async function cut(
+  holding: Holding,
+  wanted: Layout,
+  targets: readonly Place[],
+  slots: Slots,
+  deadline: Deadline,
+): Promise<{ failures: Map<number, unknown>; records: Map<number, Buffer> }> {
   const { copy, layout } = holding;
   const [failures, records] = [new Map<number, unknown>(), new Map<number, Buffer>()];
   const byShard = new Map(targets.map((place) => [place.shard, place]));
