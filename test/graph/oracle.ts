@@ -1,0 +1,56 @@
+// Compares our answers with oxigraph's.
+import type * as RDF from '@rdfjs/types';
+import { Parser, Store as QuadSet } from 'n3';
+import assert from 'node:assert/strict';
+import { Store } from 'oxigraph';
+import { messageOf } from '#src/core/errors.js';
+import { forOxigraph, forUs, PROLOGUE } from './oracle-cases.js';
+import { answerOf, answerOfBoolean, answerOfQuads, type Row, rowOf, shapeOf } from './w3c-answers.js';
+import type { Subject } from './w3c-suite.js';
+
+/** Gives nothing for a query that is not valid, as when BIND names a variable that is in scope. */
+function askOxigraph(store: Store, query: string): Row[] | undefined {
+  let result;
+  try {
+    result = store.query(query);
+  } catch (error) {
+    assert.match(messageOf(error), /^error at /);
+    return undefined;
+  }
+  if (typeof result === 'boolean') return answerOfBoolean(result).rows;
+  // It repeats triples that have a blank node.
+  if (query.includes('CONSTRUCT')) return answerOfQuads(new QuadSet<RDF.Quad>(result as RDF.Quad[])).rows;
+  return (result as Map<string, RDF.Term>[]).map(rowOf);
+}
+
+/** Gives how many of the queries had an answer. */
+export async function expectAgreement(
+  open: () => Promise<Subject>,
+  data: string,
+  texts: string[],
+  mayBeInvalid = false,
+) {
+  const store = new Store();
+  store.load(PROLOGUE + data, { format: 'application/trig' });
+  await using subject = await open();
+  await subject.load(new Parser().parse(PROLOGUE + data), {});
+  // The data has at most one blank node, so its label tells nothing.
+  const show = (rows: Row[]) => rows.map(shapeOf).sort();
+  let answeredCount = 0;
+  for (const query of texts) {
+    const expected = askOxigraph(store, PROLOGUE + forOxigraph(query));
+    if (!expected && mayBeInvalid) continue;
+    assert.ok(expected, query);
+    if (expected.length > 0) answeredCount++;
+    for (const result of await subject.ask(PROLOGUE + forUs(query), {})) {
+      const [ours, theirs]: [string[], string[]] = [show(answerOf(result).rows), show(expected)];
+      const brief = (rows: string[]) => `${rows.length} rows:\n${rows.slice(0, 20).join('\n')}`;
+      assert.deepEqual(
+        ours,
+        theirs,
+        `${forUs(query)}\non ${data.slice(0, 1000)}\ngave ${brief(ours)}\nand not ${brief(theirs)}`,
+      );
+    }
+  }
+  return answeredCount;
+}
