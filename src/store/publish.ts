@@ -8,7 +8,7 @@ import type { PublishSettings } from './options.js';
 import { PartManifest } from './parts/part-manifest.js';
 import type { Parts } from './parts/parts.js';
 import { PeerTimeout } from './peer-timeout.js';
-import type { CallContext, StoreContext } from './store-context.js';
+import { showVersion, type CallContext } from './store-context.js';
 import type { GivenTensor } from './tensors/arguments.js';
 import { Holding } from './swarm/holding.js';
 import type { Checkpoint } from './types.js';
@@ -83,16 +83,6 @@ function nextDateMs(
   return Math.max(Date.now(), Math.max(knownMs, ...dates) + DATE_STEP_MS);
 }
 
-/** An original that readers can see takes the place of those before it. */
-export function showVersion(context: StoreContext, holding: Holding, { keepSteps }: PublishSettings): void {
-  const { checkpoint } = holding.manifest;
-  context.inventory.retireOthers(holding, keepSteps);
-  if (!holding.isFirstHand) return;
-  context.history.notePublished(checkpoint);
-  context.tallies.notePublished(checkpoint);
-  context.inventory.changes.announce();
-}
-
 /** Hashes the original, and serves it as the next version of the name. If it rejects, the version before stays. */
 export async function publishOriginal(name: string, original: Original, publishing: Publishing): Promise<Checkpoint> {
   const { inventory, slots, grants, history, tallies, settings, meter, deadline } = publishing;
@@ -114,7 +104,7 @@ export async function publishOriginal(name: string, original: Original, publishi
     tallies.open(holding.manifest.checkpoint, undefined);
     inventory.add(holding);
     await inventory.announce(name, deadline);
-    showVersion(publishing, holding, settings);
+    showVersion(publishing, holding, settings.keepSteps);
     if (holding.isFirstHand) await original.recordAs?.(holding.manifest);
     return { ...holding.manifest.checkpoint };
   } catch (error) {

@@ -1,10 +1,9 @@
 import { hasCode, ignore, inContext, STALL_LIMIT_MS, type Deadline } from '../core/index.js';
-import type { Copy } from './copies/copy.js';
+import type { Target } from './copies/copy.js';
 import type { Scan } from './copies/scan.js';
 import type { Finder, FoundVersion } from './finder.js';
 import { quote, type Layout } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
-import type { Meter } from './meter.js';
 import { PeerTimeout } from './peer-timeout.js';
 import type { CallContext } from './store-context.js';
 import { sample } from './swarm/contacts.js';
@@ -27,18 +26,6 @@ export interface FetchContext extends CallContext {
 export interface Choice extends Pick<FoundVersion, 'checkpoint' | 'holders' | 'publisher'> {
   /** For one that this node has, and no other offers. `failure` is the error if some of it is missing after all. */
   kept?: { manifest: Manifest; failure: unknown };
-}
-
-/** Somewhere to put a version. */
-export interface Target {
-  readonly copy: Copy;
-  /** Returns the shards that it has already. */
-  reuse(meter: Meter): Promise<number[]>;
-  /** Whether the shard's own place may have an earlier version's bytes. */
-  mayHold?(shard: number): boolean;
-  noteWriting?(shards: readonly number[]): void;
-  noteGood?(shards: readonly number[]): void;
-  finish?(meter: Meter): Promise<void>;
 }
 
 /** What a call takes of a version. */

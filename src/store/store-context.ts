@@ -4,6 +4,7 @@ import type { Grants } from './copies/grants.js';
 import type { Slots } from './copies/slots.js';
 import type { History } from './history.js';
 import type { Meter } from './meter.js';
+import type { Holding } from './swarm/holding.js';
 import type { Inventory } from './swarm/inventory.js';
 import type { Caller } from './swarm/shard-client.js';
 import type { Tallies } from './tallies.js';
@@ -25,4 +26,14 @@ export interface CallContext extends StoreContext {
   owner: string | undefined;
   meter: Meter;
   deadline: Deadline;
+}
+
+/** An original that readers can see takes the place of those before it. */
+export function showVersion(context: StoreContext, holding: Holding, keepSteps: number | undefined): void {
+  const { checkpoint } = holding.manifest;
+  context.inventory.retireOthers(holding, keepSteps);
+  if (!holding.isFirstHand) return;
+  context.history.notePublished(checkpoint);
+  context.tallies.notePublished(checkpoint);
+  context.inventory.changes.announce();
 }

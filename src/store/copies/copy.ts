@@ -1,4 +1,5 @@
 import type { Deadline } from '../../core/index.js';
+import type { Meter } from '../meter.js';
 import type { Grants } from './grants.js';
 import type { GrantedPlace, Place, Slots, Window } from './slots.js';
 
@@ -23,4 +24,16 @@ export interface Copy extends Sink {
   /** Those of the shards that a peer can read where they lie. */
   grantedAmong?(shards: readonly number[]): GrantedPlace[];
   close(deadline: Deadline): Promise<void>;
+}
+
+/** Somewhere to put a version. */
+export interface Target {
+  readonly copy: Copy;
+  /** Returns the shards that it has already. */
+  reuse(meter: Meter): Promise<number[]>;
+  /** Whether the shard's own place may have an earlier version's bytes. */
+  mayHold?(shard: number): boolean;
+  noteWriting?(shards: readonly number[]): void;
+  noteGood?(shards: readonly number[]): void;
+  finish?(meter: Meter): Promise<void>;
 }

@@ -16,8 +16,7 @@ import type { Original } from '../copies/originals.js';
 import { quote } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { PublishSettings } from '../options.js';
-import { showVersion } from '../publish.js';
-import type { StoreContext } from '../store-context.js';
+import { showVersion, type StoreContext } from '../store-context.js';
 import { Holding } from '../swarm/holding.js';
 import type { PartListing } from '../swarm/messages.js';
 import { askHolder } from '../swarm/shard-client.js';
@@ -165,7 +164,7 @@ export class PendingPart implements OwnPart {
       holding.isFirstHand = true;
       holding.onClosed = (deadline) => this.#release(deadline);
       using deadline = new Deadline('listing the version', {}, STALL_LIMIT_MS);
-      showVersion(this.#context, holding, this.settings);
+      showVersion(this.#context, holding, this.settings.keepSteps);
       // The other parts show it too, so it stays whatever the catalogue says.
       await Promise.all([this.#end(deadline), this.#context.inventory.announce(holding.name, deadline).catch(ignore)]);
     });

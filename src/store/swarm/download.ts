@@ -11,6 +11,7 @@ import {
   type Deadline,
 } from '../../core/index.js';
 import type { Engine } from '../../transfer/index.js';
+import type { Target } from '../copies/copy.js';
 import type { Place, Slots } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood, keepLikely } from '../manifest/digests.js';
@@ -18,7 +19,6 @@ import { quote, type Layout } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { Meter } from '../meter.js';
 import { PAUSE_MS, PeerTimeout } from '../peer-timeout.js';
-import type { Target } from '../retrieval.js';
 import type { ActiveDownload, Holding } from './holding.js';
 import { KnownHolders } from './known-holders.js';
 import type { Contact } from './messages.js';
