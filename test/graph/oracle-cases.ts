@@ -183,6 +183,10 @@ export const truths = [
   'GRAPH ?g { SELECT (COUNT(*) AS ?n) { ?s :r ?o } } FILTER (?g = :g && ?n = 2)',
   ':a :r ?o OPTIONAL { { :c :r ?z FILTER (BOUND(?o)) } } FILTER (!BOUND(?z))',
   '{ SELECT (COUNT(DISTINCT *) AS ?n) { ?s :r [] . [] :r/^:r [] } } FILTER (?n = 2)',
+  '{ SELECT (COUNT(*) AS ?n) { GRAPH ?g { SELECT DISTINCT ?s { ?s :r ?o } } } } FILTER (?n = 4)',
+  '{ SELECT (SUM(?m) AS ?n) { GRAPH ?g { SELECT ?s (COUNT(*) AS ?m) { ?s :r ?o } GROUP BY ?s HAVING (COUNT(*) = 1) } } } FILTER (?n = 4)',
+  '{ SELECT (COUNT(DISTINCT ?g) AS ?n) { GRAPH ?g { SELECT ?s { ?s :r ?o } ORDER BY ?s LIMIT 1 } } } FILTER (?n = 2)',
+  '{ SELECT (COUNT(*) AS ?n) { GRAPH ?g { SELECT DISTINCT ?s { { ?s :r :b } UNION { VALUES ?s { :a } } } } } } FILTER (?n = 2)',
   'FILTER NOT EXISTS { GRAPH ?g { FILTER (BOUND(?g)) } }',
   ':absent :p* ?o FILTER (?o = :absent)',
 ];

@@ -15,11 +15,14 @@ export const narrowQueries = `
   SELECT * { :u7 :knows ?u OPTIONAL { SELECT DISTINCT ?u ?c { ?u :knows/:country ?c } } }
   SELECT * { ?o :product :p7 MINUS { ?o :vendor ?v . ?v :country :c1 } }
   SELECT * { :u7 :knows ?a MINUS { ?a :country ?c . ?b :country ?c . ?b :name ?m } }
-  SELECT * { :u7 :knows ?a FILTER EXISTS { ?b :country ?c . ?b :knows ?d } }
+  SELECT * { :u7 :knows ?a FILTER EXISTS { ?b :next ?c . ?b :knows ?d } }
   SELECT * { :u7 :knows ?a . ?b :name ?n FILTER (?a = ?b) }
   SELECT * { :p7 :sku ?k OPTIONAL { ?q :sku ?other FILTER (?other = ?k) } }
   SELECT (COUNT(*) AS ?n) { SELECT * { ?a :country ?c . ?b :country ?c FILTER (?a != ?b) } LIMIT 5 }
   SELECT (COUNT(*) AS ?n) { SELECT * { ?a :next* ?b } LIMIT 5 }
+  SELECT DISTINCT ?c { ?a :country ?c . ?b :country ?c }
+  SELECT (COUNT(DISTINCT ?t) AS ?n) { ?s a ?t }
+  SELECT * { :u7 :knows ?a FILTER EXISTS { ?a :knows+ ?b } }
   ASK { ?a :knows ?b . ?b :knows ?c . ?c :name ?n FILTER regex(?n, "a") }`
   .trim()
   .split(/\n\s*/);

@@ -1,13 +1,19 @@
 // EXISTS and MINUS, which ask of each row only whether something matches.
 import type { Table } from '../model/table.js';
 import type { Operator } from '../query/plan.js';
-import type { Context } from './context.js';
+import type { Budget } from './budget.js';
 import { keepRows, splitByBound } from './rows.js';
 import { TupleSet } from './tuple-set.js';
-import type { Scope } from './types.js';
+import type { Emit, Scope } from './types.js';
 
 /** Most rows that match do so at once, so long lists are followed only for those that have not. */
-const LIST_LIMITS = [4, 256, Infinity];
+const LIST_LIMITS = [4, 32, 256, 4096, Infinity];
+
+/** What this needs of the query's context. */
+interface Runner {
+  readonly budget: Budget;
+  run(operator: Operator, input: Table, scope: Scope, emit: Emit): Promise<void>;
+}
 
 export interface Question {
   pattern: Operator;
@@ -20,7 +26,7 @@ export interface Question {
 }
 
 /** A row for each different set of terms in those columns, and for each of the table's rows the number of its own. */
-export function seedsOf(context: Context, table: Table, columns: number[], areApart = false): [Table, Uint32Array] {
+export function seedsOf(context: Runner, table: Table, columns: number[], areApart = false): [Table, Uint32Array] {
   const { ids, width, rowCount } = table;
   using found = new TupleSet(columns, context.budget);
   const numbers = new Uint32Array(rowCount);
@@ -35,7 +41,7 @@ export function seedsOf(context: Context, table: Table, columns: number[], areAp
 
 /** Gives a test of whether a row of the table has a match. Under `GRAPH ?g` the rows must have their graphs. */
 export async function findMatches(
-  context: Context,
+  context: Runner,
   { pattern, columns, rowColumn, substitutes }: Question,
   table: Table,
   { graph, graphs }: Scope,

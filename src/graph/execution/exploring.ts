@@ -93,6 +93,7 @@ export function stepOf(
   scans: boolean,
   { graph, graphs }: Scope,
   sample?: Sample,
+  needsOne?: boolean,
 ): Step {
   return {
     side,
@@ -103,5 +104,6 @@ export function stepOf(
     graphs,
     scans,
     sample,
+    needsOne,
   };
 }

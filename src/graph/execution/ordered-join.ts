@@ -6,6 +6,7 @@ import type { Move } from '../query/join-order.js';
 import type { OperatorOf } from '../query/plan.js';
 import type { Step } from '../storage/explore.js';
 import { closingStepOf } from '../storage/intersect.js';
+import { Side } from '../storage/partition.js';
 import type { QueryPlan } from '../types.js';
 import type { Context } from './context.js';
 import { bindEqual } from './equality.js';
@@ -30,9 +31,12 @@ class OrderedJoin {
   ) {
     // Other nodes do not tell what they leave out.
     const sample = context.data.remote ? undefined : scope.sample;
-    this.#steps = moves.map((move) =>
-      move.type === 'pattern' ? stepOf(triples[move.index]!, move.side, move.scans, scope, sample) : undefined,
-    );
+    this.#steps = moves.map((move) => {
+      if (move.type !== 'pattern') return undefined;
+      const triple = triples[move.index]!;
+      const needsOne = join.spareColumns?.includes(~(move.side === Side.out ? triple.object : triple.subject));
+      return stepOf(triple, move.side, move.scans, scope, sample, needsOne);
+    });
   }
 
   goOn(at: number, table: Table): void | Promise<void> {

@@ -38,11 +38,13 @@ const hasRepeat = (path: Path): boolean => path.type === 'repeat' || ('parts' in
 /** Follows paths, many walks at a time. */
 export class PathSearch {
   readonly #scope: Scope;
+  readonly #sample: Scope['sample'];
 
   constructor(
     private readonly context: Context,
-    { graph, graphs }: Scope,
+    { graph, graphs, sample }: Scope,
   ) {
+    this.#sample = sample;
     this.#scope = { graph: graph < 0 ? ~GRAPH : graph, graphs };
   }
 
@@ -134,10 +136,11 @@ export class PathSearch {
     using reached = new TupleSet([ORIGIN, HERE], budget);
     const cellOf = (row: number, column: number): number => walks.ids[row * WIDTH + column]!;
     const [rowAt, hereAt] = [(at: number) => reached.tuples[2 * at]!, (at: number) => reached.tuples[2 * at + 1]!];
-    const pair = new Uint32Array(2);
+    const [pair, reachedCounts] = [new Uint32Array(2), new Uint32Array(walks.rowCount)];
+    const sample = this.#sample;
     const visit: Visit = (vertex) => {
       pair[HERE] = vertex;
-      reached.add(pair, 0);
+      if (reached.addIfNew(pair, 0)) reachedCounts[pair[ORIGIN]!]!++;
     };
     const expand = data.remote || hasRepeat(path) ? undefined : this.#expanderOf(path);
     /** Adds what one more round of the path reaches from each of these. */
@@ -148,7 +151,11 @@ export class PathSearch {
           for (let row = 0; row < rowCount; row++) reached.add(ids, row * WIDTH);
         });
       }
-      for (let at = 0; at < count; at++) expand(vertexOf(at), cellOf((pair[ORIGIN] = rowOf(at)), GRAPH), visit);
+      for (let at = 0; at < count; at++) {
+        const row = (pair[ORIGIN] = rowOf(at));
+        if (sample && reachedCounts[row]! > sample.limit) sample.hasLeftOut = true;
+        else expand(vertexOf(at), cellOf(row, GRAPH), visit);
+      }
     };
     for (let row = 0; allowsNone && row < walks.rowCount; row++) {
       pair[ORIGIN] = row;

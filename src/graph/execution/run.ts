@@ -1,4 +1,5 @@
 import type { Table } from '../model/table.js';
+import { bindsGraph } from '../query/builder.js';
 import type { Operator } from '../query/plan.js';
 import type { Context } from './context.js';
 import { inEachGraph, inGraphs, withGraphs } from './graphs.js';
@@ -17,14 +18,6 @@ const SMALL_TABLE_WORDS = 256;
 
 async function unite(context: Context, inputs: Operator[], input: Table, scope: Scope, emit: Emit): Promise<void> {
   for (const part of inputs) await context.run(part, input, scope, emit);
-}
-
-/** Whether each row that it gives under `GRAPH ?g` is sure to have its graph. */
-function bindsGraph(operator: Operator): boolean {
-  if (operator.type === 'join') return operator.patterns.length > 0 || operator.inputs.some(bindsGraph);
-  if (operator.type === 'union') return operator.inputs.every(bindsGraph);
-  if (operator.type === 'minus' || operator.type === 'extend') return bindsGraph(operator.input);
-  return operator.type !== 'values' && operator.type !== 'graph';
 }
 
 function dispatch(context: Context, operator: Operator, input: Table, scope: Scope, emit: Emit): void | Promise<void> {
@@ -82,7 +75,7 @@ function start(context: Context, operator: Operator, input: Table, scope: Scope,
   const { privateColumns } = operator;
   const { substituted } = scope;
   const needsAllRows = privateColumns === 'all';
-  if (needsAllRows && scope.graph < 0)
+  if (needsAllRows && scope.graph < 0 && !operator.keepsGraphs)
     return inEachGraph(context, input, scope, (rows, own) => run(context, operator, rows, own, emit));
   // An operator that takes nothing from the outer row gives the same for all of them, so it runs only once.
   const runsAlone = needsAllRows

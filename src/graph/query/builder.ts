@@ -16,6 +16,28 @@ const columnsOf = (patterns: readonly Pattern[]): number[] =>
 
 const isAnyVolatile = (...parts: { isVolatile: boolean }[]): boolean => parts.some(({ isVolatile }) => isVolatile);
 
+/** Whether each row that it gives under `GRAPH ?g` is sure to have its graph. */
+export function bindsGraph(operator: Operator): boolean {
+  if (operator.type === 'join') return operator.patterns.length > 0 || operator.inputs.some(bindsGraph);
+  if (operator.type === 'union') return operator.inputs.every(bindsGraph);
+  if (operator.type === 'minus' || operator.type === 'extend') return bindsGraph(operator.input);
+  return operator.type !== 'values' && operator.type !== 'graph';
+}
+
+/** For rows of which only the different values in some columns count. */
+export function spareOthers(operator: Operator, read: readonly number[]): void {
+  if (operator.type === 'project') return spareOthers(operator.input, common(read, operator.columns));
+  if (operator.type === 'order')
+    return spareOthers(operator.input, union(read, ...operator.keys.map(({ formula }) => formula.mentioned)));
+  if (operator.type === 'union') return operator.inputs.forEach((input) => spareOthers(input, read));
+  if (operator.type !== 'join' || operator.isVolatile) return;
+  const { patterns, inputs, conditions } = operator;
+  const uses = columnsAmong(patterns.flatMap(({ subject, predicate, object }) => [subject, predicate, object]));
+  const once = uses.filter((column) => uses.indexOf(column) === uses.lastIndexOf(column));
+  const others = [...inputs, ...conditions.map(({ formula }) => formula)].map(({ mentioned }) => mentioned);
+  operator.spareColumns = without(once, union(read, ...others));
+}
+
 /**
  * Makes operators, and works out which of them rows may flow through. As it does, it rewrites them so that one join has as
  * much as can be ordered freely, and filters apply early. No rewrite needs to know the data, and none changes an answer.
@@ -23,6 +45,8 @@ const isAnyVolatile = (...parts: { isVolatile: boolean }[]): boolean => parts.so
 export class OperatorBuilder {
   /** Inside an EXISTS, the outer row's variables count as constants. */
   substituted: number[] = [];
+  /** Under `GRAPH ?g`, the column in which rows have their graphs. */
+  graphColumn: number | undefined;
   #lastId = 0;
 
   constructor(private readonly names: Names) {}
@@ -40,7 +64,19 @@ export class OperatorBuilder {
     const mentioned = union(input.mentioned, ...formulas.map((formula) => formula.mentioned));
     const { possible, certain } = input;
     const isVolatile = isAnyVolatile(input, ...formulas);
-    return this.make(operation, { possible, certain, mentioned, isVolatile, privateColumns: 'all', ...traits });
+    const operator = this.make(operation, {
+      possible,
+      certain,
+      mentioned,
+      isVolatile,
+      privateColumns: 'all',
+      ...traits,
+    });
+    // A LIMIT, and the one group of a query with no GROUP BY, are for each graph by itself.
+    const isForEach = operator.type === 'slice' || (operator.type === 'group' && operator.columns.length === 0);
+    if (this.graphColumn === undefined || isForEach || !bindsGraph(input)) return operator;
+    if ('columns' in operator) operator.columns = [...operator.columns, this.graphColumn];
+    return { ...operator, keepsGraphs: true };
   }
 
   patterns(patterns: Pattern[]): Operator {
@@ -124,14 +160,18 @@ export class OperatorBuilder {
   }
 
   /** Nothing but a triple pattern sees the graph's variable inside it, so all else finds the graph in a column apart. */
-  graph(input: Operator, name: Slot, detail: string): Operator {
+  graph(name: Slot, detail: string, build: () => Operator): Operator {
+    const [outer, column] = [this.graphColumn, name < 0 ? this.names.newColumn() : undefined];
+    this.graphColumn = column;
+    const input = build();
+    this.graphColumn = outer;
     const isPlain =
       input.type === 'join' &&
       input.inputs.length === 0 &&
       input.conditions.every(({ formula }) => formula.tests.length === 0) &&
       input.privateColumns !== 'all' &&
       !input.privateColumns.includes(~name);
-    return this.#graph(input, name, name >= 0 || isPlain ? name : ~this.names.newColumn(), detail);
+    return this.#graph(input, name, column === undefined || isPlain ? name : ~column, detail);
   }
 
   /** It applies as deep inside as it can. */

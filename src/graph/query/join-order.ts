@@ -225,7 +225,7 @@ class Search {
     // The index of graphs leads to subjects.
     const share = order.graph === 'known' && scans ? 1 / Math.max(1, statistics.graphs.length) : 1;
     const domains = new Map(order.domains);
-    let rows = order.rows * counts.quads * share;
+    let matches = order.rows * counts.quads * share;
     for (const [operand, range] of [
       [subject, counts.subjects],
       [object, counts.objects],
@@ -233,7 +233,7 @@ class Search {
     ] as const) {
       if (operand >= 0) continue;
       const known = domains.get(operand);
-      if (known !== undefined) rows /= Math.max(known, range, 1);
+      if (known !== undefined) matches /= Math.max(known, range, 1);
       domains.set(operand, Math.min(known ?? range, range));
     }
     let sides: Side[] = scans ? [Side.out, Side.in] : [isBound(subject) ? Side.out : Side.in];
@@ -244,7 +244,10 @@ class Search {
       const from = side === Side.out ? subject : object;
       const scanned =
         side === Side.out ? Math.min(counts.subjects, Math.max(1, statistics.subjectCount * share)) : counts.objects;
-      const cost = order.cost + order.rows * (scans ? scanned : 1) * (from === order.from ? 1 : 1 + MOVE_COST) + rows;
+      const lookups = order.rows * (scans ? scanned : 1);
+      const needsOne = predicate >= 0 && this.join.spareColumns?.includes(~(side === Side.out ? object : subject));
+      const rows = needsOne ? Math.min(matches, lookups) : matches;
+      const cost = order.cost + lookups * (from === order.from ? 1 : 1 + MOVE_COST) + rows;
       const move: Move = { type: 'pattern', index, side, scans: from < 0 && !isSure(order, from), estimatedRows: 0 };
       return this.#with(order, { ...order, from, graph, rows, cost, domains, unsure }, index, move);
     });

@@ -13,7 +13,7 @@ export function matchPlan(terms: readonly (RDF.Term | undefined)[]): Plan {
   const builder = new OperatorBuilder(names);
   const pattern = (): Operator =>
     builder.patterns([{ subject: slotAt(0), predicate: slotAt(1), object: slotAt(2), text: '' }]);
-  const named = (): Operator => builder.graph(pattern(), slotAt(3), '');
+  const named = (): Operator => builder.graph(slotAt(3), '', pattern);
   const graph = terms[3];
   const inputs = !graph ? [pattern(), named()] : [graph.termType === 'DefaultGraph' ? pattern() : named()];
   const form = { type: 'select' as const, variables: [...QUAD_PARTS], columns };

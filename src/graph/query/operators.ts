@@ -3,7 +3,7 @@ import { FarlaneError } from '../../core/index.js';
 import { checkCall } from '../expressions/check.js';
 import { queryLimits } from '../limits.js';
 import { keyOf } from '../model/terms.js';
-import { OperatorBuilder } from './builder.js';
+import { OperatorBuilder, spareOthers } from './builder.js';
 import { columnsAmong, common, union, without } from './columns.js';
 import { conditionOf } from './conditions.js';
 import { checkCount, Names, textOf } from './names.js';
@@ -83,10 +83,8 @@ export class OperatorCompiler {
       case Types.EXTEND:
         return this.#extend(operation);
       case Types.GRAPH:
-        return this.#builder.graph(
+        return this.#builder.graph(this.names.slotOf(operation.name), textOf(operation.name), () =>
           this.compile(operation.input),
-          this.names.slotOf(operation.name),
-          textOf(operation.name),
         );
       case Types.GROUP:
         return this.#group(operation);
@@ -224,6 +222,11 @@ export class OperatorCompiler {
       separator,
       formula: expression.subType === ExpressionTypes.WILDCARD ? undefined : this.#formula(expression, inner.possible),
     }));
+    const ignoresRepeats = aggregations.every(
+      ({ name, isDistinct, formula }) =>
+        formula && !formula.isVolatile && (isDistinct || name === 'min' || name === 'max'),
+    );
+    if (ignoresRepeats) spareOthers(inner, union(columns, ...aggregations.map(({ formula }) => formula!.mentioned)));
     const visibleColumns = common(inner.possible, this.names.columnsAmong(this.writtenVariables));
     return this.#builder.over(
       inner,
@@ -267,6 +270,7 @@ export class OperatorCompiler {
   }
 
   #distinct(inner: Operator): Operator {
+    spareOthers(inner, inner.possible);
     return this.#builder.over(inner, { type: 'distinct', input: inner, columns: inner.possible }, []);
   }
 

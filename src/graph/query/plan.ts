@@ -78,8 +78,8 @@ export interface Aggregation {
 }
 
 export type Operation =
-  /** The planner orders all three kinds together. */
-  | { type: 'join'; patterns: Pattern[]; inputs: Operator[]; conditions: Condition[] }
+  /** The planner orders all three kinds together. Under DISTINCT, one term is enough for a column that nothing else reads. */
+  | { type: 'join'; patterns: Pattern[]; inputs: Operator[]; conditions: Condition[]; spareColumns?: number[] }
   | { type: 'path'; subject: Slot; object: Slot; path: Path }
   | { type: 'values'; columns: number[]; rows: (Slot | undefined)[][] }
   | { type: 'union'; inputs: Operator[] }
@@ -102,6 +102,8 @@ export type Operator = Operation & {
   mentioned: number[];
   /** Some part of it has RAND or its kin. */
   isVolatile: boolean;
+  /** For a part of a subquery under `GRAPH ?g`: it tells rows apart by their graphs, and so need not run in each. */
+  keepsGraphs?: boolean;
   /**
    * Rows from outside flow through an operator, as exploring wants, only while these columns are unbound in them. Otherwise
    * it would see more than its scope, so it runs by itself and is joined.

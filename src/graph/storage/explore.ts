@@ -30,6 +30,8 @@ export interface Step {
   /** `from` may be unbound: it is then bound to each vertex of the predicate index first. */
   readonly scans: boolean;
   readonly sample?: Sample;
+  /** Nothing reads `to`, so one neighbour may stand for all. */
+  readonly needsOne?: boolean;
 }
 
 /** Records as `Adjacency` lays them out, ours or copies of another node's. A copy may lack entries that no step wants. */
@@ -117,7 +119,7 @@ class ListWalk {
 
   run(
     records: Records,
-    { from, predicate, to, graph, sample }: Step,
+    { from, predicate, to, graph, sample, needsOne }: Step,
     { ids, width, rowCount }: Table,
     output: TableBuilder,
   ): void {
@@ -135,7 +137,11 @@ class ListWalk {
         if (holds(words, start, end, target)) output.copyRow(ids, offset);
         continue;
       }
-      for (let at = start + this.#takenCount, last = start + sampled(end - start, sample); at < last; at++) {
+      for (
+        let at = start + this.#takenCount, last = start + (needsOne ? 1 : sampled(end - start, sample));
+        at < last;
+        at++
+      ) {
         if (output.isFull) return void (this.#takenCount = at - start);
         const copy = output.copyRow(ids, offset);
         output.ids[copy + ~to] = words[at]!;
