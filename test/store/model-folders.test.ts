@@ -35,7 +35,7 @@ for (const hasRecord of [true, false]) {
 
 test('a file of any kind that was renamed does not move', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
-  const [folder, bytes] = [folderWith(), pattern(9 * SHARD)];
+  const [folder, bytes] = [folderWith(), pattern(9 * SHARD, 1)];
   for (const [path, movedBytes] of [
     ['a.bin', bytes.length],
     ['sub/b.bin', 0],

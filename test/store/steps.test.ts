@@ -34,7 +34,7 @@ describe('steps', concurrently, () => {
 
   test('stay on offer up to keepSteps, but not where the next has taken their place', async (context) => {
     const [trainer, worker] = await startNodes(context, 2);
-    const region = await regionOf(trainer, pattern(SHARD));
+    const region = await regionOf(trainer, pattern(SHARD, 1));
     const offered = async () => {
       const found = await Promise.allSettled(
         [1, 2, 3, 4, 5].map((step) => worker.store.find('model', { ...trainer.here, step })),
