@@ -3,7 +3,7 @@ import type { WorkMeter } from '../storage/explore.js';
 
 /** About a millisecond. */
 export const WORK_PER_CHECK = 50_000;
-/** What working out an expression costs, in rows looked at. */
+/** What working out an expression with values costs, in rows looked at. */
 export const FORMULA_WORK = 10;
 /** Taking memory is work too, so a query that takes a few MiB leaves the calling thread. */
 const BYTES_PER_WORK = 256;

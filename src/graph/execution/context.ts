@@ -1,24 +1,30 @@
 import { randomBytes } from 'node:crypto';
 import {
+  Cell,
   compileExpression,
+  compileForCells,
+  Kind,
+  TEXT_BYTES,
   VALUE_BYTES,
   valueOfKey,
   type Environment,
   type Evaluate,
+  type EvaluateCell,
   type Value,
 } from '../expressions/index.js';
 import { HEAP_SHARE_BYTES } from '../memory.js';
-import { DEFAULT_GRAPH, isStored, UNBOUND } from '../model/ids.js';
+import { DEFAULT_GRAPH, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import type { Table } from '../model/table.js';
 import type { Formula, Operator, Slot } from '../query/plan.js';
 import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
+import type { Dictionary } from '../storage/dictionary.js';
 import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
 import { copyOf } from './rows.js';
-import { TermTable } from './term-table.js';
+import { dictionaryOf, TermTable } from './term-table.js';
 import type { Emit, Prepared, Scope } from './types.js';
 
 const CACHED_VALUES = 65_536;
@@ -26,6 +32,14 @@ const LONGEST_STRING = 2 ** 26;
 const SHORT_KEY_LENGTH = 1024;
 /** The size of an entry of `keep`, besides its rows. */
 const KEPT_BYTES = 1024;
+
+const QUOTE = 0x22;
+
+interface Compiled {
+  readonly onCells: EvaluateCell;
+  /** It is made for the first row that cells cannot tell. */
+  onValues?: Evaluate;
+}
 
 export type Data = Pick<Snapshot, 'partition' | 'statistics' | 'remote'>;
 
@@ -43,7 +57,8 @@ export class Context implements Environment {
   /** Sorted. Undefined for all that the data has. */
   readonly namedGraphs: number[] | undefined;
   readonly #run: Run;
-  #compiled: Map<Formula, Evaluate> | undefined;
+  readonly #dictionary: Dictionary;
+  #compiled: Map<Formula, Compiled> | undefined;
   #values: Map<number, Value> | undefined;
   #valuesBytes = 0;
   /** Those that the expression at hand has read for its row. It may hold them all at once, whatever the cache drops. */
@@ -64,6 +79,7 @@ export class Context implements Environment {
   ) {
     const { plan, constants } = prepared;
     this.#run = run;
+    this.#dictionary = dictionaryOf(data.partition);
     this.planner = new Planner(data.statistics, !data.remote, constants, prepared.orders, budget);
     this.terms = new TermTable(data.partition, data.remote, plan.constants, constants, budget);
     ({ width: this.width, baseIri: this.baseIri } = plan);
@@ -105,6 +121,43 @@ export class Context implements Environment {
       kept.set(key, await make());
     }
     return kept.get(key) as Kept;
+  }
+
+  read(id: number, cell: Cell): Cell {
+    const index = this.#indexOf(id);
+    if (index >= 0) {
+      const { kinds, numbers } = this.data.partition.meanings;
+      const kind = kinds[index]!;
+      return cell.set(kind, kind > Kind.literal ? numbers[index]! : 0, id);
+    }
+    if (id === UNBOUND) return cell.set(Kind.error, 0);
+    this.budget.spend(2);
+    return cell.setValue(this.valueOf(id), id);
+  }
+
+  locate(cell: Cell): boolean {
+    const index = this.#indexOf(cell.id);
+    if (index < 0) return false;
+    const { text, starts } = this.#dictionary;
+    const start = starts[index]!;
+    const keyEnd = starts[index + 1]!;
+    if (keyEnd - start > TEXT_BYTES) return false;
+    this.budget.spend(1 + ((keyEnd - start) >> 4));
+    let end = keyEnd - 1;
+    if (cell.kind > Kind.string) while (text[end] !== QUOTE) end--;
+    cell.bytes = text;
+    cell.start = cell.kind === Kind.blank ? start + 2 : start + 1;
+    cell.end = cell.kind === Kind.blank ? keyEnd : end;
+    cell.keyEnd = keyEnd;
+    return true;
+  }
+
+  /** In this node's dictionary, or -1. */
+  #indexOf(id: number): number {
+    const { node, nodeCount } = this.data.partition;
+    if (!isStored(id)) return -1;
+    if (nodeCount === 1) return indexOf(id, 1);
+    return ownerOf(id, nodeCount) === node ? indexOf(id, nodeCount) : -1;
   }
 
   valueOf(id: number): Value {
@@ -151,16 +204,18 @@ export class Context implements Environment {
   }
 
   /** Works out the formula for each row in turn. Whoever keeps a value must count it. */
-  async evaluate(
+  evaluate(
     formula: Formula,
     table: Table,
     scope: Scope,
     take: (value: Value | undefined, row: number) => void,
   ): Promise<void> {
+    return this.evaluateCells(formula, table, scope, (cell, row) => take(cell.toValue(this), row));
+  }
+
+  /** Likewise, but it makes a value only where it must. A cell is valid until `take` returns. */
+  async evaluateCells(formula: Formula, table: Table, scope: Scope, take: (cell: Cell, row: number) => void): Promise<void> {
     const { budget } = this;
-    const compiled = (this.#compiled ??= new Map<Formula, Evaluate>());
-    if (!compiled.has(formula)) compiled.set(formula, compileExpression(formula.expression, this));
-    const evaluate = compiled.get(formula)!;
     await budget.pause;
     await this.terms.fetch([table], formula.columns);
     const { ids, width } = formula.tests.length > 0 ? copyOf(table) : table;
@@ -170,17 +225,32 @@ export class Context implements Environment {
       for (let row = 0; row < table.rowCount; row++)
         ids[row * width + column] = hasMatch(row) ? DEFAULT_GRAPH : UNBOUND;
     }
-    const work = FORMULA_WORK + (formula.size >> 3);
-    const evaluateAll = (): void => {
-      for (let row = 0; row < table.rowCount; row++) {
-        budget.spend(work);
-        const value = evaluate(ids, row * width);
-        if (this.#longValues) this.#releaseLongValues();
-        take(value, row);
+    const rows = { width, rowCount: table.rowCount, ids };
+    if (budget.guard) budget.guard(() => this.#evaluateRows(formula, rows, take));
+    else this.#evaluateRows(formula, rows, take);
+  }
+
+  #evaluateRows(formula: Formula, { ids, width, rowCount }: Table, take: (cell: Cell, row: number) => void): void {
+    const { budget } = this;
+    const { expression, size } = formula;
+    const all = (this.#compiled ??= new Map<Formula, Compiled>());
+    if (!all.has(formula)) all.set(formula, { onCells: compileForCells(expression, this) });
+    const compiled = all.get(formula)!;
+    const { onCells } = compiled;
+    let spare: Cell | undefined;
+    for (let row = 0; row < rowCount; row++) {
+      budget.spend(1 + (size >> 2));
+      let cell = onCells(ids, row * width);
+      // A cell does not know the language of text that it has cut or changed.
+      if (cell.kind === Kind.unknown || (cell.kind === Kind.tagged && !cell.id && !cell.value)) {
+        budget.spend(FORMULA_WORK);
+        const value = (compiled.onValues ??= compileExpression(expression, this))(ids, row * width);
+        cell = (spare ??= new Cell()).setValue(value);
       }
-    };
-    if (budget.guard) budget.guard(evaluateAll);
-    else evaluateAll();
+      if (this.#longValues) this.#releaseLongValues();
+      take(cell, row);
+    }
+    if (this.#longValues) this.#releaseLongValues();
   }
 
   #hasQuads(id: number): boolean {

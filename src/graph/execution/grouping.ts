@@ -1,16 +1,24 @@
-import { createAggregate, valueOfKey, type Aggregate, type Value } from '../expressions/index.js';
+import { Cell, createAggregate, Kind, type Aggregate } from '../expressions/index.js';
 import { Account, type MemoryCounter } from '../memory.js';
 import { UNBOUND } from '../model/ids.js';
 import { chunkRowsOf, type Table } from '../model/table.js';
-import { XSD } from '../model/terms.js';
-import type { Aggregation, OperatorOf } from '../query/plan.js';
+import type { Aggregation, Formula, OperatorOf } from '../query/plan.js';
 import type { Context } from './context.js';
 import { internAll } from './modifiers.js';
 import { narrow } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
 
-const AGGREGATE_BYTES = 128;
+const [COUNT_BYTES, AGGREGATE_BYTES] = [16, 224];
+
+const FIRST_COLUMN: Formula = {
+  expression: { kind: 'variable', column: 0 },
+  tests: [],
+  columns: [0],
+  mentioned: [0],
+  isVolatile: false,
+  size: 1,
+};
 
 /** One aggregate of a query, for all its groups. */
 class Tally {
@@ -21,8 +29,9 @@ class Tally {
   readonly #columns: number[] | undefined;
   /** Of a group's number and those columns, or its number and a value's id. */
   readonly #seen: TupleSet | undefined;
+  readonly #cell = new Cell();
   readonly #counts: number[] = [];
-  readonly #aggregates: (Aggregate | undefined)[] = [];
+  readonly #aggregates: Aggregate[] = [];
 
   constructor(context: Context, aggregation: Aggregation, visibleColumns: number[], memory: MemoryCounter) {
     const expression = aggregation.formula?.expression;
@@ -34,61 +43,59 @@ class Tally {
     this.#seen = aggregation.isDistinct ? new TupleSet(columns, context.budget, memory) : undefined;
   }
 
-  /** Counting rows or a variable needs no term. */
-  get #onlyCounts(): boolean {
-    return this.#aggregation.name === 'count' && this.#columns !== undefined;
+  growTo(groupCount: number): void {
+    const { name, separator } = this.#aggregation;
+    const [counts, aggregates] = [this.#counts, this.#aggregates];
+    const addedCount = groupCount - counts.length - aggregates.length;
+    this.#memory.holdHeap(addedCount * (name === 'count' ? COUNT_BYTES : AGGREGATE_BYTES));
+    for (let left = addedCount; left > 0; left--) {
+      if (name === 'count') counts.push(0);
+      else aggregates.push(createAggregate(name, separator, this.#context));
+    }
   }
 
-  async add(table: Table, groups: number[], scope: Scope): Promise<void> {
+  async add(table: Table, groups: Uint32Array, scope: Scope): Promise<void> {
     const context = this.#context;
-    const { formula } = this.#aggregation;
+    const { name, formula } = this.#aggregation;
     const { ids, width, rowCount } = table;
     // RAND() must be worked out once, so the values of a DISTINCT expression are read back from their ids.
     const valueIds =
       this.#seen && !this.#columns
-        ? await internAll(context, (take) => context.evaluate(formula!, table, scope, take))
+        ? await internAll(context, rowCount, (take) => context.evaluateCells(formula!, table, scope, take))
         : undefined;
     const isNew = this.#sifter(table, groups, valueIds);
-    if (this.#onlyCounts) {
-      for (let row = 0; row < rowCount; row++) {
-        if (isNew && !isNew(row)) continue;
-        if (!formula || ids[row * width + this.#columns![0]!] !== UNBOUND)
-          this.#counts[groups[row]!] = (this.#counts[groups[row]!] ?? 0) + 1;
-      }
-    } else if (valueIds) {
-      await context.terms.fetch([{ width: 1, rowCount, ids: Uint32Array.from(valueIds) }], [0]);
-      valueIds.forEach((id, row) => {
-        if (isNew!(row)) this.#take(groups[row]!, id === UNBOUND ? undefined : valueOfKey(context.terms.keyOf(id)));
-      });
-    } else {
-      await context.evaluate(formula!, table, scope, (value, row) => {
-        if (!isNew || isNew(row)) this.#take(groups[row]!, value);
-      });
+    const take = (cell: Cell, row: number): void => {
+      if (!isNew || isNew(row)) this.#take(groups[row]!, cell);
+    };
+    if (valueIds) await context.evaluateCells(FIRST_COLUMN, { width: 1, rowCount, ids: valueIds }, scope, take);
+    else if (name !== 'count' || !this.#columns) await context.evaluateCells(formula!, table, scope, take);
+    else {
+      // Counting rows or a variable needs no term.
+      const [counts, column] = [this.#counts, formula ? this.#columns[0]! : -1];
+      for (let row = 0; row < rowCount; row++)
+        if ((column < 0 || ids[row * width + column] !== UNBOUND) && (!isNew || isNew(row))) counts[groups[row]!]!++;
     }
   }
 
-  #take(group: number, value: Value | undefined): void {
-    const addedBytes = this.#aggregateOf(group).add(value);
-    if (addedBytes !== 0) this.#memory.holdHeap(addedBytes);
+  /** It is valid until the next call. */
+  resultOf(group: number): Cell {
+    return this.#aggregates[group]?.result() ?? this.#cell.set(Kind.integer, this.#counts[group]!);
   }
 
-  resultOf(group: number): Value | undefined {
-    return this.#onlyCounts
-      ? valueOfKey(`"${this.#counts[group] ?? 0}"^^<${XSD}integer>`)
-      : this.#aggregateOf(group).result();
+  #take(group: number, cell: Cell): void {
+    const addedBytes = this.#aggregates[group]?.add(cell);
+    if (addedBytes) this.#memory.holdHeap(addedBytes);
+    else if (addedBytes === undefined && cell.kind !== Kind.error) this.#counts[group]!++;
   }
 
-  #aggregateOf(group: number): Aggregate {
-    const { name, separator } = this.#aggregation;
-    return (this.#aggregates[group] ??= createAggregate(name, separator, this.#context));
-  }
-
-  #sifter(table: Table, groups: number[], valueIds: number[] | undefined): ((row: number) => boolean) | undefined {
+  #sifter(table: Table, groups: Uint32Array, valueIds: Uint32Array | undefined): ((row: number) => boolean) | undefined {
     const seen = this.#seen;
     if (!seen) return undefined;
-    const { ids, width } = narrow(table, [0, ...(this.#columns ?? [0])]);
-    groups.forEach((group, row) => (ids[row * width] = group));
-    valueIds?.forEach((id, row) => (ids[row * width + 1] = id));
+    const { ids, width, rowCount } = narrow(table, [0, ...(this.#columns ?? [0])]);
+    for (let row = 0; row < rowCount; row++) {
+      ids[row * width] = groups[row]!;
+      if (valueIds) ids[row * width + 1] = valueIds[row]!;
+    }
     return (row) => seen.addIfNew(ids, row * width);
   }
 }
@@ -107,13 +114,18 @@ export async function group(
   const tallies = aggregations.map((aggregation) => new Tally(context, aggregation, visibleColumns, memory));
   // Without GROUP BY there is one group, even of no rows.
   if (columns.length === 0) keys.add(input.ids, 0);
+  for (const tally of tallies) tally.growTo(keys.size);
+  // Without GROUP BY it stays all zeros.
+  let groups = new Uint32Array(0);
   await context.run(operator.input, input, scope, async (table) => {
-    const sizeBefore = keys.size;
-    const groups = new Array<number>(table.rowCount);
-    for (let row = 0; row < table.rowCount; row++) groups[row] = keys.add(table.ids, row * width);
-    budget.spend(table.rowCount * (1 + tallies.length));
-    memory.holdHeap((keys.size - sizeBefore) * tallies.length * AGGREGATE_BYTES);
-    for (const tally of tallies) await tally.add(table, groups, scope);
+    const { ids, rowCount } = table;
+    if (groups.length < rowCount) groups = new Uint32Array(rowCount);
+    if (columns.length > 0) keys.addAll(ids, width, rowCount, groups);
+    budget.spend(rowCount * (1 + tallies.length));
+    for (const tally of tallies) {
+      tally.growTo(keys.size);
+      await tally.add(table, groups, scope);
+    }
   });
   const chunkRows = chunkRowsOf(width);
   for (let first = 0; first < keys.size; first += chunkRows) {
@@ -125,10 +137,10 @@ export async function group(
       columns.forEach((column, at) => (ids[row * width + column] = keys.tuples[(first + row) * columns.length + at]!));
     }
     for (const [at, { column }] of aggregations.entries()) {
-      const results = await internAll(context, (take) => {
-        for (let row = 0; row < rowCount; row++) take(tallies[at]!.resultOf(first + row));
+      const results = await internAll(context, rowCount, (take) => {
+        for (let row = 0; row < rowCount; row++) take(tallies[at]!.resultOf(first + row), row);
       });
-      results.forEach((id, row) => (ids[row * width + column] = id));
+      for (let row = 0; row < rowCount; row++) ids[row * width + column] = results[row]!;
     }
     await emit({ width, rowCount, ids });
   }

@@ -1,32 +1,42 @@
-import { bytesOfValue, compareForOrder, detached, keyOfValue, type Value } from '../expressions/index.js';
+import { keyOfValue, Kind, type Cell } from '../expressions/index.js';
 import { Account, bytesOfText } from '../memory.js';
-import { CHUNK_ROWS, TableBuilder, type Table } from '../model/table.js';
+import { UNBOUND } from '../model/ids.js';
+import type { Table } from '../model/table.js';
 import type { OperatorOf } from '../query/plan.js';
 import type { Context } from './context.js';
-import { copyOf, emitIfAny, keepRows, RowStore } from './rows.js';
+import { copyOf, emitIfAny, keepRows, narrow } from './rows.js';
 import { TupleSet } from './tuple-set.js';
 import type { Emit, Scope } from './types.js';
 
-/** The size of one slot in a list of values, with its slots in the lists that sorting makes. */
-const SLOT_BYTES = 48;
-
-/** Gives the ids of the values that `produce` hands over, in their order. Their text is counted as it piles up. */
+/** Gives the ids of the cells that `produce` hands over, by their rows. */
 export async function internAll(
   context: Context,
-  produce: (take: (value: Value | undefined) => void) => void | Promise<void>,
-): Promise<number[]> {
-  const keys: (string | undefined)[] = [];
-  {
-    using memory = new Account(context.budget);
-    await produce((value) => {
-      const key = value && keyOfValue(value);
-      const bytes = key === undefined ? 0 : bytesOfText(key);
-      memory.holdHeap(bytes);
-      context.budget.spend(10 + (bytes >> 4));
-      keys.push(key);
+  rowCount: number,
+  produce: (take: (cell: Cell, row: number) => void) => void | Promise<void>,
+): Promise<Uint32Array> {
+  const { terms, budget } = context;
+  const ids = new Uint32Array(rowCount);
+  // Other nodes are asked for all of theirs at once. Until then, the text is counted as it piles up.
+  const foreignRows: number[] = [];
+  const foreignKeys: string[] = [];
+  const memory = new Account(budget);
+  try {
+    await produce((cell, row) => {
+      if (cell.kind === Kind.error) return;
+      ids[row] = cell.id || (cell.kind === Kind.integer && !cell.value ? terms.internInteger(cell.number) : UNBOUND);
+      if (ids[row] !== UNBOUND) return;
+      const key = keyOfValue(cell.toValue(context)!);
+      budget.spend(20 + (key.length >> 4));
+      if ((ids[row] = terms.internHere(key)) !== UNBOUND) return;
+      memory.holdHeap(bytesOfText(key));
+      foreignRows.push(row);
+      foreignKeys.push(key);
     });
+  } finally {
+    memory[Symbol.dispose]();
   }
-  return context.terms.intern(keys);
+  if (foreignKeys.length > 0) (await terms.internElsewhere(foreignKeys)).forEach((id, at) => (ids[foreignRows[at]!] = id));
+  return ids;
 }
 
 export function extend(
@@ -42,12 +52,15 @@ export function extend(
     const clashing = new Set<number>();
     for (const { column, formula } of operator.bindings) {
       const { expression } = formula;
-      let values: number[];
-      if (expression.kind === 'variable')
-        values = Array.from({ length: rowCount }, (_, row) => ids[row * width + expression.column]!);
-      else values = await internAll(context, (take) => context.evaluate(formula, table, scope, take));
-      // Only inside an EXISTS can the column be bound already.
-      values.forEach((id, row) => id && (ids[row * width + column] ||= id) !== id && clashing.add(row));
+      const values =
+        expression.kind === 'variable'
+          ? narrow(table, [expression.column]).ids
+          : await internAll(context, rowCount, (take) => context.evaluateCells(formula, table, scope, take));
+      for (let row = 0; row < rowCount; row++) {
+        const id = values[row]!;
+        // The rows that flow in may have bound the column already.
+        if (id !== UNBOUND && (ids[row * width + column] ||= id) !== id) clashing.add(row);
+      }
     }
     await emitIfAny(clashing.size > 0 ? keepRows(table, (_, row) => !clashing.has(row)) : table, emit);
   });
@@ -109,53 +122,4 @@ export async function slice(
   } catch (error) {
     if (error !== enough) throw error;
   }
-}
-
-/** With a LIMIT, only the best rows so far are kept. */
-export async function order(
-  context: Context,
-  operator: OperatorOf<'order'>,
-  input: Table,
-  scope: Scope,
-  emit: Emit,
-): Promise<void> {
-  const { width, budget } = context;
-  const { keys, keptCount } = operator;
-  using memory = new Account(budget);
-  const rows = new RowStore(width, memory);
-  let values: (Value | undefined)[][] = keys.map(() => []);
-  const sorted = (): number[] => {
-    budget.spend(2 * rows.rowCount * Math.log2(rows.rowCount + 1));
-    const compare = (one: number, other: number): number => {
-      for (let at = 0; at < keys.length; at++) {
-        const difference = compareForOrder(values[at]![one], values[at]![other]);
-        if (difference !== 0) return keys[at]!.isDescending ? -difference : difference;
-      }
-      return 0;
-    };
-    return Array.from({ length: rows.rowCount }, (_, row) => row)
-      .sort(compare)
-      .slice(0, keptCount);
-  };
-  const holdValue = (value: Value | undefined): Value | undefined => {
-    memory.holdHeap(value ? bytesOfValue(value) : SLOT_BYTES);
-    return value;
-  };
-  await context.run(operator.input, input, scope, async (table) => {
-    rows.append(table);
-    for (const [at, { formula }] of keys.entries()) {
-      await context.evaluate(formula, table, scope, (value) => values[at]!.push(holdValue(value && detached(value))));
-    }
-    if (rows.rowCount < 2 * keptCount + CHUNK_ROWS) return;
-    const [best, { ids }] = [sorted(), rows.take()];
-    memory[Symbol.dispose]();
-    for (const row of best) rows.append({ width, rowCount: 1, ids: ids.subarray(row * width) });
-    values = values.map((list) => best.map((row) => holdValue(list[row])));
-  });
-  const output = new TableBuilder(width);
-  for (const row of sorted()) {
-    output.copyRow(rows.ids, row * width);
-    if (output.isFull) await emit(output.take());
-  }
-  await emitIfAny(output.take(), emit);
 }

@@ -1,6 +1,7 @@
 import { bytesOfText } from '../memory.js';
 import { FIRST_TRANSIENT, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import type { Table } from '../model/table.js';
+import { XSD } from '../model/terms.js';
 import type { Remote } from '../storage/backend.js';
 import { Dictionary, nodeOfKey } from '../storage/dictionary.js';
 import type { DictionaryArrays, Partition } from '../storage/partition.js';
@@ -11,6 +12,7 @@ import type { Outcome } from './types.js';
 
 /** What holding a key costs besides its characters. */
 const KEY_OVERHEAD_BYTES = 96;
+const ENTRY_BYTES = 48;
 /** Keys that take more than this are packed for the result. */
 const MAX_LOOSE_BYTES = 256 * 1024;
 /** Other nodes are asked through the main thread, whose heap must hold each batch. */
@@ -19,7 +21,7 @@ const BATCH_CHARACTERS = 2 ** 20;
 
 const dictionaries = new WeakMap<DictionaryArrays, Dictionary>();
 
-function dictionaryOf({ dictionary }: Partition): Dictionary {
+export function dictionaryOf({ dictionary }: Partition): Dictionary {
   if (!dictionaries.has(dictionary)) dictionaries.set(dictionary, new Dictionary(dictionary));
   return dictionaries.get(dictionary)!;
 }
@@ -71,6 +73,7 @@ export class TermTable {
   readonly #budget: Budget;
   readonly #constants: Uint32Array;
   #idsByKey: Map<string, number> | undefined;
+  #idsByInteger: Map<number, number> | undefined;
   #heldBytes = 0;
 
   constructor(
@@ -126,13 +129,38 @@ export class TermTable {
     return { transientKeys: [], foreignKeys: undefined, packedKeys };
   }
 
-  /** `UNBOUND` for none. */
-  async intern(keys: readonly (string | undefined)[]): Promise<number[]> {
-    const known = (this.#idsByKey ??= new Map([...this.#constants].map((id, at) => [this.transientKeys[at]!, id])));
-    const fresh = [...new Set(keys)].filter((key): key is string => key !== undefined && !known.has(key));
+  /** `UNBOUND` if only another node can tell. */
+  internHere(key: string): number {
+    const known = (this.#idsByKey ??= new Map(Array.from(this.#constants, (id, at) => [this.transientKeys[at]!, id])));
+    let id = known.get(key);
+    if (id !== undefined) return id;
+    const { node, nodeCount } = this.#partition;
+    if (nodeOfKey(key, nodeCount) !== node) return UNBOUND;
+    const index = dictionaryOf(this.#partition).indexOf(key);
+    known.set(this.#hold(key), (id = index < 0 ? this.#add(key) : idOf(index, node, nodeCount)));
+    return id;
+  }
+
+  /** Likewise. Counts and years are few and come often, so this spares making their keys. */
+  internInteger(integer: number): number {
+    const known = (this.#idsByInteger ??= new Map<number, number>());
+    let id = known.get(integer);
+    if (id !== undefined) return id;
+    id = this.internHere(`"${integer}"^^<${XSD}integer>`);
+    if (id === UNBOUND) return id;
+    this.#budget.spend(20);
+    this.#budget.holdHeap(ENTRY_BYTES);
+    known.set(integer, id);
+    return id;
+  }
+
+  /** For keys that `internHere` could not tell. */
+  async internElsewhere(keys: readonly string[]): Promise<number[]> {
+    const known = this.#idsByKey!;
+    const fresh = [...new Set(keys)];
     const ids = await lookUp(this.#partition, this.#remote, fresh);
     fresh.forEach((key, at) => known.set(this.#hold(key), ids[at] || this.#add(key)));
-    return keys.map((key) => (key === undefined ? UNBOUND : known.get(key)!));
+    return keys.map((key) => known.get(key)!);
   }
 
   /** For a key that is certain to be new. */

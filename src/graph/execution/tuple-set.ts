@@ -36,6 +36,11 @@ export class TupleSet implements Disposable {
     return this.size - 1;
   }
 
+  /** Adds each row, and writes down its number. */
+  addAll(ids: Uint32Array, width: number, rowCount: number, numbers: Uint32Array): void {
+    for (let row = 0; row < rowCount; row++) numbers[row] = this.add(ids, row * width);
+  }
+
   addIfNew(ids: Uint32Array, offset: number): boolean {
     const { size } = this;
     return this.add(ids, offset) === size;
@@ -46,7 +51,16 @@ export class TupleSet implements Disposable {
   }
 
   #slotOf(ids: Uint32Array, offset: number, columns: readonly number[]): number {
-    const [slots, tuples, width] = [this.#slots, this.tuples, columns.length];
+    const slots = this.#slots;
+    const { tuples } = this;
+    const width = columns.length;
+    if (width === 1) {
+      const id = ids[offset + columns[0]!]!;
+      const mixed = Math.imul(id, 0x9e3779b1);
+      let slot = (mixed ^ (mixed >>> 15)) & (slots.length - 1);
+      while (slots[slot] !== 0 && tuples[slots[slot]! - 1] !== id) slot = (slot + 1) & (slots.length - 1);
+      return slot;
+    }
     let hash = 0;
     for (let at = 0; at < width; at++) {
       hash = Math.imul(hash ^ ids[offset + columns[at]!]!, 0x9e3779b1);

@@ -1,71 +1,76 @@
 import type { AggregateName } from '../query/plan.js';
 import { addToTotal, divideValues } from './arithmetic.js';
-import { compareForOrder } from './compare.js';
+import { Cell, ERROR, Kind } from './cells/cell.js';
+import { calculate, orderCells } from './cells/operators.js';
 import { checkLength, type Environment } from './environment.js';
-import { BLANK, bytesOfValue, detached, integerOf, stringOf, type Value } from './value.js';
+import { BLANK, detached, integerOf, stringOf, type Value } from './value.js';
 
-/** The state of one group. DISTINCT and COUNT(*) are the caller's. */
+/** The state of one group. DISTINCT and COUNT are the caller's. */
 export interface Aggregate {
   /** Gives the bytes of the heap that it now holds more than before. */
-  add(value: Value | undefined): number;
-  result(): Value | undefined;
+  add(cell: Cell): number;
+  result(): Cell;
 }
 
-const ZERO = integerOf(0);
 /** V8 joins strings by linking them. */
 const LINK_BYTES = 96;
 
-class Count implements Aggregate {
-  #count = 0;
-
-  add(value: Value | undefined): number {
-    if (value) this.#count++;
-    return 0;
-  }
-
-  result(): Value {
-    return integerOf(this.#count);
-  }
-}
-
 class Sum implements Aggregate {
-  #total: Value | undefined = ZERO;
+  /** The total, for as long as a cell can hold it exactly. */
+  #small: Cell | undefined = new Cell().set(Kind.integer, 0);
+  #total: Value | undefined;
   #count = 0;
   #size = 0;
 
-  constructor(readonly isAverage: boolean) {}
+  constructor(
+    readonly isAverage: boolean,
+    readonly environment: Environment,
+  ) {}
 
-  add(value: Value | undefined): number {
-    this.#total &&= value && addToTotal(this.#count === 0 ? undefined : this.#total, value);
+  add(cell: Cell): number {
+    const small = this.#small;
     this.#count++;
+    if (small) {
+      if (calculate('+', small, cell, small) === small) return 0;
+      this.#total = small.toValue(this.environment);
+      this.#small = undefined;
+    }
+    const value = this.#total && cell.toValue(this.environment);
+    this.#total = value && addToTotal(this.#count === 1 ? undefined : this.#total, value);
     const sizeBefore = this.#size;
     this.#size = this.#total?.size ?? 0;
     return this.#size - sizeBefore;
   }
 
-  result(): Value | undefined {
-    if (!this.isAverage || this.#count === 0) return this.#total;
-    return this.#total && divideValues(this.#total, integerOf(this.#count));
+  result(): Cell {
+    if (!this.isAverage || this.#count === 0) return this.#small ?? new Cell().setValue(this.#total);
+    const total = this.#small?.toValue(this.environment) ?? this.#total;
+    return new Cell().setValue(total && divideValues(total, integerOf(this.#count)));
   }
 }
 
 /** It passes over errors and unbound variables. */
 class Choice implements Aggregate {
-  #chosen: Value | undefined;
+  #chosen = ERROR;
   #bytes = 0;
 
-  /** 1 for the greatest, -1 for the least and 0 for the first. */
-  constructor(readonly direction: number) {}
+  /** `direction` is 1 for the greatest, -1 for the least and 0 for the first. */
+  constructor(
+    readonly direction: number,
+    readonly environment: Environment,
+  ) {}
 
-  add(value: Value | undefined): number {
-    if (!value || (this.#chosen && this.direction * compareForOrder(value, this.#chosen) <= 0)) return 0;
+  add(cell: Cell): number {
+    const { direction, environment } = this;
+    if (cell.kind === Kind.error) return 0;
+    if (this.#chosen !== ERROR && (!direction || direction * orderCells(cell, this.#chosen, environment) <= 0)) return 0;
     const bytesBefore = this.#bytes;
-    this.#chosen = detached(value);
-    this.#bytes = bytesOfValue(this.#chosen);
+    this.#chosen = cell.keep(environment);
+    this.#bytes = this.#chosen.byteLength;
     return this.#bytes - bytesBefore;
   }
 
-  result(): Value | undefined {
+  result(): Cell {
     return this.#chosen;
   }
 }
@@ -79,7 +84,8 @@ class Concatenation implements Aggregate {
     readonly environment: Environment,
   ) {}
 
-  add(value: Value | undefined): number {
+  add(cell: Cell): number {
+    const value = cell.toValue(this.environment);
     if (this.#text === undefined || !value || value.kind === BLANK) {
       this.#text = undefined;
       return 0;
@@ -92,24 +98,22 @@ class Concatenation implements Aggregate {
     return LINK_BYTES + 2 * (separator.length + kept.key!.length);
   }
 
-  result(): Value | undefined {
-    return this.#text === undefined ? undefined : stringOf(this.#text);
+  result(): Cell {
+    return this.#text === undefined ? ERROR : new Cell().setValue(stringOf(this.#text));
   }
 }
 
-export function createAggregate(name: AggregateName, separator: string, environment: Environment): Aggregate {
+export function createAggregate(name: Exclude<AggregateName, 'count'>, separator: string, environment: Environment): Aggregate {
   switch (name) {
-    case 'count':
-      return new Count();
     case 'sum':
     case 'avg':
-      return new Sum(name === 'avg');
+      return new Sum(name === 'avg', environment);
     case 'max':
-      return new Choice(1);
+      return new Choice(1, environment);
     case 'min':
-      return new Choice(-1);
+      return new Choice(-1, environment);
     case 'sample':
-      return new Choice(0);
+      return new Choice(0, environment);
     case 'group_concat':
       return new Concatenation(separator, environment);
   }

@@ -111,7 +111,7 @@ const forms = new Map(
 );
 
 /** The parser leaves a tab or a line break between NOT and IN in the name. */
-const plainName = (name: string): string => name.replace(/^not\s.*in$/s, 'notin');
+export const plainName = (name: string): string => name.replace(/^not\s.*in$/s, 'notin');
 
 export const isKnownFunction = (name: string): boolean =>
   [forms, unaryFunctions, binaryFunctions, variadicFunctions].some((table) => table.has(plainName(name)));

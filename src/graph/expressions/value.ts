@@ -104,11 +104,17 @@ export const floatingOf = (kind: number, number: number): Value =>
     ? new Value(FLOAT, undefined, XSD_FLOAT, Math.fround(number))
     : new Value(DOUBLE, undefined, XSD_DOUBLE, number);
 
+export function isBetweenFloats(number: number): boolean {
+  const rounded = Math.fround(number);
+  const other = 2 * number - rounded;
+  return rounded !== number && Number.isFinite(other) && Math.fround(other) === other;
+}
+
 /** The float that is nearest to a number. Its nearest double tells, unless that lies just half way between two floats. */
 function nearestFloat(number: number, digitsOf: () => Decimal): number {
   const rounded = Math.fround(number);
+  if (!isBetweenFloats(number)) return rounded;
   const other = 2 * number - rounded;
-  if (rounded === number || !Number.isFinite(other) || Math.fround(other) !== other) return rounded;
   return compareDecimals(digitsOf(), expand(number)) * (other - rounded) > 0 ? other : rounded;
 }
 

@@ -6,6 +6,7 @@ import type { LoadProgress, SkippedLines } from '../types.js';
 import { buildAdjacency, sortLabels } from './adjacency.js';
 import { Collector } from './collector.js';
 import { readLines } from './lines.js';
+import { meaningsOf } from './meanings.js';
 import type { KeyBatch } from './quads.js';
 import type { Source } from './sources.js';
 import { buildGraphIndex } from './graph-index.js';
@@ -110,7 +111,8 @@ export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loade
       buildAdjacency(base, Side.in, collected, termCount),
     ] as const;
     const { typeId } = collected;
-    const built = { node, nodeCount, loadCount: base.loadCount + 1, generation, typeId, dictionary, sides };
+    const meanings = meaningsOf(dictionary, base.meanings);
+    const built = { node, nodeCount, loadCount: base.loadCount + 1, generation, typeId, dictionary, meanings, sides };
     const statistics = statisticsOf(built);
     const graphIndex = buildGraphIndex(built, statistics.graphs);
     return { partition: { ...built, statistics, graphIndex }, readCount: collector.readCount, skipped };

@@ -27,34 +27,36 @@ export function nodeOfKey(key: string, nodeCount: number): number {
   return nodeOfHash(hashOf(bytes, 0, bytes.length), nodeCount);
 }
 
+const scratch = Buffer.allocUnsafeSlow(4096);
+
 /** Reads a node's terms. The hash table's size is a power of two, it has a free slot, and it is probed linearly. */
 export class Dictionary {
-  readonly #text: Buffer;
-  readonly #starts: Uint32Array;
+  readonly text: Buffer;
+  readonly starts: Uint32Array;
   readonly #slots: Uint32Array;
 
   constructor({ text, starts, slots }: DictionaryArrays) {
-    this.#text = Buffer.from(text.buffer, text.byteOffset, text.byteLength);
-    this.#starts = starts;
+    this.text = Buffer.from(text.buffer, text.byteOffset, text.byteLength);
+    this.starts = starts;
     this.#slots = slots;
   }
 
   get size(): number {
-    return this.#starts.length - 1;
+    return this.starts.length - 1;
   }
 
   keyAt(index: number): string {
-    return this.#text.toString(undefined, this.#starts[index], this.#starts[index + 1]);
+    return this.text.toString(undefined, this.starts[index], this.starts[index + 1]);
   }
 
   /** -1 if it is not there. */
   indexOf(key: string): number {
-    const bytes = Buffer.from(key);
-    return this.indexOfBytes(bytes, 0, bytes.length);
+    const bytes = 3 * key.length <= scratch.length ? scratch : Buffer.allocUnsafe(Buffer.byteLength(key));
+    return this.indexOfBytes(bytes, 0, bytes.write(key));
   }
 
   indexOfBytes(bytes: Uint8Array, start: number, end: number): number {
-    const [text, starts, slots] = [this.#text, this.#starts, this.#slots];
+    const [text, starts, slots] = [this.text, this.starts, this.#slots];
     const mask = slots.length - 1;
     for (let slot = hashOf(bytes, start, end) & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
       const index = slots[slot]! - 1;

@@ -11,6 +11,14 @@ export interface DictionaryArrays {
   readonly slots: Uint32Array;
 }
 
+/** What the node's terms mean, by their index, so that queries need not parse them. */
+export interface Meanings {
+  /** Each is a cell's `Kind`. */
+  readonly kinds: Uint8Array;
+  /** Of numbers, dates and booleans. */
+  readonly numbers: Float64Array;
+}
+
 export const Side = { out: 0, in: 1 } as const;
 export type Side = (typeof Side)[keyof typeof Side];
 
@@ -66,6 +74,7 @@ export interface Partition {
   /** The id of `rdf:type`, which may be another node's, once a load has met it here. */
   readonly typeId?: number;
   readonly dictionary: DictionaryArrays;
+  readonly meanings: Meanings;
   /** By `Side`. */
   readonly sides: readonly [Adjacency, Adjacency];
   readonly statistics: Statistics;
@@ -73,6 +82,11 @@ export interface Partition {
 }
 
 export const sharedWords = (count: number): Uint32Array => new Uint32Array(new SharedArrayBuffer(4 * count));
+
+export const emptyMeanings = (termCount: number): Meanings => ({
+  kinds: new Uint8Array(new SharedArrayBuffer(termCount)),
+  numbers: new Float64Array(new SharedArrayBuffer(8 * termCount)),
+});
 
 export function emptyPartition(node: number, nodeCount: number): Partition {
   const side = (): Adjacency => ({
@@ -93,6 +107,7 @@ export function emptyPartition(node: number, nodeCount: number): Partition {
     loadCount: 0,
     generation: 'empty',
     dictionary,
+    meanings: emptyMeanings(0),
     sides: [side(), side()],
     statistics,
   };
