@@ -1,6 +1,6 @@
 import type * as RDF from '@rdfjs/types';
 import { FarlaneError } from '../core/index.js';
-import { packedKeyOf } from './execution/result-keys.js';
+import { packedKeyReader } from './execution/result-keys.js';
 import { keyReader } from './execution/term-table.js';
 import type { Outcome } from './execution/types.js';
 import { HEAP_SHARE_BYTES, QueryMemory, sharedLimits } from './memory.js';
@@ -86,7 +86,8 @@ export function resultOf(form: Form, outcome: Outcome, partition: Partition, pro
   const { tables, transientKeys, foreignKeys, packedKeys } = outcome;
   if (form.type === 'ask') return { type: 'ask', value: tables.length > 0 };
   const looseKeyOf = keyReader(partition, transientKeys, foreignKeys);
-  const keyOf: KeyOf = packedKeys ? (id) => packedKeyOf(packedKeys, id) ?? looseKeyOf(id) : looseKeyOf;
+  const packedKeyOf = packedKeys && packedKeyReader(packedKeys);
+  const keyOf: KeyOf = packedKeyOf ? (id) => packedKeyOf(id) ?? looseKeyOf(id) : looseKeyOf;
   const result: QueryResult =
     form.type === 'select'
       ? {

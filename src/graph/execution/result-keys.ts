@@ -29,14 +29,30 @@ export function packKeys(
   ids.forEach((id, at) => (starts[at + 1] = starts[at]! + 2 * keyOf(id).length));
   memory.hold(starts[ids.length]!);
   const text = new ArrayBuffer(starts[ids.length]!);
-  ids.forEach((id, at) => bytesAt({ ids, starts, text }, at).write(keyOf(id), 'utf16le'));
+  const viewOf = viewsOf(text);
+  ids.forEach((id, at) => viewOf(starts[at]!).write(keyOf(id), starts[at]! % VIEW_STEP_BYTES, 'utf16le'));
   return { ids, starts, text };
 }
 
-const bytesAt = ({ starts, text }: PackedKeys, at: number): Buffer =>
-  Buffer.from(text, starts[at], starts[at + 1]! - starts[at]!);
+/** A Buffer has a greatest length, and any key fits one that begins at most so far before it. */
+const VIEW_STEP_BYTES = 2 ** 30;
 
-export function packedKeyOf(keys: PackedKeys, id: number): string | undefined {
-  const at = lowerBound(keys.ids, 0, keys.ids.length, id);
-  return keys.ids[at] === id ? bytesAt(keys, at).toString('utf16le') : undefined;
+/** Gives a Buffer in which that byte is at its remainder by the step. Making one for each key would be slow. */
+function viewsOf(text: ArrayBuffer): (byte: number) => Buffer {
+  const views: Buffer[] = [];
+  return (byte) => {
+    const step = Math.floor(byte / VIEW_STEP_BYTES);
+    const start = step * VIEW_STEP_BYTES;
+    return (views[step] ??= Buffer.from(text, start, Math.min(text.byteLength - start, 2 * VIEW_STEP_BYTES)));
+  };
+}
+
+export function packedKeyReader({ ids, starts, text }: PackedKeys): (id: number) => string | undefined {
+  const viewOf = viewsOf(text);
+  return (id) => {
+    const at = id < ids[0]! ? 0 : lowerBound(ids, 0, ids.length, id);
+    if (ids[at] !== id) return undefined;
+    const start = starts[at]! % VIEW_STEP_BYTES;
+    return viewOf(starts[at]!).toString('utf16le', start, start + starts[at + 1]! - starts[at]!);
+  };
 }

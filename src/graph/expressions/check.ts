@@ -51,6 +51,12 @@ function checkMatching(name: string, args: Expression[]): void {
     throw refuse('replacement', replacement, 'a $ needs a digit after it, and a \\ needs a $ or a \\');
 }
 
+/** With no repetition, group or class, a short pattern takes no longer than a search for its words does. */
+export function mayRunForEver(name: string, [, pattern]: Expression[]): boolean {
+  if (name !== 'regex' && name !== 'replace') return false;
+  return pattern?.kind !== 'term' || !/^"[^*+?{([\\]{0,64}"$/.test(pattern.key);
+}
+
 /** The grammar has checked how many arguments SPARQL's own functions have. */
 export function checkCall(name: string, args: Expression[]): void {
   if (!isKnownFunction(name)) {

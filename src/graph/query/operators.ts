@@ -1,6 +1,6 @@
 import { Algebra } from '@traqula/algebra-transformations-1-1';
 import { FarlaneError } from '../../core/index.js';
-import { checkCall } from '../expressions/check.js';
+import { checkCall, mayRunForEver } from '../expressions/check.js';
 import { queryLimits } from '../limits.js';
 import { keyOf } from '../model/terms.js';
 import { OperatorBuilder, spareOthers } from './builder.js';
@@ -304,10 +304,10 @@ export class OperatorCompiler {
       }
       if (!('args' in part)) throw new Error('an aggregate stands where none may');
       const name = 'operator' in part ? part.operator.toLowerCase() : keyOf(part.name);
-      this.hasRegex ||= name === 'regex' || name === 'replace';
       formula.isVolatile ||= VOLATILE_FUNCTIONS.has(name);
       const args = part.args.map((argument) => translate(argument, depth + 1));
       checkCall(name, args);
+      this.hasRegex ||= mayRunForEver(name, args);
       return { kind: 'call', name, args };
     };
     const expression = translate(source, 0);

@@ -39,7 +39,8 @@ export type RemoteCall =
 export type ToWorker =
   | { type: 'parse'; source: QuerySource; limits: MemoryLimits }
   | { type: 'data'; partition: Partition; statistics: Statistics }
-  | { type: 'query'; prepared: Prepared; request: Request; hasRemote: boolean }
+  /** The worker keeps a plan in its `slot`, if it has one, and is sent only the slot from then on. */
+  | { type: 'query'; prepared: Prepared | undefined; slot: number | undefined; request: Request; hasRemote: boolean }
   | { type: 'answer'; callId: number; value: unknown };
 
 export type FromWorker =

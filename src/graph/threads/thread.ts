@@ -15,6 +15,9 @@ import type { Explored, Remote, Snapshot } from '../storage/backend.js';
 import type { Statistics } from '../storage/partition.js';
 import { errorOf, queryErrorOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
 
+/** Copying a plan and ordering its joins again would take a worker longer than many a query does. */
+const [KEPT_PLANS, KEPT_PLAN_BYTES] = [16, 128 * 1024];
+
 interface Job {
   result: Deferred<Outcome | Plan>;
   remote: Remote | undefined;
@@ -45,6 +48,9 @@ export class Thread {
     workerData: this.#slabCounts,
   });
   #job: Job | undefined;
+  /** Those that the worker has, by their slots. */
+  readonly #plans: Prepared[] = [];
+  #sentPlanCount = 0;
 
   constructor() {
     this.#worker.on('message', (message: FromWorker) => this.#receive(message));
@@ -72,7 +78,11 @@ export class Thread {
   ): Promise<Outcome> {
     if (this.statistics !== statistics) this.#post({ type: 'data', partition, statistics });
     this.statistics = statistics;
-    const message = { type: 'query', prepared, request, hasRemote: remote !== undefined } as const;
+    const isKnown = this.#plans.includes(prepared);
+    const isKept = prepared.plan.byteLength <= KEPT_PLAN_BYTES;
+    if (isKept && !isKnown) this.#plans[this.#sentPlanCount++ % KEPT_PLANS] = prepared;
+    const slot = isKept ? this.#plans.indexOf(prepared) : undefined;
+    const message = { type: 'query', prepared: isKnown ? undefined : prepared, slot, request, hasRemote: remote !== undefined } as const;
     return this.#work(message, remote, deadline) as Promise<Outcome>;
   }
 

@@ -4,7 +4,7 @@ import { ignore } from '../../core/index.js';
 import { Budget } from '../execution/budget.js';
 import type { Data } from '../execution/context.js';
 import { buffersOf, execute } from '../execution/execute.js';
-import type { Outcome } from '../execution/types.js';
+import type { Outcome, Prepared } from '../execution/types.js';
 import { useSlabCounts, type SlabCounts } from '../memory.js';
 import { planHere } from '../query/plan-cache.js';
 import type { Explored, Remote } from '../storage/backend.js';
@@ -14,6 +14,7 @@ useSlabCounts(workerData as SlabCounts);
 
 const port = parentPort!;
 const waiting = new Map<number, (value: unknown) => void>();
+const plans: Prepared[] = [];
 let data: Data;
 let lastNumber = 0;
 
@@ -39,7 +40,9 @@ const remote: Remote = {
   },
 };
 
-async function runQuery({ prepared, request, hasRemote }: ToWorker & { type: 'query' }): Promise<Outcome> {
+async function runQuery({ prepared: sent, slot, request, hasRemote }: ToWorker & { type: 'query' }): Promise<Outcome> {
+  const prepared = sent ?? plans[slot!]!;
+  if (slot !== undefined) plans[slot] = prepared;
   using budget = new Budget(request.limits, ignore);
   return await execute(prepared, hasRemote ? { ...data, remote } : data, request, budget);
 }
