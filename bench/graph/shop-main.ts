@@ -2,7 +2,7 @@
 import { givesAnyRows, needsQuads, SHOP_PROLOGUE, shopQueries } from '../../test/graph/shop.js';
 import { digestOf, loaderOf, timeQuery, type GraphEngine } from './stores.js';
 
-export type ShopFigures = Record<string, { ms: number; answer: { rowCount: number; digest?: string } }>;
+export type ShopFigures = Record<string, { ms: number; answer?: { rowCount: number; digest?: string } }>;
 
 const [engine, seconds, triplesPath, quadsPath] = process.argv.slice(2);
 const load = await loaderOf(engine as GraphEngine);
@@ -10,7 +10,7 @@ const [triples, quads] = [await load(triplesPath!), await load(quadsPath!)];
 const figures: ShopFigures = {};
 for (const [name, query] of Object.entries(shopQueries)) {
   const { ms, rows } = await timeQuery(needsQuads(query) ? quads : triples, SHOP_PROLOGUE + query, Number(seconds));
-  const digest = givesAnyRows(query) ? undefined : digestOf(rows, /ORDER BY[^}]*$/.test(query));
-  figures[name] = { ms, answer: { rowCount: rows.length, digest } };
+  const digest = !rows || givesAnyRows(query) ? undefined : digestOf(rows, /ORDER BY[^}]*$/.test(query));
+  figures[name] = { ms, answer: rows && { rowCount: rows.length, digest } };
 }
 console.log(JSON.stringify(figures));

@@ -1,12 +1,15 @@
 // Farlane and oxigraph behind one interface, with which every term of every result is read.
 import { closeSync, openSync, readSync } from 'node:fs';
 import { createHash } from 'node:crypto';
+import { runInNewContext } from 'node:vm';
 import { XSD } from '#src/graph/model/terms.js';
 import { median } from '../report.js';
 
 const LEAST_RUNS = 3;
 /** A run of this length has warmed up long before its end, and is not repeated. */
 const LONG_RUN_MS = 2000;
+/** oxigraph has no timeout of its own, and would take minutes over some queries. */
+const LIMIT_MS = 15_000;
 const READ_BYTES = 2 ** 20;
 
 export type GraphEngine = 'Farlane' | 'oxigraph';
@@ -109,21 +112,40 @@ export const loaderOf = (
 
 export type Row = Record<string, Term>;
 
-/** The median run, and the rows of a run before those. Each must give as much text as that one. */
-export async function timeQuery(store: Store, text: string, seconds: number): Promise<{ ms: number; rows: Row[] }> {
+/** Gives nothing if the store kept the thread for too long. */
+async function collect(store: Store, text: string): Promise<Row[] | undefined> {
   const rows: Row[] = [];
   let row: Row = {};
-  let [length, expectedLength] = [0, 0];
-  await store.query(text, {
+  const reader: Reader = {
     term(name, { termType, value, language, datatype }) {
       row[name] = { termType, value, language, datatype: datatype && { value: datatype.value } };
-      expectedLength += value.length;
     },
     endRow() {
       rows.push(row);
       row = {};
     },
-  });
+  };
+  try {
+    await runInNewContext('run()', { run: () => store.query(text, reader) }, { timeout: LIMIT_MS });
+    return rows;
+  } catch (error) {
+    if ((error as { code?: unknown }).code !== 'ERR_SCRIPT_EXECUTION_TIMEOUT') throw error;
+    return undefined;
+  }
+}
+
+/**
+ * The median run, and the rows of a run before those. Each must give as much text as that one. A query that is stopped has
+ * no rows, and counts as if it had finished then.
+ */
+export async function timeQuery(store: Store, text: string, seconds: number): Promise<{ ms: number; rows?: Row[] }> {
+  const firstMs = performance.now();
+  const rows = await collect(store, text);
+  if (performance.now() - firstMs >= LONG_RUN_MS || !rows) return { ms: performance.now() - firstMs, rows };
+  const expectedLength = rows
+    .flatMap((row) => Object.values(row))
+    .reduce((total, { value }) => total + value.length, 0);
+  let length = 0;
   const reader: Reader = { term: (_, term) => (length += term.value.length), endRow() {} };
   const runsMs: number[] = [];
   const endMs = performance.now() + 1000 * seconds;
@@ -133,7 +155,7 @@ export async function timeQuery(store: Store, text: string, seconds: number): Pr
     await store.query(text, reader);
     runsMs.push(performance.now() - startMs);
     if (length !== expectedLength) throw new Error(`${text} gave ${length} characters, and at first ${expectedLength}`);
-  } while (runsMs[0]! < LONG_RUN_MS && (runsMs.length < LEAST_RUNS || performance.now() < endMs));
+  } while (runsMs.length < LEAST_RUNS || performance.now() < endMs);
   return { ms: median(runsMs), rows };
 }
 

@@ -142,14 +142,17 @@ async function runShop(report: Report): Promise<void> {
       report.series({ label: `${name}, ${engine}`, unit: 'ms', method: METHOD });
     return { name, Farlane: seriesOf('Farlane'), oxigraph: seriesOf('oxigraph') };
   });
-  let first: ShopFigures | undefined;
+  const answers = new Map<string, unknown>();
   for (const engine of ['oxigraph', 'Farlane'] as const) {
     report.everyRound(async () => {
       const figures = (await runScript('shop', report, engine, paths)) as ShopFigures;
-      first ??= figures;
       for (const { name, [engine]: series } of shapes) {
-        assert.deepEqual(figures[name]!.answer, first[name]!.answer, `${engine} gave another answer to ${name}`);
-        series.samples.push(figures[name]!.ms);
+        const { ms, answer } = figures[name]!;
+        series.samples.push(ms);
+        if (!answer)
+          report.note(`${engine} was stopped on ${name}, so its time is too low and its answer is not compared`);
+        else if (!answers.has(name)) answers.set(name, answer);
+        else assert.deepEqual(answer, answers.get(name), `${engine} gave another answer to ${name}`);
       }
     });
   }

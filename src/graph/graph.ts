@@ -144,7 +144,9 @@ export class Graph implements RDF.Source, AsyncDisposable {
   stats(): GraphStats {
     const { partition, statistics } = this.#backend;
     const { node, nodeCount, loadCount, dictionary, meanings, sides, graphIndex } = partition;
-    const arrays = [dictionary, meanings, graphIndex, ...sides].flatMap((group) => Object.values(group) as ArrayBufferView[]);
+    const arrays = [dictionary, meanings, graphIndex, ...sides].flatMap(
+      (group) => Object.values(group) as ArrayBufferView[],
+    );
     const byteLength = arrays.reduce((total, { buffer }) => total + buffer.byteLength, 0);
     return {
       quadCount: statistics.quadCount,

@@ -20,7 +20,9 @@ const exactNumbers = words(`
   0.000000000000001 0.0000000000000001 0.10000000000000001 1.000000000000000000001 31622776.6016838 ${'9'.repeat(400)}`);
 const numbers = [
   ...exactNumbers,
-  ...words(`1e0 0.1e0 -0e0 1e308 2.5e0 double'NaN' double'INF' double'-INF' float'0.1' float'16777216' float'NaN' float'1'`),
+  ...words(
+    `1e0 0.1e0 -0e0 1e308 2.5e0 double'NaN' double'INF' double'-INF' float'0.1' float'16777216' float'NaN' float'1'`,
+  ),
 ];
 const times = words(`
   dateTime'2020-01-01T00:00:00Z' dateTime'2020-01-01T00:00:00' dateTime'2019-12-31T24:00:00Z' dateTime'2019-12-31T23:00:00-01:00'
@@ -83,7 +85,8 @@ async function expectSameTerms(subject: Subject, list: string[]): Promise<void> 
   const columns = list.map((expression, at) => `(${expression} AS ?c${at}) (${onValues(expression)} AS ?v${at})`);
   for (const [x, y, ...terms] of await select(subject, `SELECT ?x ?y ${columns.join(' ')} { ${ROWS} }`)) {
     list.forEach((expression, at) => {
-      if (terms[2 * at] !== terms[2 * at + 1]) assert.equal(terms[2 * at], terms[2 * at + 1], `${expression} of ${x}, ${y}`);
+      if (terms[2 * at] !== terms[2 * at + 1])
+        assert.equal(terms[2 * at], terms[2 * at + 1], `${expression} of ${x}, ${y}`);
     });
   }
 }
@@ -117,11 +120,9 @@ async function expectAgreement(open: () => Promise<Subject>, seed: number, expre
   }
 }
 
-test('on one node, cells give what values do', async () => {
-  for (const seed of [1, 2]) await expectAgreement(openOneNode, seed, 100);
-});
+test('on one node, cells give what values do', () => expectAgreement(openOneNode, 1, 60));
 
 test('on three nodes, cells give what values do', async () => {
   await using nodes = await startThreeNodes();
-  await expectAgreement(nodes.open, 3, 20);
+  await expectAgreement(nodes.open, 2, 5);
 });

@@ -4,8 +4,9 @@ import { Parser } from '@traqula/parser-sparql-1-1';
 import fc from 'fast-check';
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { compareForOrder } from '#src/graph/expressions/compare.js';
 import {
-  compareForOrder,
+  Cell,
   compileExpression,
   createAggregate,
   type Environment,
@@ -18,6 +19,8 @@ import { keyOf, XSD } from '#src/graph/model/terms.js';
 let blankCount = 0;
 const environment: Environment = {
   valueOf: () => assert.fail('every variable is unbound'),
+  read: () => assert.fail('every variable is unbound'),
+  locate: () => false,
   baseIri: 'http://a/b/c/d;p?q',
   nowMs: Date.UTC(2020, 1, 29),
   newBlankKey: () => `_:new${blankCount++}`,
@@ -154,10 +157,10 @@ test('BNODE gives one node for a string within a solution', () => {
   assert.equal(new Set(keys).size, 4);
 });
 
-function aggregate(name: AggregateName, ...texts: string[]) {
+function aggregate(name: Exclude<AggregateName, 'count'>, ...texts: string[]) {
   const state = createAggregate(name, '|', environment);
-  for (const text of texts) state.add(evaluate(text));
-  const result = state.result();
+  for (const text of texts) state.add(new Cell().setValue(evaluate(text)));
+  const result = state.result().toValue(environment);
   return result && keyOfValue(result).replace(XSD, '');
 }
 

@@ -27,7 +27,6 @@ export const shopQueries: Readonly<Record<string, string>> = {
   altBridge: 'SELECT (COUNT(*) AS ?n) {?p :feature :f1. ?x (:about|:product) ?p. ?x a ?t}',
   unionBridge: 'SELECT (COUNT(*) AS ?n) {?p :feature :f1 {?x :about ?p} UNION {?x :product ?p} ?x a ?t}',
   existsPath: 'SELECT (COUNT(*) AS ?n) {?p a :Product FILTER EXISTS{?p :cat/:sub* :T5}}',
-  minusSmallLeft: 'SELECT (COUNT(*) AS ?n) {:u7 :knows ?a MINUS {?a :country ?c. ?b :country ?c. ?b :name ?m}}',
   graphFilter: 'SELECT (COUNT(*) AS ?n) {GRAPH ?g {?o :price ?x FILTER(?x>1)}}',
   graphOptional: 'SELECT (COUNT(*) AS ?n) {GRAPH ?g {?r :by ?u} GRAPH ?h {?u :name ?m OPTIONAL{?u :wants ?w}}}',
   point: 'SELECT ?p ?o {:p7 ?p ?o}',
@@ -72,6 +71,8 @@ export const shopQueries: Readonly<Record<string, string>> = {
   pathUp: 'SELECT ?t ?l {:p7 :cat/:sub* ?t. ?t :label ?l}',
   pathLong: 'SELECT (COUNT(*) AS ?n) {:u7 :next+ ?u}',
   graphPoint: 'SELECT ?g ?p ?o {GRAPH ?g {:p7 ?p ?o}}',
+  // It is last, since the benchmark has to stop oxigraph in the middle of it.
+  minusSmallLeft: 'SELECT (COUNT(*) AS ?n) {:u7 :knows ?a MINUS {?a :country ?c. ?b :country ?c. ?b :name ?m}}',
 };
 
 export const needsQuads = (query: string): boolean => query.includes('GRAPH');

@@ -214,7 +214,12 @@ export class Context implements Environment {
   }
 
   /** Likewise, but it makes a value only where it must. A cell is valid until `take` returns. */
-  async evaluateCells(formula: Formula, table: Table, scope: Scope, take: (cell: Cell, row: number) => void): Promise<void> {
+  async evaluateCells(
+    formula: Formula,
+    table: Table,
+    scope: Scope,
+    take: (cell: Cell, row: number) => void,
+  ): Promise<void> {
     const { budget } = this;
     await budget.pause;
     await this.terms.fetch([table], formula.columns);

@@ -88,7 +88,11 @@ class Tally {
     else if (addedBytes === undefined && cell.kind !== Kind.error) this.#counts[group]!++;
   }
 
-  #sifter(table: Table, groups: Uint32Array, valueIds: Uint32Array | undefined): ((row: number) => boolean) | undefined {
+  #sifter(
+    table: Table,
+    groups: Uint32Array,
+    valueIds: Uint32Array | undefined,
+  ): ((row: number) => boolean) | undefined {
     const seen = this.#seen;
     if (!seen) return undefined;
     const { ids, width, rowCount } = narrow(table, [0, ...(this.#columns ?? [0])]);

@@ -35,7 +35,8 @@ export async function internAll(
   } finally {
     memory[Symbol.dispose]();
   }
-  if (foreignKeys.length > 0) (await terms.internElsewhere(foreignKeys)).forEach((id, at) => (ids[foreignRows[at]!] = id));
+  if (foreignKeys.length > 0)
+    (await terms.internElsewhere(foreignKeys)).forEach((id, at) => (ids[foreignRows[at]!] = id));
   return ids;
 }
 

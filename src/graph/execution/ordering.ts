@@ -56,7 +56,9 @@ class Sorter implements Disposable {
     const firsts = cells[0]!;
     const leads = firsts.map((cell) => signs[0]! * leadOf(cell, firsts[firsts.length >> 1]!));
     const order = firsts.map((_, row) => row);
-    order.sort((one, other) => (leads[one]! < leads[other]! ? -1 : leads[one]! > leads[other]! ? 1 : compareCells(one, other)));
+    order.sort((one, other) =>
+      leads[one]! < leads[other]! ? -1 : leads[one]! > leads[other]! ? 1 : compareCells(one, other),
+    );
     return order.length > keptCount ? order.slice(0, keptCount) : order;
   }
 

@@ -63,7 +63,8 @@ class Choice implements Aggregate {
   add(cell: Cell): number {
     const { direction, environment } = this;
     if (cell.kind === Kind.error) return 0;
-    if (this.#chosen !== ERROR && (!direction || direction * orderCells(cell, this.#chosen, environment) <= 0)) return 0;
+    if (this.#chosen !== ERROR && (!direction || direction * orderCells(cell, this.#chosen, environment) <= 0))
+      return 0;
     const bytesBefore = this.#bytes;
     this.#chosen = cell.keep(environment);
     this.#bytes = this.#chosen.byteLength;
@@ -103,7 +104,11 @@ class Concatenation implements Aggregate {
   }
 }
 
-export function createAggregate(name: Exclude<AggregateName, 'count'>, separator: string, environment: Environment): Aggregate {
+export function createAggregate(
+  name: Exclude<AggregateName, 'count'>,
+  separator: string,
+  environment: Environment,
+): Aggregate {
   switch (name) {
     case 'sum':
     case 'avg':

@@ -12,7 +12,8 @@ export function meaningsOf(arrays: DictionaryArrays, base: Meanings): Meanings {
   const { kinds, numbers } = emptyMeanings(dictionary.size);
   kinds.set(base.kinds);
   // Pages that no number is written to take no memory.
-  for (let index = 0; index < base.kinds.length; index++) if (kinds[index]! > Kind.literal) numbers[index] = base.numbers[index]!;
+  for (let index = 0; index < base.kinds.length; index++)
+    if (kinds[index]! > Kind.literal) numbers[index] = base.numbers[index]!;
   const cell = new Cell();
   for (let index = base.kinds.length; index < kinds.length; index++) {
     const start = starts[index]!;

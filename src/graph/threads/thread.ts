@@ -82,7 +82,13 @@ export class Thread {
     const isKept = prepared.plan.byteLength <= KEPT_PLAN_BYTES;
     if (isKept && !isKnown) this.#plans[this.#sentPlanCount++ % KEPT_PLANS] = prepared;
     const slot = isKept ? this.#plans.indexOf(prepared) : undefined;
-    const message = { type: 'query', prepared: isKnown ? undefined : prepared, slot, request, hasRemote: remote !== undefined } as const;
+    const message = {
+      type: 'query',
+      prepared: isKnown ? undefined : prepared,
+      slot,
+      request,
+      hasRemote: remote !== undefined,
+    } as const;
     return this.#work(message, remote, deadline) as Promise<Outcome>;
   }
 

@@ -156,7 +156,8 @@ export class Cell {
     const { kind, number, value } = this;
     if (value || kind === Kind.error) return value;
     if (this.id) return environment.valueOf(this.id);
-    if (kind >= Kind.decimal) return exactOf(DECIMAL, multiply(wholeOf(BigInt(this.units)), { units: 1n, scale: this.scale }));
+    if (kind >= Kind.decimal)
+      return exactOf(DECIMAL, multiply(wholeOf(BigInt(this.units)), { units: 1n, scale: this.scale }));
     if (kind === Kind.integer) return integerOf(number);
     if (kind >= Kind.double) return floatingOf(kind === Kind.float ? FLOAT : DOUBLE, number);
     if (kind === Kind.boolean) return booleanOf(number !== 0);

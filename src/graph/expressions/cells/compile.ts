@@ -5,7 +5,16 @@ import { plainName } from '../compile.js';
 import type { Environment } from '../environment.js';
 import { valueOfKey } from '../value.js';
 import { Cell, ERROR, Kind, NO, TEXT_BYTES, UNKNOWN, YES } from './cell.js';
-import { areEqualCells, type Arithmetic, calculate, compareCells, EQUAL, GREATER, LESS, truthOfCell } from './operators.js';
+import {
+  areEqualCells,
+  type Arithmetic,
+  calculate,
+  compareCells,
+  EQUAL,
+  GREATER,
+  LESS,
+  truthOfCell,
+} from './operators.js';
 import { textForms } from './text.js';
 
 /** What it gives is valid until it is called again. */

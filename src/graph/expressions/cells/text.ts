@@ -12,7 +12,8 @@ const SOUGHT_BYTES = 64;
 
 const lengthOf = ({ start, end }: Cell): number => end - start;
 
-const isUsableText = (cell: Cell, environment: Environment): boolean => isTextKind(cell.kind) && hasText(cell, environment);
+const isUsableText = (cell: Cell, environment: Environment): boolean =>
+  isTextKind(cell.kind) && hasText(cell, environment);
 
 /** For an argument that a function cannot use. */
 const giveUpOn = ({ kind }: Cell): Cell => (kind === Kind.error ? ERROR : UNKNOWN);
