@@ -165,7 +165,6 @@ function aggregate(name: Exclude<AggregateName, 'count'>, ...texts: string[]) {
 }
 
 test('aggregates', () => {
-  assert.equal(aggregate('count', '1', '?error'), '"1"^^<integer>');
   assert.equal(aggregate('sum', '0.1', '0.2', '1'), '"1.3"^^<decimal>');
   assert.equal(aggregate('sum', '1', '"x"', '2'), undefined);
   assert.equal(aggregate('avg'), '"0"^^<integer>');
