@@ -15,7 +15,7 @@ import type { Subject } from './w3c-suite.js';
 const words = (text: string): string[] => expand(text).trim().split(/\s+/);
 
 const exactNumbers = words(`
-  0 -0 1 01 +1 1.0 1.00 -1 2 0.1 0.2 0.3 -0.5 -2.5 2.5 decimal'-0.0' decimal'5.' int'7' 16777217 16777217.0
+  0 -0 3 8 1 01 +1 1.0 1.00 -1 2 0.1 0.2 0.3 -0.5 -2.5 2.5 decimal'-0.0' decimal'5.' int'7' 16777217 16777217.0
   999999999999999 -999999999999999 1000000000000000 9007199254740992 9007199254740993 99999999999999.9 0.999999999999999
   0.000000000000001 0.0000000000000001 0.10000000000000001 1.000000000000000000001 31622776.6016838 ${'9'.repeat(400)}`);
 const numbers = [
@@ -49,7 +49,7 @@ function dataOf(seed: number): string {
 }
 
 const UNARY = `! - ABS FLOOR CEIL ROUND isIRI isBlank isLiteral isNumeric YEAR MONTH DAY HOURS MINUTES STR LANG DATATYPE STRLEN LCASE UCASE`;
-const BINARY = 'CONTAINS STRSTARTS STRENDS STRBEFORE STRAFTER LANGMATCHES sameTerm COALESCE';
+const BINARY = 'CONTAINS STRSTARTS STRENDS STRBEFORE STRAFTER LANGMATCHES sameTerm COALESCE CONCAT';
 const INFIX = '= != < > <= >= + - * / && ||';
 
 const calls = (x: string, y: string, z: string): string[] => [
@@ -67,8 +67,8 @@ const callOn = (part: fc.Arbitrary<string>): fc.Arbitrary<string> =>
   fc.tuple(part, part, part).chain((parts) => fc.constantFrom(...calls(...parts)));
 const expressions = callOn(fc.oneof(leaves, callOn(leaves)));
 
-/** The same expression, but cells have no CONCAT, so it is left to values. */
-const onValues = (expression: string): string => `IF(CONCAT("a"), ${expression}, 0)`;
+/** The same expression, but cells have no ENCODE_FOR_URI, so it is left to values. */
+const onValues = (expression: string): string => `IF(ENCODE_FOR_URI("a"), ${expression}, 0)`;
 
 const ROWS = '?r :family ?f; :group ?g OPTIONAL { ?r :x ?x } OPTIONAL { ?r :y ?y }';
 

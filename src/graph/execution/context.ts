@@ -20,6 +20,7 @@ import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
 import type { Dictionary } from '../storage/dictionary.js';
 import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
+import { PREFETCHED_ROWS, prefetchKeys, prefetchMeanings } from '../storage/prefetch.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
@@ -132,6 +133,8 @@ export class Context implements Environment {
     }
     if (id === UNBOUND) return cell.set(Kind.error, 0);
     this.budget.spend(2);
+    const integer = this.terms.integerOf(id);
+    if (integer !== undefined) return cell.set(Kind.integer, integer, id);
     return cell.setValue(this.valueOf(id), id);
   }
 
@@ -156,8 +159,7 @@ export class Context implements Environment {
   #indexOf(id: number): number {
     const { node, nodeCount } = this.data.partition;
     if (!isStored(id)) return -1;
-    if (nodeCount === 1) return indexOf(id, 1);
-    return ownerOf(id, nodeCount) === node ? indexOf(id, nodeCount) : -1;
+    return nodeCount === 1 || ownerOf(id, nodeCount) === node ? indexOf(id, nodeCount) : -1;
   }
 
   valueOf(id: number): Value {
@@ -235,7 +237,20 @@ export class Context implements Environment {
     else this.#evaluateRows(formula, rows, take);
   }
 
-  #evaluateRows(formula: Formula, { ids, width, rowCount }: Table, take: (cell: Cell, row: number) => void): void {
+  /** The first row tells whether a column has numbers or text. */
+  #prefetch(table: Table, columns: readonly number[]): void {
+    const { meanings, dictionary, nodeCount } = this.data.partition;
+    for (const column of columns) {
+      const index = this.#indexOf(table.ids[column]!);
+      if (index < 0) continue;
+      if (meanings.kinds[index]! > Kind.literal) prefetchMeanings(meanings, nodeCount, table, column);
+      else if (meanings.kinds[index]! > Kind.iri) prefetchKeys(dictionary, nodeCount, table, column);
+    }
+  }
+
+  #evaluateRows(formula: Formula, table: Table, take: (cell: Cell, row: number) => void): void {
+    const { ids, width, rowCount } = table;
+    if (rowCount >= PREFETCHED_ROWS) this.#prefetch(table, formula.columns);
     const { budget } = this;
     const { expression, size } = formula;
     const all = (this.#compiled ??= new Map<Formula, Compiled>());

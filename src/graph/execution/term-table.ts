@@ -74,6 +74,7 @@ export class TermTable {
   readonly #constants: Uint32Array;
   #idsByKey: Map<string, number> | undefined;
   #idsByInteger: Map<number, number> | undefined;
+  #integersById: Map<number, number> | undefined;
   #heldBytes = 0;
 
   constructor(
@@ -149,9 +150,16 @@ export class TermTable {
     id = this.internHere(`"${integer}"^^<${XSD}integer>`);
     if (id === UNBOUND) return id;
     this.#budget.spend(20);
-    this.#budget.holdHeap(ENTRY_BYTES);
+    this.#budget.holdHeap(2 * ENTRY_BYTES);
     known.set(integer, id);
+    (this.#integersById ??= new Map()).set(id | 0, integer);
     return id;
+  }
+
+  /** If `internInteger` has given the id. */
+  integerOf(id: number): number | undefined {
+    // A Map is quickest with signed keys of 32 bits.
+    return this.#integersById?.get(id | 0);
   }
 
   /** For keys that `internHere` could not tell. */

@@ -44,6 +44,8 @@ class Sum implements Aggregate {
 
   result(): Cell {
     if (!this.isAverage || this.#count === 0) return this.#small ?? new Cell().setValue(this.#total);
+    const count = new Cell().set(Kind.integer, this.#count);
+    if (this.#small && calculate('/', this.#small, count, count) === count) return count;
     const total = this.#small?.toValue(this.environment) ?? this.#total;
     return new Cell().setValue(total && divideValues(total, integerOf(this.#count)));
   }

@@ -25,6 +25,8 @@ function limited(units: bigint, scale: number): Decimal {
       hint: 'cast an operand to xsd:double',
     });
   }
+  // A quotient that comes out even has many zeros.
+  for (; scale >= 8 && units % 100_000_000n === 0n; scale -= 8) units /= 100_000_000n;
   for (; scale > 0 && units % 10n === 0n; scale--) units /= 10n;
   return { units, scale };
 }

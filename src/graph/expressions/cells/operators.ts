@@ -119,6 +119,19 @@ export type Arithmetic = '+' | '-' | '*' | '/';
 const apply = (operator: Arithmetic, one: number, other: number): number =>
   operator === '+' ? one + other : operator === '-' ? one - other : operator === '*' ? one * other : one / other;
 
+/** Only where it comes out even, since any other quotient has more digits than a cell holds. */
+function divideExactly(one: Cell, other: Cell, result: Cell): Cell {
+  const divisor = other.units * POWERS[one.scale]!;
+  if (divisor === 0) return ERROR;
+  if (Math.abs(divisor) >= TOO_MANY_UNITS) return UNKNOWN;
+  let dividend = one.units * POWERS[other.scale]!;
+  for (let scale = 0; Math.abs(dividend) < TOO_MANY_UNITS; scale++, dividend *= 10) {
+    const units = Math.round(dividend / divisor);
+    if (units * divisor === dividend) return result.set(Kind.decimal + scale, units / POWERS[scale]! + 0);
+  }
+  return UNKNOWN;
+}
+
 /** `result` may be an operand. It is written only if it is what this gives. */
 export function calculate(operator: Arithmetic, one: Cell, other: Cell, result: Cell): Cell {
   const least = Math.min(one.kind, other.kind);
@@ -128,8 +141,7 @@ export function calculate(operator: Arithmetic, one: Cell, other: Cell, result: 
     if (!canBeFloats(one, other)) return UNKNOWN;
     return result.set(least, Math.fround(apply(operator, Math.fround(one.number), Math.fround(other.number))));
   }
-  // A quotient has more digits than a cell holds.
-  if (operator === '/') return UNKNOWN;
+  if (operator === '/') return divideExactly(one, other, result);
   const isProduct = operator === '*';
   const scale = isProduct ? one.scale + other.scale : Math.max(one.scale, other.scale);
   if (scale > EXACT_DIGITS) return UNKNOWN;

@@ -56,15 +56,39 @@ const cutting = (isBefore: boolean): CellForm =>
     return isBefore ? result.setText(kind, bytes, start, at) : result.setText(kind, bytes, at + lengthOf(part), end);
   });
 
+/** Gives the same bytes each time, which are made at the first. */
+function scratchOf({ budget }: Environment): () => Buffer {
+  let bytes: Buffer | undefined;
+  return () => {
+    if (!bytes) budget.holdHeap(TEXT_BYTES);
+    return (bytes ??= Buffer.allocUnsafe(TEXT_BYTES));
+  };
+}
+
+const concatenation: CellForm = (args, environment) => {
+  const [result, scratch] = [new Cell(), scratchOf(environment)];
+  return (ids, offset) => {
+    const output = scratch();
+    let length = 0;
+    let mayBeTagged = true;
+    for (const argument of args) {
+      const cell = argument(ids, offset);
+      if (!isUsableText(cell, environment) || length + lengthOf(cell) > TEXT_BYTES) return giveUpOn(cell);
+      const { bytes, start, end } = cell;
+      for (let at = start; at < end; at++) output[length++] = bytes[at]!;
+      mayBeTagged &&= cell.kind === Kind.tagged;
+    }
+    return mayBeTagged ? UNKNOWN : result.setText(Kind.string, output, 0, length);
+  };
+};
+
 /** Only for ASCII. `firstLetter` is that of the case that it changes. */
 function changingCase(argument: EvaluateCell, firstLetter: number, environment: Environment): EvaluateCell {
-  const result = new Cell();
-  let changed: Buffer | undefined;
+  const [result, scratch] = [new Cell(), scratchOf(environment)];
   return (ids, offset) => {
     const cell = argument(ids, offset);
     if (!isUsableText(cell, environment)) return giveUpOn(cell);
-    if (!changed) environment.budget.holdHeap(TEXT_BYTES);
-    const output = (changed ??= Buffer.allocUnsafe(TEXT_BYTES));
+    const output = scratch();
     const { bytes, start, end } = cell;
     for (let at = start; at < end; at++) {
       const byte = bytes[at]!;
@@ -122,6 +146,7 @@ export const textForms: Record<string, CellForm> = {
   strends: searching((whole, part) =>
     lengthOf(part) <= lengthOf(whole) && standsAt(whole.bytes, whole.end - lengthOf(part), part) ? YES : NO,
   ),
+  concat: concatenation,
   strbefore: cutting(true),
   strafter: cutting(false),
   langmatches: (args, environment) =>
