@@ -109,7 +109,9 @@ export class Retrieval {
     for (let choice = first; ;) {
       try {
         const result = await attempt(new Retrieval(context, choice, await readManifest(context, choice)));
-        if (context.finder.filter.step !== undefined) context.history.forgetAfter(choice.checkpoint);
+        const { step, version } = context.finder.filter;
+        // A call that names a version only keeps to one that was chosen before.
+        if (step !== undefined && version === undefined) context.history.forgetAfter(choice.checkpoint);
         context.history.noteTaken(choice.checkpoint);
         return result;
       } catch (error) {

@@ -20,9 +20,14 @@ export interface Shaped {
   readonly byteLength: number;
 }
 
+/** A model has few types, and they are asked about for each shard. */
+let last: { dtype: string; bits: number | undefined } | undefined;
+
 /** Each type but one has its width in its name, as in `BF16` or `F8_E4M3`. */
 export function bitsOf(dtype: string): number | undefined {
-  return dtype === 'BOOL' ? 8 : Number(/^[A-Z]+(\d+)/.exec(dtype)?.[1]) || undefined;
+  if (last?.dtype !== dtype)
+    last = { dtype, bits: dtype === 'BOOL' ? 8 : Number(/^[A-Z]+(\d+)/.exec(dtype)?.[1]) || undefined };
+  return last.bits;
 }
 
 /** Undefined for a type whose width is not known. */

@@ -28,6 +28,8 @@ export const shardsOfPiece = ({ firstShard, shardCount }: Piece): number[] => nu
  */
 export class Layout {
   readonly byteLength: number;
+  /** With slices: one more than the length of each shard, once that has been worked out. */
+  #lengths: Uint32Array | undefined;
 
   constructor(
     readonly files: readonly FileEntry[],
@@ -77,7 +79,10 @@ export class Layout {
   }
 
   lengthOf(shard: number): number {
-    return this.#isSliced(shard) ? bytesIn(this.boxOf(shard)) : this.table.lengths[shard]!;
+    if (this.slices.size === 0) return this.table.lengths[shard]!;
+    const lengths = (this.#lengths ??= new Uint32Array(this.shardCount));
+    lengths[shard] ||= 1 + (this.#isSliced(shard) ? bytesIn(this.boxOf(shard)) : this.table.lengths[shard]!);
+    return lengths[shard] - 1;
   }
 
   /** Then the manifest has no digest of what is left of it. */
