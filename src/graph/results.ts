@@ -9,17 +9,10 @@ import type { Table } from './model/table.js';
 import { factory, termOf } from './model/terms.js';
 import type { Form } from './query/plan.js';
 import type { Partition } from './storage/partition.js';
-import { PREFETCHED_ROWS, prefetchKeys } from './storage/prefetch.js';
 import type { QueryResult } from './types.js';
 
 type Row = Record<string, RDF.Term | undefined>;
-interface Keys {
-  of: (id: number) => string;
-  prefetch: (table: Table, column: number) => void;
-}
-
-/** The keys of so many terms fit the processor's caches. */
-const PREFETCHED_TERMS = 1024;
+type KeyOf = (id: number) => string;
 
 const SHORT_KEY_LENGTH = 1024;
 
@@ -37,19 +30,14 @@ class LongTerms extends Map<number, RDF.Term> {
   }
 }
 
-function* rowsOf(tables: Table[], variables: string[], keys: Keys): Generator<Row> {
+function* rowsOf(tables: Table[], variables: string[], keyOf: KeyOf): Generator<Row> {
   // Copying it is quick, and keeps a variable named `__proto__`.
   const blank: Row = Object.fromEntries(variables.map((name) => [name, undefined]));
   // Neighbouring rows often share a term.
   const lastIds = variables.map(() => UNBOUND);
   const lastTerms = variables.map((): RDF.Term | undefined => undefined);
   for (const { ids, width, rowCount } of tables) {
-    for (let row = 0, fetchedCount = 0; row < rowCount; row++) {
-      if (row === fetchedCount && rowCount - row >= PREFETCHED_ROWS) {
-        fetchedCount = Math.min(rowCount, row + Math.ceil(PREFETCHED_TERMS / width));
-        const part = { width, rowCount: fetchedCount - row, ids: ids.subarray(row * width) };
-        for (let column = 0; column < width; column++) keys.prefetch(part, column);
-      }
+    for (let row = 0; row < rowCount; row++) {
       const terms = { ...blank };
       let longTerms: LongTerms | undefined;
       for (let column = 0; column < width; column++) {
@@ -57,7 +45,7 @@ function* rowsOf(tables: Table[], variables: string[], keys: Keys): Generator<Ro
         if (id !== lastIds[column]) {
           let term = longTerms?.get(id);
           if (!term && id !== UNBOUND) {
-            const key = keys.of(id);
+            const key = keyOf(id);
             term = key.length <= SHORT_KEY_LENGTH ? termOf(key) : (longTerms ??= new LongTerms()).add(id, key);
           }
           lastTerms[column] = term;
@@ -70,8 +58,8 @@ function* rowsOf(tables: Table[], variables: string[], keys: Keys): Generator<Ro
   }
 }
 
-function* quadsOf(tables: Table[], keys: Keys): Generator<RDF.Quad> {
-  for (const { subject, predicate, object } of rowsOf(tables, ['subject', 'predicate', 'object'], keys)) {
+function* quadsOf(tables: Table[], keyOf: KeyOf): Generator<RDF.Quad> {
+  for (const { subject, predicate, object } of rowsOf(tables, ['subject', 'predicate', 'object'], keyOf)) {
     if (subject!.termType === 'Literal' || predicate!.termType !== 'NamedNode') continue;
     yield factory.quad(subject as RDF.Quad_Subject, predicate!, object as RDF.Quad_Object);
   }
@@ -99,19 +87,15 @@ export function resultOf(form: Form, outcome: Outcome, partition: Partition, pro
   if (form.type === 'ask') return { type: 'ask', value: tables.length > 0 };
   const looseKeyOf = keyReader(partition, transientKeys, foreignKeys);
   const packedKeyOf = packedKeys && packedKeyReader(packedKeys);
-  const { dictionary, nodeCount } = partition;
-  const keys: Keys = {
-    of: packedKeyOf ? (id) => packedKeyOf(id) ?? looseKeyOf(id) : looseKeyOf,
-    prefetch: (table, column) => prefetchKeys(dictionary, nodeCount, table, column),
-  };
+  const keyOf: KeyOf = packedKeyOf ? (id) => packedKeyOf(id) ?? looseKeyOf(id) : looseKeyOf;
   const result: QueryResult =
     form.type === 'select'
       ? {
           type: 'select',
           variables: [...form.variables],
-          rows: { [Symbol.iterator]: () => rowsOf(tables, form.variables, keys) },
+          rows: { [Symbol.iterator]: () => rowsOf(tables, form.variables, keyOf) },
         }
-      : { type: 'graph', quads: { [Symbol.iterator]: () => quadsOf(tables, keys) } };
+      : { type: 'graph', quads: { [Symbol.iterator]: () => quadsOf(tables, keyOf) } };
   const byteLength = byteLengthOf(outcome);
   if (byteLength >= LARGE_RESULT_BYTES) largeResults.set(result, { byteLength, processBytes });
   return result;

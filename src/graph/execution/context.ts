@@ -20,7 +20,6 @@ import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
 import type { Dictionary } from '../storage/dictionary.js';
 import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
-import { PREFETCHED_ROWS, prefetchKeys, prefetchMeanings } from '../storage/prefetch.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
@@ -237,20 +236,7 @@ export class Context implements Environment {
     else this.#evaluateRows(formula, rows, take);
   }
 
-  /** The first row tells whether a column has numbers or text. */
-  #prefetch(table: Table, columns: readonly number[]): void {
-    const { meanings, dictionary, nodeCount } = this.data.partition;
-    for (const column of columns) {
-      const index = this.#indexOf(table.ids[column]!);
-      if (index < 0) continue;
-      if (meanings.kinds[index]! > Kind.literal) prefetchMeanings(meanings, nodeCount, table, column);
-      else if (meanings.kinds[index]! > Kind.iri) prefetchKeys(dictionary, nodeCount, table, column);
-    }
-  }
-
-  #evaluateRows(formula: Formula, table: Table, take: (cell: Cell, row: number) => void): void {
-    const { ids, width, rowCount } = table;
-    if (rowCount >= PREFETCHED_ROWS) this.#prefetch(table, formula.columns);
+  #evaluateRows(formula: Formula, { ids, width, rowCount }: Table, take: (cell: Cell, row: number) => void): void {
     const { budget } = this;
     const { expression, size } = formula;
     const all = (this.#compiled ??= new Map<Formula, Compiled>());
