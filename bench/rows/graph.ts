@@ -53,7 +53,7 @@ async function runScript(name: string, report: Report, engine: GraphEngine, path
   return JSON.parse(stdout);
 }
 
-const measure = (report: Report, engine: GraphEngine, paths: string[]) =>
+const measure = (report: Report, engine: GraphEngine, paths: string[]): Promise<GraphFigures[]> =>
   runScript('lubm', report, engine, paths) as Promise<GraphFigures[]>;
 
 function querySeries(report: Report, owner: string): Series[] {
@@ -138,7 +138,7 @@ async function runShop(report: Report): Promise<void> {
   await using files = await DataFiles.create();
   const paths = [await files.writeShop('n-triples'), await files.writeShop('n-quads')];
   const shapes = Object.keys(shopQueries).map((name) => {
-    const seriesOf = (engine: GraphEngine) =>
+    const seriesOf = (engine: GraphEngine): Series =>
       report.series({ label: `${name}, ${engine}`, unit: 'ms', method: METHOD });
     return { name, Farlane: seriesOf('Farlane'), oxigraph: seriesOf('oxigraph') };
   });
