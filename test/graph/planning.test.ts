@@ -62,3 +62,21 @@ test('an equality joins all terms of one value, and no others', async () => {
     assert.deepEqual(await pairsOf(condition), await pairsOf(`IF(${condition}, true, false)`), condition);
   }
 });
+
+test('a test that stops early still gives whole lists to what counts, sorts or negates them', async () => {
+  const numbers = Array.from({ length: 40 }, (_, at) => at);
+  const ring = numbers.map((at) => `:k${at} :t :k${(at + 1) % numbers.length} .`).join(' ');
+  const queries = [
+    'FILTER EXISTS { { SELECT (COUNT(*) AS ?n) { :long :m ?o } } FILTER (?n = 40) }',
+    'FILTER EXISTS { SELECT ?s { ?s :m ?o } GROUP BY ?s HAVING (COUNT(*) < 10) }',
+    'MINUS { SELECT ?s { ?s :m ?o } GROUP BY ?s HAVING (COUNT(*) < 10) }',
+    'FILTER NOT EXISTS { { SELECT ?o { :long :m ?o } ORDER BY DESC(?o) LIMIT 1 } FILTER (?o < 39) }',
+    'FILTER EXISTS { ?s :m ?o FILTER NOT EXISTS { ?s :m ?u FILTER (?u > ?o) } FILTER (?o < 39) }',
+    'FILTER EXISTS { ?s :m 2 OPTIONAL { ?s :m ?u FILTER (?u = 39) } FILTER (!BOUND(?u)) }',
+    'FILTER EXISTS { ?s :m 2 MINUS { ?s :m ?u FILTER (?u = 39) } }',
+    'FILTER EXISTS { ?s :m 2 BIND (EXISTS { ?s :m ?u FILTER (?u = 39) } AS ?has) FILTER (!?has) }',
+    '?k :t :k1 FILTER EXISTS { ?k :t+ ?o . ?o :t ?k }',
+  ].map((rest) => `SELECT * { ?s :m 1 . ${rest} }`);
+  const data = `:long :m ${numbers.join(', ')} . :short :m 1, 2 . ${ring}`;
+  assert.equal(await expectAgreement(openOneNode, data, queries), queries.length);
+});
