@@ -1,4 +1,5 @@
 import { QueryMemory, type MemoryLimits } from '../memory.js';
+import { CHUNK_ROWS } from '../model/table.js';
 import type { WorkMeter } from '../storage/explore.js';
 
 /** About a millisecond. */
@@ -17,7 +18,7 @@ export class Budget extends QueryMemory implements WorkMeter {
   /** All the memory that it has taken, whether or not it has given it back. */
   takenBytes = 0;
   /** The fewest rows after which some part of the query stops. */
-  wantedRows = Infinity;
+  wantedRows = CHUNK_ROWS;
   /** Set by `check` where others need the thread. The query waits for it before its next rows. */
   pause: Promise<void> | undefined;
   /** Runs code that cannot call `spend`, as a regular expression cannot, where nothing else would stop it. */
@@ -33,6 +34,7 @@ export class Budget extends QueryMemory implements WorkMeter {
   }
 
   get chunkRows(): number {
+    if (this.wantedRows >= CHUNK_ROWS) return CHUNK_ROWS;
     return Math.max(LEAST_CHUNK_ROWS, this.wantedRows, Math.floor(this.work / WORK_PER_CHUNK_ROW));
   }
 

@@ -22,6 +22,10 @@ export interface Pace {
   readonly chunkRows?: number;
 }
 
+/** It is compared for each row, so V8 must see a small integer. */
+const fullRowsOf = (width: number, pace: Pace | undefined): number =>
+  Math.min(chunkRowsOf(width), pace?.chunkRows ?? CHUNK_ROWS) | 0;
+
 export class TableBuilder {
   ids = NO_IDS;
   rowCount = 0;
@@ -35,7 +39,7 @@ export class TableBuilder {
     pace?: Pace,
   ) {
     this.#pace = pace;
-    this.#fullRows = Math.min(chunkRowsOf(width), pace?.chunkRows ?? Infinity);
+    this.#fullRows = fullRowsOf(width, pace);
     this.#nextRows = Math.max(1, expectedRows);
   }
 
@@ -61,7 +65,7 @@ export class TableBuilder {
   take(): Table {
     const table = { width: this.width, rowCount: this.rowCount, ids: this.ids };
     this.#nextRows = Math.max(16, this.rowCount);
-    this.#fullRows = Math.min(chunkRowsOf(this.width), this.#pace?.chunkRows ?? Infinity);
+    this.#fullRows = fullRowsOf(this.width, this.#pace);
     this.ids = NO_IDS;
     this.rowCount = 0;
     return table;

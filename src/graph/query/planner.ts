@@ -49,7 +49,7 @@ export class Planner implements Setting {
 
   /** `bound` are the columns that all rows have, and `rowCount` how many rows have come so far. */
   planJoin(join: OperatorOf<'join'>, bound: number[], graph: GraphUse, rowCount: number): JoinPlan {
-    const rows = 4 ** Math.round(Math.log2(rowCount) / 2);
+    const rows = rowCount === 1 ? 1 : 4 ** Math.round(Math.log2(rowCount) / 2);
     return this.#cached(`${join.id} ${bound.join()} ${graph} ${rows}`, () => {
       const flow = this.#order(join, firstFlow(bound, graph, rows));
       const isClosed =
