@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
 import { Deadline, finishAll, hasCode, ignore, STALL_LIMIT_MS } from '../core/index.js';
-import type { Cluster } from '../metadata/index.js';
+import { SILENCE_LIMIT_MS, type Cluster } from '../metadata/index.js';
 import { isNewer } from './manifest/manifest.js';
 import { passes, topicsOf, type Filter } from './swarm/inventory.js';
 import { checkpointSchema, contactSchema, partListingSchema, type PartListing } from './swarm/messages.js';
@@ -75,7 +75,9 @@ export class Catalogue {
   async follow(name: string, onNews: () => void, deadline: Deadline): Promise<never> {
     const folder = `${this.#cluster.keyOf('checkpoints', escape(name))}/`;
     const onEvents = (events: { value?: string }[]): void => void (events.some(({ value }) => value) && onNews());
-    for (;;) await this.#cluster.store.watch(folder, this.#checkPeriodMs, { onListing: onNews, onEvents }, deadline);
+    // A service that says nothing for longer counts as gone.
+    const heartbeatMs = Math.min(this.#checkPeriodMs, SILENCE_LIMIT_MS / 2);
+    for (;;) await this.#cluster.store.watch(folder, heartbeatMs, { onListing: onNews, onEvents }, deadline);
   }
 
   publishPart(listing: PartListing, deadline: Deadline): Promise<void> {
