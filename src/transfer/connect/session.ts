@@ -78,6 +78,7 @@ export class Session {
   readonly #ended = deferred();
   #returnTimer: NodeJS.Timeout | undefined;
   #saidGoodbye = false;
+  #owesNothing = false;
 
   constructor({ engineId, key, peer, peerAddress, dialAddress, isAdmitted }: SessionSetup) {
     this.#engineId = engineId;
@@ -147,9 +148,13 @@ export class Session {
     }
   }
 
-  /** Tells the peer that we close. It answers by closing the connection, once it has read all before. */
-  sayGoodbye(): void {
+  /**
+   * Tells the peer that we close. It answers by closing the connection, once it has read all before. That arrives as a
+   * reset if frames cross, as when both close at once, and only what we still owe is worth waiting for its return.
+   */
+  sayGoodbye({ owesNothing = false } = {}): void {
     this.#saidGoodbye = true;
+    this.#owesNothing = owesNothing;
     this.requests.ask('goodbye', {}).catch(ignore);
   }
 
@@ -178,7 +183,7 @@ export class Session {
   }
 
   #connectionEnded(error: FarlaneError): void {
-    const closedInOrder = this.#saidGoodbye && error.cause === undefined;
+    const closedInOrder = this.#saidGoodbye && (error.cause === undefined || this.#owesNothing);
     if (error.code !== 'PEER_UNREACHABLE' || closedInOrder || this.peerIsKnownGone()) return this.#lose(error);
     this.report('retry', `the control connection broke: ${error.message}`);
     if (this.dialAddress) this.#redial().catch((failure: unknown) => this.#lose(failure));

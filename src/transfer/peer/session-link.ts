@@ -175,12 +175,14 @@ export class SessionLink extends Link implements LinkContext {
     const usesRdma = this.router.best === 'rdma' || this.router.transports.some(({ mayGetLanes }) => mayGetLanes);
     const mayMakeLanes = usesRdma && this.exposures.isHeldBy(session);
     const mayStillWrite = hasAnswered ?? (session.stream.isConnected && (mayMakeLanes || session.requests.isBusy));
-    session.sayGoodbye();
+    const owesNotification = session.stream.holdsUnacknowledged(FrameKind.notification);
+    // A peer answers `leaving` only once its calls have had their replies.
+    const owesReply = !hasAnswered && session.stream.holdsUnacknowledged(FrameKind.programReply);
+    session.sayGoodbye({ owesNothing: !owesNotification && !owesReply });
     this.fence();
     // Closing a socket can drop what the peer has not read.
-    if (session.stream.holdsUnacknowledged(FrameKind.notification)) await deadline.allow(session.ended);
-    else if (mayStillWrite || session.stream.holdsUnacknowledged(FrameKind.programReply))
-      await allowBriefly(session.ended, PEER_GRACE_MS, deadline);
+    if (owesNotification) await deadline.allow(session.ended);
+    else if (mayStillWrite || owesReply) await allowBriefly(session.ended, PEER_GRACE_MS, deadline);
     else if (session.stream.isConnected) await allowBriefly(session.ended, GOODBYE_MS, deadline);
     session.end(closedError);
   }
