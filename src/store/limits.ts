@@ -22,7 +22,7 @@ export const storeLimits = {
 /** The most that moves, or is hashed, in one step. */
 export const BATCH_BYTES = 8 * MiB;
 /** The same where the shards lie in memory on both sides, and so need no slot. */
-export const MEMORY_BATCH_BYTES = 32 * MiB;
+export const MEMORY_BATCH_BYTES = 64 * MiB;
 /** Each batch costs several requests and turns of other threads, so small shards need many to a batch. */
 export const BATCH_SHARDS = 1024;
 /** The files of a batch are opened one after another. */

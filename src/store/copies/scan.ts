@@ -29,9 +29,9 @@ export async function forEach<Item>(
   await finishAll(Array.from({ length: AT_ONCE }, drain));
 }
 
-export function* batchesOf(layout: Layout, shards: readonly number[]): Generator<number[]> {
+export function* batchesOf(layout: Layout, shards: readonly number[], limitBytes = BATCH_BYTES): Generator<number[]> {
   for (let start = 0; start < shards.length;) {
-    const batch = layout.firstBatch(shards, BATCH_BYTES, start);
+    const batch = layout.firstBatch(shards, limitBytes, start);
     start += batch.length;
     yield batch;
   }
@@ -50,7 +50,7 @@ export function scan(
   { layout, slots, deadline }: Scan,
   onBatch: (places: Place[], failures: Map<number, unknown>) => Promise<void>,
 ): Promise<void> {
-  return forEach(batchesOf(layout, shards), deadline, async (batch) => {
+  return forEach(batchesOf(layout, shards, copy.windowBytes), deadline, async (batch) => {
     using window = await copy.window(batch, slots, deadline);
     const failures = await copy.load(window.places);
     const loaded = window.places.filter(({ shard }) => !failures.has(shard));

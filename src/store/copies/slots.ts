@@ -5,6 +5,8 @@ import type { Layout } from '../manifest/layout.js';
 import { grantOf, type Span } from './grants.js';
 
 const SLOT_COUNT = 24;
+/** V8 counts all of a slot, touched or not, and collects its whole heap for every 64 MiB. Slow links need many. */
+const SMALL_SLOT_BYTES = 2 ** 20;
 
 /** Where a shard's bytes are, or will be, in memory. */
 export interface Place extends Span {
@@ -46,7 +48,9 @@ export class Slots {
   /** The shards must fit into one batch. */
   async window(layout: Layout, shards: readonly number[], deadline: Deadline): Promise<Window & { region: Region }> {
     await this.#turns.acquire(deadline);
-    const region = this.#free.pop() ?? (await this.#allocate());
+    const byteLength = layout.bytesOf(shards) <= SMALL_SLOT_BYTES ? SMALL_SLOT_BYTES : BATCH_BYTES;
+    const index = this.#free.findLastIndex((slot) => slot.byteLength >= byteLength);
+    const region = index < 0 ? await this.#allocate(byteLength) : this.#free.splice(index, 1)[0]!;
     let end = 0;
     const places = shards.map((shard) => {
       const length = layout.lengthOf(shard);
@@ -69,7 +73,7 @@ export class Slots {
     const window = await this.window(layout, shards, deadline);
     try {
       const { region } = window;
-      const token = this.#tokens.get(region) ?? (await grantOf({ region, offset: 0, length: BATCH_BYTES })).token;
+      const token = this.#tokens.get(region) ?? (await grantOf({ region, offset: 0, length: region.byteLength })).token;
       this.#tokens.set(region, token);
       const failures = await load(window.places);
       const loaded = window.places.filter(({ shard }) => !failures.has(shard));
@@ -84,9 +88,9 @@ export class Slots {
     await finishAll(this.#all.splice(0).map((region) => region.close({ timeoutMs: 0 })));
   }
 
-  async #allocate(): Promise<Region> {
+  async #allocate(byteLength: number): Promise<Region> {
     try {
-      const region = await this.#engine.allocate(BATCH_BYTES);
+      const region = await this.#engine.allocate(byteLength);
       this.#all.push(region);
       return region;
     } catch (error) {

@@ -45,6 +45,7 @@ export class Availability {
 /** Decides which shards to ask of which holder: the rare ones first. */
 export class Picker {
   missingCount: number;
+  readonly wantedBytes: number;
   readonly #layout: Layout;
   readonly #wanted: readonly number[];
   readonly #states: Uint8Array;
@@ -55,6 +56,7 @@ export class Picker {
     this.#layout = layout;
     this.#wanted = wanted;
     this.missingCount = wanted.length;
+    this.wantedBytes = layout.bytesOf(wanted);
     this.#states = new Uint8Array(layout.shardCount);
     this.#holderCounts = new Uint8Array(layout.shardCount);
     for (const shard of wanted) this.#states[shard] = NEEDED;

@@ -18,10 +18,12 @@ import type { Availability, Picker } from './picker.js';
 import type { ShardClient } from './shard-client.js';
 
 /** A batch is what the holder gives us in about this long, so a faster holder gives more and a slow one holds up little. */
-const BATCH_MS = 250;
+const BATCH_MS = 400;
 const FIRST_BATCH_BYTES = 256 * 1024;
 /** So that even a small checkpoint comes from all its holders. */
 const FEWEST_BATCHES = 32;
+/** From a single holder, so that one is checked while the next moves. */
+const FEWEST_BATCHES_ALONE = 12;
 const SLOW_LEASES = 2;
 /** Batches that may fail in a row, with no fault that the holder admits, before it is given up. */
 const MAX_FAILED_BATCHES = 3;
@@ -183,7 +185,10 @@ export class Source {
     const { picker, layout, batchBytes } = this.#host;
     for (;;) {
       const wantedBytes = this.#bytesPerMs ? this.#bytesPerMs * BATCH_MS : FIRST_BATCH_BYTES;
-      const limitBytes = Math.floor(Math.min(wantedBytes, batchBytes, layout.byteLength / FEWEST_BATCHES));
+      const shareBytes = this.#host.isAlone
+        ? picker.wantedBytes / FEWEST_BATCHES_ALONE
+        : layout.byteLength / FEWEST_BATCHES;
+      const limitBytes = Math.floor(Math.min(wantedBytes, batchBytes, shareBytes));
       const mayFetch = worker < SLOW_LEASES || wantedBytes >= batchBytes;
       const candidates = mayFetch ? picker.pick(this.#available, limitBytes, this.#host.isAlone) : [];
       if (candidates.length === 0) {

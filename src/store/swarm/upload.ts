@@ -21,8 +21,9 @@ import {
   type StoreReply,
 } from './messages.js';
 
-/** News of shards gathers for this long, so that a fast fetch does not spend its time on telling others. */
+/** News after a lull goes out at once. More gathers for this long for each reader, so that telling them costs little. */
 const GATHER_MS = 30;
+const LONGEST_GATHER_MS = 250;
 
 export interface UploadReader {
   peer: Peer;
@@ -48,6 +49,7 @@ export class Upload implements Disposable {
   /** Why shards could not be read. The cause may pass, so the next upload tries them again. */
   readonly #unread = new Map<number, string>();
   readonly #life = new Deadline('the upload');
+  #toldAtMs = -Infinity;
   #lastLeaseId = 0;
   #pendingLeaseCount = 0;
 
@@ -66,16 +68,21 @@ export class Upload implements Disposable {
     signal: AbortSignal,
   ): Promise<StoreReply<'watch'>> {
     const { holding } = this;
-    if (waits && (holding.isWhole || holding.arrivals.length <= knownCount)) {
+    if (waits && (holding.isWhole || holding.arrivals.length < knownCount + SHARDS_PER_NEWS)) {
       await within(this.#life, 'watching', LONGEST_WAIT_MS, async (wait) => {
         signal.addEventListener('abort', () => wait.expire(signal.reason));
-        if (await wait.allow(holding.news.next())) await wait.allow(wait.sleep(GATHER_MS));
+        const hasNews = !holding.isWhole && holding.arrivals.length > knownCount;
+        if (!hasNews && !(await wait.allow(holding.news.next()))) return;
+        const gatherMs = Math.min(GATHER_MS * holding.uploads.size, LONGEST_GATHER_MS);
+        const leftMs = this.#toldAtMs + gatherMs - performance.now();
+        if (leftMs > 0) await wait.allow(wait.sleep(leftMs));
       });
       this.#life.throwIfExpired();
       signal.throwIfAborted();
     }
     const { isWhole, arrivals, download } = holding;
     const arrived = isWhole ? [] : arrivals.slice(knownCount, knownCount + SHARDS_PER_NEWS);
+    if (arrived.length > 0) this.#toldAtMs = performance.now();
     return {
       shards: arrived.filter((shard) => this.#covers(shard)),
       knownCount: knownCount + arrived.length,
