@@ -27,6 +27,7 @@ import { storeChange, storeFolder } from './store-folder.js';
 import { storeMemory } from './store-memory.js';
 import { storeScale } from './store-scale.js';
 import { storeSwarm } from './store-swarm.js';
+import { storeWeights } from './store-weights.js';
 import { shmBlocks, shmPages, tcpBatches, tcpBlocks, tcpPages } from './throughput.js';
 import { ucxRows } from './ucx.js';
 
@@ -62,6 +63,7 @@ export const rows: readonly Row[] = [
   storeFolder,
   storeSwarm,
   storeChange,
+  ...storeWeights,
   ...storeScale,
   catalogue,
   ...graphRows,

@@ -1,16 +1,15 @@
-import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { GIB, MIB } from '#src/cli/units.js';
-import { IN_OWN_NETWORK, isCutOff } from '../../test/support/own-network.js';
+import { IN_OWN_NETWORK } from '../../test/support/own-network.js';
 import { isInstalled, runProgram } from '../../test/support/programs.js';
 import { needs } from '../../test/support/requirements.js';
 import { startNginx, startRsync } from '../references/file-servers.js';
 import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
-import { addressOf, farlane, NAME, secondsOf } from '../store/commands.js';
+import { addressOf, bytesCrossing, farlane, NAME, secondsOf } from '../store/commands.js';
 import { assertSameFolder, lacksRoom, Scratch } from '../store/folders.js';
 
 const FILE_COUNT = 8;
@@ -56,25 +55,17 @@ async function runCopy(report: Report): Promise<void> {
   if (copied) report.ratio(ours, copied, FASTER);
   if (curls)
     report.ratio(ours, curls.toSorted((one, other) => median(other.samples) - median(one.samples))[0]!, FASTER);
-  if (several) report.ratio(ours, several);
-}
-
-/** With every header, in both directions. */
-function loopbackBytes(): number {
-  return Number(/^\s*lo:\s*(\d+)/m.exec(readFileSync('/proc/net/dev', 'utf8'))![1]);
+  if (several) report.ratio(ours, several, FASTER);
 }
 
 async function runChange(report: Report): Promise<void> {
-  assert.ok(isCutOff(), 'this must run in a network of its own');
   using scratch = new Scratch();
   const source = scratch.randomFolder('source', 1, FILE_BYTES);
   const target = scratch.emptyFolder('target');
   const percentCrossing = async (): Promise<number> => {
     await using publisher = farlane(['publish', NAME, source]);
     const from = await addressOf(publisher);
-    const beforeBytes = loopbackBytes();
-    await farlane(['pull', NAME, target, '--from', from]).succeeded();
-    const crossedBytes = loopbackBytes() - beforeBytes;
+    const crossedBytes = await bytesCrossing(() => farlane(['pull', NAME, target, '--from', from]).succeeded());
     await assertSameFolder(source, target);
     return (100 * crossedBytes) / FILE_BYTES;
   };

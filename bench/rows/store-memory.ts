@@ -35,9 +35,18 @@ async function run(report: Report): Promise<void> {
   await remote.read(local);
 
   /** `move` returns where the bytes are, and what to close after they have been compared. */
-  const measure = (label: string, method: string, move: () => Promise<[Region, AsyncDisposable?]>): Series =>
+  const measure = (
+    label: string,
+    method: string,
+    move: () => Promise<[Region, AsyncDisposable?]>,
+    isNew = false,
+  ): Series =>
     report.measure({ label, unit: 'GB/s', method }, async () => {
-      other.fill(local, SIZE_BYTES);
+      // Otherwise only some would get pages that another had just freed, which a virtual machine gives far sooner.
+      if (isNew) {
+        await using spare = await engine.allocate(SIZE_BYTES);
+        await remote.read(spare);
+      } else other.fill(local, SIZE_BYTES);
       let result!: [Region, AsyncDisposable?];
       const seconds = await secondsOf(async () => (result = await move()));
       expectPattern(expected, result[0], 0, SIZE_BYTES);
@@ -56,16 +65,21 @@ async function run(report: Report): Promise<void> {
     measure('engine, one read', `1 GiB, ${touched}`, () => remote.read(local).then(() => [local])),
     measure('engine, 8 MiB reads', 'the same, 4 in flight', () => readInCalls(remote, local).then(() => [local])),
   ];
-  const fresh = measure('fetch, new memory', 'with the time to allocate and touch it', () => fetch());
-  const freshReference = measure('engine, new memory', 'the same, 8 MiB reads', async () => {
-    const region = await engine.allocate(SIZE_BYTES);
-    await readInCalls(remote, region);
-    return [region, region];
-  });
+  const fresh = measure('fetch, new memory', 'with the time to allocate and touch it', () => fetch(), true);
+  const freshReference = measure(
+    'engine, new memory',
+    'the same, 8 MiB reads',
+    async () => {
+      const region = await engine.allocate(SIZE_BYTES);
+      await readInCalls(remote, region);
+      return [region, region];
+    },
+    true,
+  );
   await report.warmUp();
   await report.runRounds();
   const [best] = references.toSorted((one, another) => median(another.samples) - median(one.samples));
-  report.ratio(ours, best!, { atLeast: 0.7 });
+  report.ratio(ours, best!, { atLeast: 0.8 });
   report.ratio(fresh, freshReference);
 }
 

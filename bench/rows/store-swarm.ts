@@ -54,7 +54,7 @@ async function run(report: Report): Promise<void> {
   const alone = measure('one puller', 1, '32 MiB, every upload limited to 80 Mbit/s; the whole command');
   const all = measure('eight pullers', PULLER_COUNT, 'the same, started together, until the last has exited');
   await report.runRounds();
-  report.ratio(all, alone, { atMost: 2 });
+  report.ratio(all, alone, { atMost: 1.3 });
 }
 
 export const storeSwarm: Row = {
