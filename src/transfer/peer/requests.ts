@@ -127,6 +127,8 @@ export class ProgramRequests {
 
   /** The payload is copied before this returns. */
   send(name: string, payload: string | Uint8Array, options: WaitOptions): Promise<Buffer> {
+    // Nothing would ever end its operation, and a close waits for that.
+    if (options.signal?.aborted) return Promise.reject(options.signal.reason as Error);
     const { watchdog, counts, latencies, peerAddress } = this.#link;
     const window = name.startsWith(OWN_PREFIX) ? this.#ownWindow : this.#programWindow;
     const isCounted = window === this.#programWindow;
