@@ -115,7 +115,13 @@ async function runRearranged(report: Report): Promise<void> {
   report.judge('in three other files, in another order', split, '%', { atMost: 1 });
 }
 
-async function measureUpdates(report: Report, way: string, trainer: Program, engine: Engine, from?: string) {
+async function measureUpdates(
+  report: Report,
+  way: string,
+  trainer: Program,
+  engine: Engine,
+  from?: string,
+): Promise<void> {
   const store = await Store.open(engine);
   const model = await makeModel(engine);
   const small = model.find(({ name }) => name === SMALL_TENSOR)!;
