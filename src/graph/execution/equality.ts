@@ -16,7 +16,12 @@ import type { Emit, Scope } from './types.js';
 const ENTRY_BYTES = 128;
 
 /** The terms that the pattern alone gives the variable, by what the condition makes of them. */
-async function indexOf(context: Context, { column, key }: Equality, triple: Triple, { graph, graphs }: Scope) {
+async function indexOf(
+  context: Context,
+  { column, key }: Equality,
+  triple: Triple,
+  { graph, graphs }: Scope,
+): Promise<Map<EqualityKey, number[]>> {
   const { budget, width } = context;
   const index = new Map<EqualityKey, number[]>();
   const startsAtObject = triple.subject < 0 && (triple.object >= 0 || triple.object === ~column);
