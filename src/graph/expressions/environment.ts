@@ -1,15 +1,11 @@
 import { FarlaneError } from '../../core/index.js';
-import type { Cell } from './cells/cell.js';
+import type { Cell, StoredTerms } from './cells/cell.js';
 import type { Value } from './value.js';
 
 /** What the expressions of one query share. */
-export interface Environment {
-  /** Never gets UNBOUND. */
-  valueOf(id: number): Value;
+export interface Environment extends StoredTerms {
   /** Puts the term into the cell, or an error for UNBOUND. */
   read(id: number, cell: Cell): Cell;
-  /** Points the cell at its term's text, if this node's dictionary has that and it is short. */
-  locate(cell: Cell): boolean;
   readonly baseIri: string | undefined;
   readonly nowMs: number;
   newBlankKey(): string;

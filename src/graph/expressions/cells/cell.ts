@@ -1,5 +1,4 @@
 import { multiply, wholeOf } from '../decimal.js';
-import type { Environment } from '../environment.js';
 import { DATE, DATE_TIME, type Moment } from '../moment.js';
 import {
   BLANK,
@@ -97,6 +96,14 @@ function kindOf(value: Value): number {
   }
 }
 
+/** Where a cell that has only an ID finds the rest of its term. */
+export interface StoredTerms {
+  /** Never gets UNBOUND. */
+  valueOf(id: number): Value;
+  /** Points the cell at its term's text, if this node's dictionary has that and it is short. */
+  locate(cell: Cell): boolean;
+}
+
 /**
  * A value that takes no parsing and no memory: each part of an expression has one cell, which it overwrites for each row.
  * Its term is its `id`, or else its `value`, or else what its number or its text says.
@@ -106,7 +113,7 @@ export class Cell {
   number = NaN;
   id = 0;
   value: Value | undefined = undefined;
-  /** Its lexical form, IRI or label in UTF-8, where `end` is not negative. `Environment.locate` finds a stored term's. */
+  /** Its lexical form, IRI or label in UTF-8, where `end` is not negative. `StoredTerms.locate` finds a stored term's. */
   bytes = NO_BYTES;
   start = 0;
   end = -1;
@@ -152,10 +159,10 @@ export class Cell {
     return this;
   }
 
-  toValue(environment: Environment): Value | undefined {
+  toValue(terms: StoredTerms): Value | undefined {
     const { kind, number, value } = this;
     if (value || kind === Kind.error) return value;
-    if (this.id) return environment.valueOf(this.id);
+    if (this.id) return terms.valueOf(this.id);
     if (kind >= Kind.decimal)
       return exactOf(DECIMAL, multiply(wholeOf(BigInt(this.units)), { units: 1n, scale: this.scale }));
     if (kind === Kind.integer) return integerOf(number);
@@ -165,11 +172,11 @@ export class Cell {
   }
 
   /** A copy that outlasts the row. It has a value unless its number or the dictionary's text is enough to sort it. */
-  keep(environment: Environment): Cell {
+  keep(terms: StoredTerms): Cell {
     const { kind, id } = this;
     const copy = new Cell().set(kind, this.number, id);
-    if (id && (kind > Kind.literal || (kind < Kind.literal && environment.locate(copy)))) return copy;
-    const value = this.value ?? (kind > Kind.literal ? undefined : this.toValue(environment));
+    if (id && (kind > Kind.literal || (kind < Kind.literal && terms.locate(copy)))) return copy;
+    const value = this.value ?? (kind > Kind.literal ? undefined : this.toValue(terms));
     copy.value = value && detached(value);
     return copy;
   }

@@ -9,17 +9,15 @@ import {
   areEqualCells,
   type Arithmetic,
   calculate,
+  type CellForm,
   compareCells,
   EQUAL,
+  type EvaluateCell,
   GREATER,
   LESS,
   truthOfCell,
 } from './operators.js';
 import { textForms } from './text.js';
-
-/** What it gives is valid until it is called again. */
-export type EvaluateCell = (ids: Uint32Array, offset: number) => Cell;
-export type CellForm = (args: EvaluateCell[], environment: Environment) => EvaluateCell;
 
 const not = (truth: Cell): Cell => (truth === YES ? NO : truth === NO ? YES : truth);
 

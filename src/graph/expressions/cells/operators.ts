@@ -16,6 +16,10 @@ import {
   YES,
 } from './cell.js';
 
+/** What it gives is valid until it is called again. */
+export type EvaluateCell = (ids: Uint32Array, offset: number) => Cell;
+export type CellForm = (args: EvaluateCell[], environment: Environment) => EvaluateCell;
+
 export const hasText = (cell: Cell, environment: Environment): boolean => cell.end >= 0 || environment.locate(cell);
 
 /** UTF-8 sorts as its code points do. */

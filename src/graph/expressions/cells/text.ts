@@ -3,8 +3,7 @@ import type { Environment } from '../environment.js';
 import { matches } from '../matching.js';
 import { stringOf, TRUE } from '../value.js';
 import { Cell, ERROR, isTextKind, Kind, NO, TEXT_BYTES, UNKNOWN, YES } from './cell.js';
-import type { CellForm, EvaluateCell } from './compile.js';
-import { hasText } from './operators.js';
+import { type CellForm, type EvaluateCell, hasText } from './operators.js';
 
 const [DASH, STAR, UPPER_A, LOWER_A, LETTER_COUNT] = [0x2d, 0x2a, 0x41, 0x61, 26];
 /** Searching takes the product of the two lengths, at worst. */
