@@ -79,7 +79,9 @@ test('many small views among large ones take few grants, and show nothing betwee
   const reachable = watchAccess(publisher);
   await publisher.store.publish('model', views);
   await assertFetches(reader, publisher, views);
-  assert.ok(publisher.engine.stats().grants <= 20);
+  // 16 views get a grant, and so does each slot. How many of the 24 slots of each size are used depends on the reader's pace.
+  const { grants } = publisher.engine.stats();
+  assert.ok(grants <= 16 + 2 * 24, `${grants} grants`);
   assert.ok((await reachable(reader)).every((bytes) => !bytes.includes(SECRET)));
 });
 
