@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
@@ -32,6 +33,18 @@ for (const hasRecord of [true, false]) {
     assert.equal(await update({ 'sub/all.safetensors': safetensors({ a, b: other, c }) }), other.data.length);
   });
 }
+
+test('an unfinished pull of 0.1.0 resumes, though its shards did not follow the tensors', async (context) => {
+  const [publisher, reader] = await startNodes(context, 2);
+  const digest = (text: string) => createHash('sha256').update(text).digest('hex').slice(0, 24);
+  const files = { 'model.safetensors': safetensors({ a, b, c }) };
+  const arrived = files['model.safetensors'].subarray(0, 20 * SHARD);
+  const folder = folderWith({ [`.farlane-partial/${digest('model')}-${digest('model.safetensors')}`]: arrived });
+  await publisher.store.publish('model', files, small);
+  const { reusedBytes } = await reader.store.pull('model', folder, publisher.here);
+  assert.ok(reusedBytes > arrived.length - SHARD, `it reused ${reusedBytes}`);
+  assertFiles(folder, files);
+});
 
 test('a file of any kind that was renamed does not move', async (context) => {
   const [publisher, reader] = await startNodes(context, 2);
