@@ -103,6 +103,8 @@ class Move:
         except FarlaneError as error:
             if error.code not in _STAGED_AFTER:
                 raise
+            # The error was the request's reply, so staging must not wait for another.
+            self._in_flight.clear()
             return indexes
         finally:
             # Also after a failure, or a card's late bytes could land on what the caller writes next.
