@@ -4,6 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Intake } from '#src/cache/holder/intake.js';
 import { LentMemory } from '#src/cache/holder/lent-memory.js';
 import { KeyList } from '#src/cache/keys.js';
+import { State } from '#src/cache/memory/pool.js';
 import { Layout } from '#src/cache/protocol/layout.js';
 import { Outcome } from '#src/cache/protocol/packets.js';
 import { Deadline } from '#src/core/index.js';
@@ -39,4 +40,26 @@ test('puts that wait for room and for the same keys all end, and leave the event
     }
   };
   for (let burst = 0; burst < 200; burst++) await Promise.all(Array.from({ length: random.between(5, 40) }, write));
+});
+
+test('a pointer that is offered again stays in sight, and one with another size replaces it', async (context) => {
+  const life = new Deadline('the test');
+  const memory = await LentMemory.open(await startEngine(context), 'pool', 48 * KiB, life);
+  const [intake, keys, { pool }] = [new Intake(memory, life), KeyList.of(['large']), memory];
+  const pointedSize = (): number | undefined => {
+    const entry = pool.find(keys, 0);
+    return entry !== 0 && pool.stateOf(entry) === State.pointer ? pool.sizeOf(entry) : undefined;
+  };
+  const offer = (size: number): Promise<void> => {
+    const source = new Layout(Float64Array.of(size, 0));
+    source.starts.push(0);
+    const [signal, fetch] = [new AbortController().signal, () => nextTurn([])];
+    return intake.admit({ keys, source, outcomes: [undefined], replicasOf: () => 1, isFresh: false, signal, fetch });
+  };
+  await offer(64 * KiB);
+  const again = offer(64 * KiB);
+  assert.equal(pointedSize(), 64 * KiB);
+  await again;
+  await offer(96 * KiB);
+  assert.equal(pointedSize(), 96 * KiB);
 });

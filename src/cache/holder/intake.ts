@@ -89,7 +89,8 @@ export class Intake {
     const { pool } = this.#memory;
     const entry = pool.find(delivery.keys, index);
     if (entry === 0 || pool.stateOf(entry) === State.pending) return false;
-    if (pool.stateOf(entry) === State.pointer) {
+    // A pointer that is still right stays, since a lookup would miss the value while a new one is pending.
+    if (pool.stateOf(entry) === State.pointer && pool.sizeOf(entry) !== delivery.source.sizeOf(index)) {
       pool.remove(entry);
       return false;
     }
