@@ -4,6 +4,7 @@ import { Engine } from 'farlane';
 import { assertBytes, KiB, MiB } from '../../support/bytes.js';
 import { Inbox } from '../../support/inbox.js';
 import { freshBytes } from '../../support/rig.js';
+import { waitUntil } from '../../support/waiting.js';
 import { describeCard, failedRequests, oneLink, twoLinks } from './card.js';
 import { ChangingOwner } from './changing-owner.js';
 import { openFlow, Pair } from './pair.js';
@@ -61,10 +62,13 @@ describeCard('five failures that must be impossible', { maxSendDepth: 64 }, ({ f
     try {
       const ends = engines.flatMap((from) => engines.filter((to) => to !== from).map((to) => ({ from, to })));
       for (let round = 0; round < 2; round++) {
+        // A close may cut off the other side's probe of a lane, which the card counts as a failure.
+        await waitUntil('the earlier lanes are gone', () => fabric.counters().queuePairs === 0);
+        const failedBefore = failedRequests(fabric);
         const peers = await Promise.all(ends.map(({ from, to }) => from.connect(to.address)));
         const flows = await Promise.all(ends.map(({ from, to }, index) => openFlow(from, peers[index]!, to, 64 * KiB)));
         await Promise.all(flows.map((flow) => flow.write().then(() => flow.read())));
-        assert.equal(failedRequests(fabric), 0);
+        assert.equal(failedRequests(fabric), failedBefore);
         await Promise.all(peers.map((peer) => peer.close()));
       }
     } finally {
