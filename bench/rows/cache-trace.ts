@@ -90,7 +90,7 @@ async function run(report: Report, capacities: number[]): Promise<void> {
   );
 }
 
-const whyNot = (): string | undefined => needs('shared-data').skip;
+const whyNot = (): string | undefined => needs('kv-traces').skip;
 
 export const cacheTraceRows: readonly Row[] = [
   {

@@ -120,6 +120,6 @@ async function run(report: Report): Promise<void> {
 export const graphCluster: Row = {
   name: 'graph-cluster',
   title: 'a graph in three processes over TCP: reads, shipping and the choice',
-  whyNot: () => needs('shared-data').skip,
+  whyNot: () => needs('lubm').skip,
   run,
 };

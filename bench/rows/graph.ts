@@ -172,7 +172,7 @@ async function runShop(report: Report): Promise<void> {
   report.judge(`the worst shape, ${worst.name} / (1.5 x oxigraph + 1 ms)`, worst.share, 'x', { atMost: 1 });
 }
 
-const whyNot = (): string | undefined => needs('shared-data').skip;
+const whyNot = (): string | undefined => needs('lubm').skip;
 
 export const graphRows: readonly Row[] = [
   { name: 'graph-oxigraph', title: 'LUBM on one node, beside oxigraph', whyNot, run: runBesideOxigraph },

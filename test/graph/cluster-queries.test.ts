@@ -16,7 +16,7 @@ function scratchPath(context: TestContext, name: string) {
 
 const flatten = (step: QueryPlan): QueryPlan[] => [step, ...step.children.flatMap(flatten)];
 
-test('LUBM on three nodes', needs('shared-data'), async (context) => {
+test('LUBM on three nodes', needs('lubm'), async (context) => {
   const path = scratchPath(context, 'lubm.nt');
   await writeLubm(path, 2);
   const { triples, queries } = lubmExpected(2);

@@ -25,7 +25,7 @@ const keysOfQuads = (quads: RDF.Quad[]) =>
 
 function unpack(archive: string, suite: string): string {
   const root = folderWith({});
-  execFileSync('tar', ['-xzf', join(sharedData, 'w3c-rdf', archive), '-C', root, suite]);
+  execFileSync('tar', ['-xzf', join(sharedData, 'w3c-rdf', `${archive}.tar.gz`), '-C', root, suite]);
   return root;
 }
 
@@ -40,11 +40,11 @@ async function runCase(root: string, properties: Record<string, string>) {
 }
 
 for (const [archive, suite, caseCount] of [
-  ['w3c-rdf.tar.gz', 'rdf-turtle', 313],
-  ['w3c-rdf.tar.gz', 'rdf-n-triples', 70],
-  ['w3c-rdf-xml.tar.gz', 'rdf-xml', 166],
+  ['w3c-rdf', 'rdf-turtle', 313],
+  ['w3c-rdf', 'rdf-n-triples', 70],
+  ['w3c-rdf-xml', 'rdf-xml', 166],
 ] as const) {
-  test(`all ${caseCount} of the W3C's ${suite} tests pass`, needs('shared-data'), async () => {
+  test(`all ${caseCount} of the W3C's ${suite} tests pass`, needs(archive), async () => {
     const root = unpack(archive, suite);
     const entries: Record<string, Record<string, string>> = {};
     const manifest = read(join(root, suite, 'manifest.ttl'), 'text/turtle', `${BASE}${suite}/`);
@@ -69,8 +69,8 @@ interface JsonLdCase {
   option?: Record<string, unknown>;
 }
 
-test("the W3C's JSON-LD 1.1 tests that need no option and no other file", needs('shared-data'), async () => {
-  const folder = join(unpack('w3c-json-ld.tar.gz', 'json-ld'), 'json-ld');
+test("the W3C's JSON-LD 1.1 tests that need no option and no other file", needs('w3c-json-ld'), async () => {
+  const folder = join(unpack('w3c-json-ld', 'json-ld'), 'json-ld');
   const manifest = readFileSync(join(folder, 'toRdf-manifest.jsonld'), 'utf8');
   const { baseIri, sequence } = JSON.parse(manifest) as { baseIri: string; sequence: JsonLdCase[] };
   const outcomes: Record<string, string[]> = {};

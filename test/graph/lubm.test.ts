@@ -8,7 +8,7 @@ import { needs } from '../support/requirements.js';
 import { lubmAnswer, lubmExpected, lubmQuery, writeLubm } from './lubm.js';
 
 for (const copyCount of [1, 2] as const) {
-  test(`every LUBM query gives oxigraph's answer at scale ${copyCount}`, needs('shared-data'), async (context) => {
+  test(`every LUBM query gives oxigraph's answer at scale ${copyCount}`, needs('lubm'), async (context) => {
     const folder = await mkdtemp(join(tmpdir(), 'farlane-lubm-'));
     context.after(() => rm(folder, { recursive: true }));
     await writeLubm(join(folder, 'lubm.nt'), copyCount);

@@ -5,7 +5,7 @@ import type { Entry } from './w3c-files.js';
 import { openOneNode, startThreeNodes } from './w3c-subjects.js';
 import { isEvaluation, isUpdate, runEntries, runEntriesTogether, unpackSuites } from './w3c-suite.js';
 
-describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('shared-data'), () => {
+describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sparql'), () => {
   let suites: ReturnType<typeof unpackSuites>;
   before(() => void (suites = unpackSuites()));
   after(() => suites[Symbol.dispose]());

@@ -7,7 +7,7 @@ import { fileURLToPath } from 'node:url';
 /** Tests run from `build/test`. */
 export const projectRoot = fileURLToPath(new URL('../../..', import.meta.url));
 
-/** Public data sets that are too large for the repository. Tests that read them need `shared-data`. */
+/** Public data sets that are too large for the repository. A folder may have only some, so a test needs its own set by name. */
 export const sharedData = join(projectRoot, '../shared/data');
 
 /** The variables that say where other projects' programs are. */
@@ -50,7 +50,12 @@ const optionalProbes = {
   // MADV_COLLAPSE came with Linux 6.1.
   'huge-pages': () =>
     release().localeCompare('6.1', 'en', { numeric: true }) >= 0 && existsSync('/sys/kernel/mm/transparent_hugepage'),
-  'shared-data': () => existsSync(sharedData),
+  'kv-traces': () => existsSync(join(sharedData, 'kv-traces')),
+  lubm: () => existsSync(join(sharedData, 'lubm')),
+  'w3c-sparql': () => existsSync(join(sharedData, 'w3c-sparql/w3c-sparql.tar.gz')),
+  'w3c-rdf': () => existsSync(join(sharedData, 'w3c-rdf/w3c-rdf.tar.gz')),
+  'w3c-rdf-xml': () => existsSync(join(sharedData, 'w3c-rdf/w3c-rdf-xml.tar.gz')),
+  'w3c-json-ld': () => existsSync(join(sharedData, 'w3c-rdf/w3c-json-ld.tar.gz')),
   'cuda.h': () => existsSync(join(cudaHome, 'include/cuda.h')),
   'cuda-stub': () => existsSync(join(cudaHome, 'lib64/stubs/libcuda.so')),
   // CI runs the tests that need these once more, with a Python that has them.
