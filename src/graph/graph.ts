@@ -5,16 +5,17 @@ import {
   closeWithin,
   Closing,
   Deadline,
+  ignore,
   invalid,
   OpenCalls,
   OptionNames,
-  Semaphore,
   STALL_LIMIT_MS,
   waitOptionNames,
   type WaitOptions,
 } from '../core/index.js';
 import { lookUp } from './execution/term-table.js';
 import type { Outcome, Prepared } from './execution/types.js';
+import { LocalBackend } from './local/local-backend.js';
 import { MACHINE_BYTES } from './memory.js';
 import { FIRST_TRANSIENT } from './model/ids.js';
 import { factory } from './model/terms.js';
@@ -22,7 +23,9 @@ import { readGraphSettings, readQueryOptions, type GraphSettings } from './optio
 import { matchPlan, QUAD_PARTS } from './query/match.js';
 import { PlanCache, type CachedPlan } from './query/plan-cache.js';
 import { resultOf } from './results.js';
-import { LocalBackend, type Backend, type Snapshot } from './storage/backend.js';
+import type { Backend, Snapshot } from './storage/backend.js';
+import { dictionaryOf } from './storage/dictionary.js';
+import { byteLengthOf, flatOf } from './storage/layer.js';
 import { Scheduler, type Allowance } from './threads/scheduler.js';
 import type {
   GraphOptions,
@@ -59,7 +62,6 @@ export class Graph implements RDF.Source, AsyncDisposable {
   readonly #scheduler: Scheduler;
   readonly #plans = new PlanCache();
   readonly #calls = new OpenCalls('the graph');
-  readonly #loadTurn = new Semaphore(1);
   readonly #closing = new Closing();
   #processBytes = 0;
 
@@ -68,12 +70,16 @@ export class Graph implements RDF.Source, AsyncDisposable {
     this.#settings = settings;
     this.#scheduler = new Scheduler(settings.threads);
     this.#takeInData();
+    backend.onNewArrays = () => this.#takeInData();
   }
 
   /** With `cluster`, it resolves once all members have met. */
   static async open(options: GraphOptions = {}): Promise<Graph> {
     const settings = readGraphSettings(options);
-    if (options.cluster === undefined) return new Graph(new LocalBackend(), settings);
+    if (options.cluster === undefined) {
+      if (options.path === undefined) return new Graph(new LocalBackend(), settings);
+      throw invalid('path', 'left out', options.path);
+    }
     using deadline = new Deadline('joining the cluster', options, STALL_LIMIT_MS);
     const { openCluster } = await import('./cluster/index.js');
     return new Graph(await openCluster(options.cluster, deadline, settings.processMemoryBytes), settings);
@@ -90,21 +96,20 @@ export class Graph implements RDF.Source, AsyncDisposable {
     checkWaitOptions(options);
     const backend = this.#backend;
     return this.#calls.run('loading', options, async (deadline) => {
-      await this.#loadTurn.acquire(deadline);
-      try {
-        const { loadPartition } = await import('./loading/load.js');
-        const countBefore = backend.statistics.quadCount;
-        let report: Omit<LoadResult, 'addedCount'> = { readCount: 0 };
-        await backend.load(async (base, resolve) => {
-          const loaded = await loadPartition(base, input, options, resolve, deadline);
-          report = { readCount: loaded.readCount, ...(loaded.skipped && { skipped: loaded.skipped }) };
-          return loaded.partition;
-        }, deadline);
-        this.#takeInData();
-        return { ...report, addedCount: backend.statistics.quadCount - countBefore };
-      } finally {
-        this.#loadTurn.release();
-      }
+      const { loadPartition } = await import('./loading/load.js');
+      let report: LoadResult = { readCount: 0, addedCount: 0 };
+      let countBefore = 0;
+      await backend.load(async (base, resolve) => {
+        countBefore = backend.statistics.quadCount;
+        const { readCount, skipped, ...built } = await loadPartition(base, input, options, resolve, deadline);
+        const addedCount = built.partition.statistics.quadCount - base.statistics.quadCount;
+        report = { readCount, ...(skipped && { skipped }), addedCount };
+        return built;
+      }, deadline);
+      // A node learns what the others have added only as the load is committed.
+      return backend.partition.nodeCount > 1
+        ? { ...report, addedCount: backend.statistics.quadCount - countBefore }
+        : report;
     });
   }
 
@@ -136,25 +141,21 @@ export class Graph implements RDF.Source, AsyncDisposable {
     waitOptionNames.check(options);
     checkWaitOptions(options);
     return this.#calls.run('checking the graph', options, async (deadline) => {
-      const { checkPartition } = await import('./storage/check.js');
-      return [...checkPartition(this.#backend.partition), ...((await this.#backend.check?.(deadline)) ?? [])];
+      const { checkWithLayer } = await import('./indexing/check-layer.js');
+      return [...checkWithLayer(this.#backend.partition), ...((await this.#backend.check?.(deadline)) ?? [])];
     });
   }
 
   stats(): GraphStats {
     const { partition, statistics } = this.#backend;
-    const { node, nodeCount, loadCount, dictionary, meanings, sides, graphIndex } = partition;
-    const arrays = [dictionary, meanings, graphIndex, ...sides].flatMap(
-      (group) => Object.values(group) as ArrayBufferView[],
-    );
-    const byteLength = arrays.reduce((total, { buffer }) => total + buffer.byteLength, 0);
+    const { node, nodeCount, loadCount } = partition;
     return {
       quadCount: statistics.quadCount,
       loadCount,
       nodeCount,
       node,
-      termCount: dictionary.starts.length - 1,
-      byteLength,
+      termCount: dictionaryOf(partition).size,
+      byteLength: byteLengthOf(partition),
     };
   }
 
@@ -163,6 +164,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
     return closeWithin(options, (closeDeadline) =>
       this.#closing.run(closeDeadline, async (deadline) => {
         await this.#calls.close(deadline);
+        this.#backend.onNewArrays = ignore;
         await Promise.all([this.#scheduler.keepOnly(undefined), this.#backend.close(deadline)]);
       }),
     );
@@ -173,7 +175,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
   }
 
   #takeInData(): void {
-    void this.#scheduler.keepOnly(this.#backend.statistics);
+    void this.#scheduler.keepOnly(flatOf(this.#backend.partition));
     this.#processBytes = this.#settings.processMemoryBytes ?? Math.floor((MACHINE_BYTES - this.stats().byteLength) / 2);
   }
 

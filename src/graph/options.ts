@@ -15,6 +15,7 @@ import { strategies } from './storage/backend.js';
 import type { GraphOptions, QueryOptions } from './types.js';
 
 const graphOptionNames = OptionNames.of<GraphOptions>()([
+  'path',
   'cluster',
   'queryTimeoutMs',
   'queryMemoryBytes',
@@ -48,6 +49,9 @@ export function readGraphSettings(options: GraphOptions): GraphSettings {
     queryMemoryBytes = queryLimits.memoryBytes,
     threads = 2 * availableParallelism(),
   } = options;
+  const { path } = options;
+  if (path !== undefined && (typeof path !== 'string' || path === '' || path.includes('\0')))
+    throw invalid('path', 'the path of a folder', path);
   if (!(typeof queryTimeoutMs === 'number' && queryTimeoutMs >= 0))
     throw invalid('queryTimeoutMs', 'a number, 0 or more', queryTimeoutMs);
   return {

@@ -13,6 +13,8 @@ export interface ClusterOptions {
 }
 
 export interface GraphOptions extends WaitOptions {
+  /** A folder that keeps the graph. It is made if it is not there. Without one the graph lives only in memory. */
+  path?: string;
   cluster?: ClusterOptions;
   /** For queries that give none. By default 30 s. */
   queryTimeoutMs?: number;

@@ -131,7 +131,7 @@ test('a snapshot keeps its data on all nodes through later loads, and a check fi
     Promise.all(
       backends.map((backend) =>
         backend.load(
-          async (base, resolve) => (await loadPartition(base, quads, {}, resolve, deadline)).partition,
+          (base, resolve) => loadPartition(base, quads, {}, resolve, deadline),
           deadline,
         ),
       ),

@@ -6,7 +6,7 @@ import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { Parser } from 'n3';
 import { hasCode } from '#src/core/errors.js';
-import { grownLength } from '#src/graph/loading/arrays.js';
+import { grownLength } from '#src/graph/storage/arrays.js';
 import { parsedKeyOf } from '#src/graph/loading/turtle.js';
 import { RDF_NAMESPACE, TYPE_KEY, XSD } from '#src/graph/model/terms.js';
 import type { LoadOptions, LoadProgress } from '#src/graph/types.js';

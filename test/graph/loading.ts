@@ -4,10 +4,11 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { after } from 'node:test';
 import { Deadline } from '#src/core/deadline.js';
+import { rebuild } from '#src/graph/indexing/rebuild.js';
 import { loadPartition } from '#src/graph/loading/load.js';
 import { DEFAULT_GRAPH, idOf, indexOf, ownerOf } from '#src/graph/model/ids.js';
 import type { Staged } from '#src/graph/storage/backend.js';
-import { Dictionary, nodeOfKey } from '#src/graph/storage/dictionary.js';
+import { Dictionary, dictionaryWith, nodeOfKey } from '#src/graph/storage/dictionary.js';
 import { emptyPartition, Side, type Partition } from '#src/graph/storage/partition.js';
 import type { LoadInput, LoadOptions } from '#src/graph/types.js';
 
@@ -25,10 +26,12 @@ export function folderWith(files: Record<string, string | Uint8Array>): string {
 
 export const fileWith = (name: string, content: string | Uint8Array) => join(folderWith({ [name]: content }), name);
 
+export const merged = (partition: Partition) => (partition.layer ? rebuild(partition).partition : partition);
+
 export async function load(input: LoadInput, options: LoadOptions = {}, base = emptyPartition(0, 1)) {
   using deadline = new Deadline('loading', options);
   const resolve = () => Promise.reject(new Error('one node has nobody to ask'));
-  return (await loadPartition(base, input, options, resolve, deadline)).partition;
+  return merged((await loadPartition(base, input, options, resolve, deadline)).partition);
 }
 
 export const emptyParts = (count: number) => Array.from({ length: count }, (_, node) => emptyPartition(node, count));
@@ -39,15 +42,15 @@ export async function loadParts(bases: Partition[], input: LoadInput, options: L
   const offers: ((dictionary: Dictionary) => void)[] = [];
   const dictionaries = Promise.all(bases.map(() => new Promise<Dictionary>((resolve) => offers.push(resolve))));
   const loadPart = async (base: Partition) => {
-    const resolve = async ({ dictionary, foreign }: Staged) => {
-      offers[base.node]!(new Dictionary(dictionary));
-      const [all, wanted] = [await dictionaries, new Dictionary({ ...dictionary, ...foreign })];
+    const resolve = async ({ terms, foreign }: Staged) => {
+      offers[base.node]!(dictionaryWith(base, new Dictionary(terms)));
+      const [all, wanted] = [await dictionaries, new Dictionary({ ...terms, ...foreign })];
       return new Uint32Array(wanted.size).map((_, index) => {
         const owner = nodeOfKey(wanted.keyAt(index), bases.length);
         return idOf(all[owner]!.indexOf(wanted.keyAt(index)), owner, bases.length);
       });
     };
-    return (await loadPartition(base, input, options, resolve, deadline)).partition;
+    return merged((await loadPartition(base, input, options, resolve, deadline)).partition);
   };
   return await Promise.all(bases.map(loadPart));
 }

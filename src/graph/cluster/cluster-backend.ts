@@ -1,6 +1,15 @@
-import { closeWithin, Closing, FarlaneError, within, type AddMetric, type Deadline } from '../../core/index.js';
+import {
+  closeWithin,
+  Closing,
+  FarlaneError,
+  ignore,
+  Semaphore,
+  within,
+  type AddMetric,
+  type Deadline,
+} from '../../core/index.js';
 import { Service, type Handlers, type Peer, type Subscription } from '../../transfer/index.js';
-import type { Backend, Snapshot, Strategy } from '../storage/backend.js';
+import type { Backend, Build, Snapshot, Strategy } from '../storage/backend.js';
 import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { Cursors } from './cursors.js';
 import { checkEdges, digestSlice } from './edge-check.js';
@@ -17,10 +26,12 @@ const closed = (): FarlaneError => new FarlaneError('CLOSED', 'the graph is clos
 
 /** One node of a cluster. */
 export class ClusterBackend implements Backend {
+  onNewArrays: () => void = ignore;
   readonly #settings: ClusterSettings;
   readonly #service: Service<ClusterRequests>;
   readonly #membership: Membership;
   readonly #cursors = new Cursors();
+  readonly #loadTurn = new Semaphore(1);
   readonly #closing = new Closing();
   readonly #subscriptions: Subscription[];
   /** The opening, or a load. */
@@ -94,8 +105,19 @@ export class ClusterBackend implements Backend {
     return { partition, statistics, remote, [Symbol.dispose]: release };
   }
 
-  load(build: Parameters<Backend['load']>[0], deadline: Deadline): Promise<void> {
-    return this.#run(deadline, (own) => this.#loads!.run(build, own));
+  async load(build: Build, deadline: Deadline): Promise<void> {
+    await this.#loadTurn.acquire(deadline);
+    try {
+      await this.#run(deadline, (own) => this.#loads!.run(build, own));
+      this.onNewArrays();
+    } finally {
+      this.#loadTurn.release();
+    }
+  }
+
+  update(): Promise<never> {
+    const hint = 'A cluster only takes loads, the same on every node. A graph of one node can be updated.';
+    return Promise.reject(new FarlaneError('UNSUPPORTED', 'a graph in a cluster cannot be updated', { hint }));
   }
 
   async check(deadline: Deadline): Promise<string[]> {

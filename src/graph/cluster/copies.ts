@@ -1,5 +1,6 @@
 import { protocolError, type Deadline } from '../../core/index.js';
-import { lowerBound, MERGED, type Records, type Step } from '../storage/explore.js';
+import { MERGED, type Step } from '../storage/explore.js';
+import { lowerBound, type Records } from '../storage/records.js';
 import { ENTRY_WORDS, type Side } from '../storage/partition.js';
 import { sideArray } from './regions.js';
 import type { RemoteEdges } from './remote-edges.js';

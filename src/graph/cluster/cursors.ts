@@ -3,10 +3,11 @@ import type { Peer } from '../../transfer/index.js';
 import { QueryMemory, sharedLimits } from '../memory.js';
 import { isStored, ownerOf } from '../model/ids.js';
 import type { Table } from '../model/table.js';
-import { follow, recordsOf, scan, type Step } from '../storage/explore.js';
+import { follow, scan, type Step } from '../storage/explore.js';
+import { recordsOf } from '../storage/own-records.js';
 import type { Partition } from '../storage/partition.js';
 import { clusterLimits, decodeWords, encodeWords, type ClusterRequests, type Piece } from './messages.js';
-import { pace } from './pace.js';
+import { pace } from '../pace.js';
 import { unmetered, sliceRows, valueAt } from './rows.js';
 import { rowsPerPiece } from './shipping.js';
 
@@ -25,7 +26,7 @@ function* exploreInSlices(
   index: number,
 ): Generator<Table | undefined, void> {
   const step = steps[index]!;
-  const records = recordsOf(partition, step.side);
+  const records = recordsOf(partition, step.side, step.predicate);
   for (const start of step.scans ? scan(partition, step, input, unmetered) : [input]) {
     for (const table of follow(records, step, start, unmetered)) {
       counts[index]! += table.rowCount;

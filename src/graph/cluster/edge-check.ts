@@ -3,7 +3,7 @@ import { edgeDigests } from '../storage/check.js';
 import type { Adjacency, Partition } from '../storage/partition.js';
 import type { Member } from './member.js';
 import type { ClusterRequests } from './messages.js';
-import { pace } from './pace.js';
+import { pace } from '../pace.js';
 
 const SLICE_VERTICES = 2048;
 

@@ -12,8 +12,8 @@ import {
   type Body,
   type WireError,
 } from '../../core/index.js';
-import type { Backend, Staged } from '../storage/backend.js';
-import type { DictionaryArrays } from '../storage/partition.js';
+import type { Build, Staged } from '../storage/backend.js';
+import { Dictionary, dictionaryOf, dictionaryWith } from '../storage/dictionary.js';
 import { Generation } from './generation.js';
 import type { Generations } from './generations.js';
 import type { Member } from './member.js';
@@ -28,8 +28,6 @@ const VERDICT_LIMIT_MS = 2000;
 const SAME_INPUT_HINT = 'Every node must load the same input, with the same options, in the same order.';
 const IN_DOUBT = 'node 0 did not say whether the load counts, so it may count on the other nodes';
 
-type Build = Parameters<Backend['load']>[0];
-
 interface Attempt {
   readonly loadCount: number;
   readonly deadline: Deadline;
@@ -37,7 +35,7 @@ interface Attempt {
   readonly awaited: Set<Member>;
   phase: Phase;
   generation?: string;
-  dictionary?: DictionaryArrays;
+  dictionary?: Dictionary;
 }
 
 /** `build` hears of a timeout before our own waits do, and does not know whom they were for. */
@@ -131,7 +129,7 @@ export class Loads {
   /** Ids never change, so a later dictionary serves as well. */
   termsOf(version: Version): OwnTerms {
     const { partition } = this.#generations.current;
-    if (this.#generations.hasCommitted(version)) return partition;
+    if (this.#generations.hasCommitted(version)) return { ...partition, dictionary: dictionaryOf(partition) };
     if (this.#isAt(version)) return { ...partition, dictionary: this.#attempt!.dictionary! };
     throw this.#failure
       ? fromWireError(this.#failure, 'its load has failed, and it')
@@ -145,15 +143,16 @@ export class Loads {
   async #prepare(attempt: Attempt, build: Build): Promise<void> {
     const { loadCount, deadline } = attempt;
     const { others } = this.#membership;
-    const resolve = async ({ generation, dictionary, foreign }: Staged): Promise<Uint32Array> => {
+    const resolve = async ({ generation, terms, foreign }: Staged): Promise<Uint32Array> => {
+      const dictionary = dictionaryWith(this.#generations.current.partition, new Dictionary(terms));
       this.#announce(Object.assign(attempt, { phase: 'staged', generation, dictionary }));
       await this.#awaitAll(attempt, 'staged');
       return resolveForeign(foreign, { loadCount, generation }, others, deadline);
     };
-    const partition = await build(this.#generations.current.partition, resolve);
+    const { partition } = await build(this.#generations.current.partition, resolve);
     deadline.throwIfExpired();
     const pending = (this.#generations.pending = await Generation.expose(this.#settings, partition, others));
-    const { generation, dictionary } = partition;
+    const [{ generation }, dictionary] = [partition, dictionaryOf(partition)];
     this.#announce(Object.assign(attempt, { phase: 'built', generation, dictionary }));
     const parts = await Promise.all(
       pending.edges.map(async ({ part }): Promise<Float64Array> => {

@@ -2,9 +2,10 @@ import type { Deadline } from '../../core/index.js';
 import { isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { TableBuilder, type Table } from '../model/table.js';
 import type { Explored } from '../storage/backend.js';
-import { follow, type Records, type Step } from '../storage/explore.js';
+import { follow, type Step } from '../storage/explore.js';
+import type { Records } from '../storage/records.js';
 import { copyRecords, piecesOf, type Copies } from './copies.js';
-import { pace } from './pace.js';
+import { pace } from '../pace.js';
 import type { RemoteEdges } from './remote-edges.js';
 import { distinctValues, emptyTable, groupRows, unmetered, sliceRows, valueAt } from './rows.js';
 

@@ -1,6 +1,6 @@
 import type { Deadline } from '../../core/index.js';
 import { idOf, indexOf, UNBOUND } from '../model/ids.js';
-import { lowerBound } from '../storage/explore.js';
+import { lowerBound } from '../storage/records.js';
 import type { Side } from '../storage/partition.js';
 import { sideArray } from './regions.js';
 import type { RemotePart } from './remote-part.js';

@@ -2,7 +2,7 @@ import { protocolError, type Deadline } from '../../core/index.js';
 import { QueryMemory, sharedLimits, type MemoryLimits } from '../memory.js';
 import { idOf, indexOf, ownerOf, UNBOUND } from '../model/ids.js';
 import { hashOf, nodeOfHash } from '../storage/dictionary.js';
-import { pace } from './pace.js';
+import { pace } from '../pace.js';
 import type { RemotePart } from './remote-part.js';
 
 const CACHE_BYTES = 4 * 2 ** 20;

@@ -2,26 +2,25 @@ import { createHash } from 'node:crypto';
 import { FarlaneError, ignore, protocolError, type Body, type Deadline } from '../../core/index.js';
 import { idOf, isStored, ownerOf } from '../model/ids.js';
 import type { Staged } from '../storage/backend.js';
-import { Dictionary, hashOf, nodeOfHash } from '../storage/dictionary.js';
+import { hashOf, nodeOfHash, type Dictionary } from '../storage/dictionary.js';
 import type { Partition } from '../storage/partition.js';
 import type { Member } from './member.js';
 import { clusterLimits, decodeWords, encodeWords, type ClusterRequests, type Version } from './messages.js';
-import { pace } from './pace.js';
+import { pace } from '../pace.js';
 
 const REQUESTS_IN_FLIGHT = 8;
 
-export type OwnTerms = Pick<Partition, 'dictionary' | 'node' | 'nodeCount'>;
+export type OwnTerms = Pick<Partition, 'node' | 'nodeCount'> & { dictionary: Dictionary };
 
 const digestOf = (bytes: Uint8Array): string => createHash('sha256').update(bytes).digest('hex');
 const lacksTerm = (): FarlaneError => new FarlaneError('PROTOCOL_ERROR', 'it lacks a term of the same input');
 
 export function answerResolve({ keyCount, bytes }: Body<ClusterRequests, 'resolve'>, own: OwnTerms): Uint8Array {
   const [keyEnds, text] = [decodeWords(bytes.subarray(0, 4 * keyCount), keyCount), bytes.subarray(4 * keyCount)];
-  const dictionary = new Dictionary(own.dictionary);
   const ids = keyEnds.map((end, at) => {
     const start = keyEnds[at - 1] ?? 0;
     if (start > end || end > text.length) throw protocolError('a term outside its text');
-    const index = dictionary.indexOfBytes(text, start, end);
+    const index = own.dictionary.indexOfBytes(text, start, end);
     if (index < 0) throw lacksTerm();
     return idOf(index, own.node, own.nodeCount);
   });
@@ -30,15 +29,10 @@ export function answerResolve({ keyCount, bytes }: Body<ClusterRequests, 'resolv
 
 /** A key that is too long for a request is found by its digest. */
 export function answerResolveLong(request: Body<ClusterRequests, 'resolveLong'>, own: OwnTerms): number {
-  const { text, starts, slots } = own.dictionary;
-  const mask = slots.length - 1;
-  for (let slot = request.hash & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
-    const index = slots[slot]! - 1;
-    const key = text.subarray(starts[index], starts[index + 1]);
-    if (key.length === request.byteLength && digestOf(key) === request.digest)
-      return idOf(index, own.node, own.nodeCount);
-  }
-  throw lacksTerm();
+  const { hash, byteLength, digest } = request;
+  const index = own.dictionary.findIndex(hash, (key) => key.length === byteLength && digestOf(key) === digest);
+  if (index < 0) throw lacksTerm();
+  return idOf(index, own.node, own.nodeCount);
 }
 
 class Batch {

@@ -18,13 +18,14 @@ import type { Table } from '../model/table.js';
 import type { Formula, Operator, Slot } from '../query/plan.js';
 import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
-import type { Dictionary } from '../storage/dictionary.js';
-import { lowerBound, MERGED, type Operand } from '../storage/explore.js';
+import { dictionaryOf, type Dictionary } from '../storage/dictionary.js';
+import { MERGED, type Operand } from '../storage/explore.js';
+import { lowerBound } from '../storage/records.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
 import { copyOf } from './rows.js';
-import { dictionaryOf, TermTable } from './term-table.js';
+import { TermTable } from './term-table.js';
 import type { Emit, Prepared, Scope } from './types.js';
 
 const CACHED_VALUES = 65_536;
@@ -124,9 +125,12 @@ export class Context implements Environment {
   }
 
   read(id: number, cell: Cell): Cell {
-    const index = this.#indexOf(id);
+    let index = this.#indexOf(id);
     if (index >= 0) {
-      const { kinds, numbers } = this.data.partition.meanings;
+      const { meanings, layer } = this.data.partition;
+      const { ownCount } = this.#dictionary;
+      const { kinds, numbers } = index < ownCount ? meanings : layer!.arrays.meanings;
+      if (index >= ownCount) index -= ownCount;
       const kind = kinds[index]!;
       return cell.set(kind, kind > Kind.literal ? numbers[index]! : 0, id);
     }
@@ -138,9 +142,11 @@ export class Context implements Environment {
   }
 
   locate(cell: Cell): boolean {
-    const index = this.#indexOf(cell.id);
+    let index = this.#indexOf(cell.id);
     if (index < 0) return false;
-    const { text, starts } = this.#dictionary;
+    const { ownCount, later } = this.#dictionary;
+    const { text, starts } = index < ownCount ? this.#dictionary : later!;
+    if (index >= ownCount) index -= ownCount;
     const start = starts[index]!;
     const keyEnd = starts[index + 1]!;
     if (keyEnd - start > TEXT_BYTES) return false;

@@ -2,7 +2,8 @@ import { isStored, UNBOUND } from '../model/ids.js';
 import { CHUNK_ROWS, unitTable, type Table } from '../model/table.js';
 import { firstLinks, type Link } from '../query/paths.js';
 import type { Path } from '../query/plan.js';
-import { forEachNeighbour, recordsOf } from '../storage/explore.js';
+import { forEachNeighbour } from '../storage/explore.js';
+import { recordsOf } from '../storage/own-records.js';
 import { Side } from '../storage/partition.js';
 import type { Context } from './context.js';
 import { exploreRun, stepOf } from './exploring.js';
@@ -114,8 +115,8 @@ export class PathSearch {
       );
     }
     const link = path as Link;
-    const records = recordsOf(data.partition, link.isInverse ? Side.in : Side.out);
     const predicate = link.type === 'link' ? this.context.operandOf(link.predicate) : UNBOUND;
+    const records = recordsOf(data.partition, link.isInverse ? Side.in : Side.out, predicate, budget);
     const [scope, barred] = [this.#scope, this.#barredBy(link)];
     return (vertex, graph, visit) =>
       budget.spend(

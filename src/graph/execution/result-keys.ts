@@ -1,6 +1,6 @@
 import type { MemoryCounter } from '../memory.js';
 import type { Table } from '../model/table.js';
-import { lowerBound } from '../storage/explore.js';
+import { lowerBound } from '../storage/records.js';
 import type { TupleSet } from './tuple-set.js';
 
 /** Many or long keys lie outside the heap, so that they move between threads without a copy, and fill no heap. */

@@ -3,8 +3,8 @@ import { FIRST_TRANSIENT, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../m
 import type { Table } from '../model/table.js';
 import { XSD } from '../model/terms.js';
 import type { Remote } from '../storage/backend.js';
-import { Dictionary, nodeOfKey } from '../storage/dictionary.js';
-import type { DictionaryArrays, Partition } from '../storage/partition.js';
+import { dictionaryOf, nodeOfKey } from '../storage/dictionary.js';
+import type { Partition } from '../storage/partition.js';
 import type { Budget } from './budget.js';
 import { packKeys } from './result-keys.js';
 import { TupleSet } from './tuple-set.js';
@@ -18,13 +18,6 @@ const MAX_LOOSE_BYTES = 256 * 1024;
 /** Other nodes are asked through the main thread, whose heap must hold each batch. */
 const BATCH_IDS = 16_384;
 const BATCH_CHARACTERS = 2 ** 20;
-
-const dictionaries = new WeakMap<DictionaryArrays, Dictionary>();
-
-export function dictionaryOf({ dictionary }: Partition): Dictionary {
-  if (!dictionaries.has(dictionary)) dictionaries.set(dictionary, new Dictionary(dictionary));
-  return dictionaries.get(dictionary)!;
-}
 
 /** Gives the key of any id that a query has met. */
 export function keyReader(

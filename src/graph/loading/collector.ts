@@ -1,12 +1,14 @@
 import { createHash, type Hash } from 'node:crypto';
 import { FarlaneError } from '../../core/index.js';
+import type { Addition } from '../indexing/rebuild.js';
 import { DEFAULT_GRAPH, FIRST_TRANSIENT, idOf, isStored } from '../model/ids.js';
 import { TYPE_KEY } from '../model/terms.js';
 import type { Staged } from '../storage/backend.js';
-import { hashOf, nodeOfHash } from '../storage/dictionary.js';
+import { checkTermId } from '../storage/change.js';
+import { dictionaryOf, hashOf, nodeOfHash, type Dictionary } from '../storage/dictionary.js';
 import type { Partition } from '../storage/partition.js';
-import { WordList } from './arrays.js';
-import { KeyTable } from './key-table.js';
+import { WordList } from '../storage/arrays.js';
+import { KeyTable } from '../storage/key-table.js';
 
 const DIGEST_BATCH_WORDS = 1024;
 
@@ -43,15 +45,6 @@ export class Place {
   }
 }
 
-/** The quads of one load that have an end on this node, in ids. */
-export interface Collected {
-  /** Subject, label and object of each. */
-  quads: Uint32Array;
-  /** Predicate and graph of each label. */
-  labels: Uint32Array;
-  typeId: number | undefined;
-}
-
 /** Takes every quad of the input and keeps this node's part. Until `finish`, other nodes' terms have transient ids. */
 export class Collector {
   readonly subject = new Place();
@@ -61,7 +54,8 @@ export class Collector {
   readCount = 0;
   readonly #base: Partition;
   readonly #defaultGraph: Buffer;
-  readonly #own: KeyTable;
+  readonly #known: Dictionary;
+  readonly #own = new KeyTable('the terms');
   readonly #foreign = new KeyTable('the terms that one load needs of other nodes');
   readonly #labels = new KeyTable('the pairs of predicate and graph');
   readonly #label = new Uint32Array(2);
@@ -75,7 +69,7 @@ export class Collector {
   constructor(base: Partition, graphIri: string | undefined) {
     this.#base = base;
     this.#defaultGraph = Buffer.from(graphIri === undefined ? '' : `<${graphIri}>`);
-    this.#own = new KeyTable('the terms', base.dictionary);
+    this.#known = dictionaryOf(base);
     this.#digest = createHash('sha256').update(base.generation);
   }
 
@@ -105,10 +99,10 @@ export class Collector {
   stage(): Staged {
     const generation = this.#digest.update(this.#hashes.subarray(0, this.#hashCount)).digest('hex').slice(0, 32);
     const { text, starts } = this.#foreign.share();
-    return { generation, dictionary: this.#own.share(), foreign: { text, starts } };
+    return { generation, terms: this.#own.share(), foreign: { text, starts } };
   }
 
-  finish(foreignIds: Uint32Array): Collected {
+  finish(foreignIds: Uint32Array): Omit<Addition, 'terms'> {
     const knownCount = foreignIds.reduce((count, id) => count + Number(isStored(id)), 0);
     if (knownCount !== foreignIds.length || knownCount !== this.#foreign.size) {
       const message = `other nodes gave ${knownCount} ids for ${this.#foreign.size} terms`;
@@ -121,11 +115,8 @@ export class Collector {
         if (words[at]! >= FIRST_TRANSIENT) words[at] = foreignIds[words[at]! - FIRST_TRANSIENT]!;
       }
     }
-    const { node, nodeCount, typeId } = this.#base;
     const type = Buffer.from(TYPE_KEY);
-    const index = this.#own.indexOf(type, 0, type.length);
-    const foundId = index < 0 ? foreignIds[this.#foreign.indexOf(type, 0, type.length)] : idOf(index, node, nodeCount);
-    return { quads, labels, typeId: typeId ?? foundId };
+    return { quads, labels, typeId: foreignIds[this.#foreign.indexOf(type, 0, type.length)] };
   }
 
   /** The term's id, or 0 if it is another node's. */
@@ -141,9 +132,10 @@ export class Collector {
     if (start === end) return DEFAULT_GRAPH;
     const { node, nodeCount } = this.#base;
     if (nodeCount > 1 && nodeOfHash(hash, nodeCount) !== node) return 0;
-    const id = idOf(this.#own.intern(bytes, start, end, hash | 0), node, nodeCount);
-    if (id >= FIRST_TRANSIENT) throw new FarlaneError('LIMIT_EXCEEDED', 'a graph has ids for 2^31 terms, and no more');
-    return id;
+    const known = this.#known;
+    const index = known.size === 0 ? -1 : known.indexOfBytes(bytes, start, end, hash | 0);
+    if (index >= 0) return idOf(index, node, nodeCount);
+    return checkTermId(idOf(known.size + this.#own.intern(bytes, start, end, hash | 0), node, nodeCount));
   }
 
   #borrow({ bytes, start, end, hash }: Place): number {

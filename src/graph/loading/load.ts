@@ -1,12 +1,22 @@
 import { ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
-import type { Resolve } from '../storage/backend.js';
+import type { Built, Resolve } from '../storage/backend.js';
+import { byteLengthOf } from '../storage/layer.js';
+import { applyChange } from '../storage/layer-writer.js';
 import type { Partition } from '../storage/partition.js';
+import { runOnThread } from '../threads/task-thread.js';
 import { dataFormats, type LoadInput, type LoadOptions } from '../types.js';
-import { runLoadTask, scopeOf, totalBytesOf, type LoadHost, type LoadTask, type Loaded } from './task.js';
+import {
+  runLoadTask,
+  scopeOf,
+  totalBytesOf,
+  type LoadHost,
+  type LoadTask,
+  type Loaded,
+  type ThreadMessage,
+} from './task.js';
 import { batchesOf, isQuads, notInIri, type KeyBatch } from './quads.js';
 import { findSources } from './sources.js';
 import { halfCharacter } from './text.js';
-import { runOnThread } from './thread.js';
 
 // Below these a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
 const INLINE_FILE_BYTES = 64 * 1024;
@@ -36,9 +46,16 @@ function pathsOf(input: unknown): string[] {
 }
 
 function isSmall({ base, sources, firstBatch }: LoadTask): boolean {
-  const baseBytes = base.sides.reduce((sum, side) => sum + side.records.byteLength, base.dictionary.text.byteLength);
-  if (baseBytes > INLINE_BASE_BYTES || sources.some((source) => source.isPipe)) return false;
+  if (base.nodeCount > 1 && byteLengthOf(base) > INLINE_BASE_BYTES) return false;
+  if (sources.some((source) => source.isPipe)) return false;
   return firstBatch ? firstBatch.isLast : totalBytesOf(sources) <= INLINE_FILE_BYTES;
+}
+
+function loadOnThread(task: LoadTask, host: LoadHost, deadline: Deadline): Promise<Loaded> {
+  return runOnThread(new URL('./thread-main.js', import.meta.url), task, deadline, (message: ThreadMessage) => {
+    if (message.type === 'progress') return host.report(message.progress);
+    return message.type === 'batch' ? host.nextBatch() : host.resolve(message.staged);
+  });
 }
 
 /** Builds a new partition with the quads of `base` and this node's part of the input. `base` stays as it is. */
@@ -48,7 +65,7 @@ export async function loadPartition(
   options: LoadOptions,
   resolve: Resolve,
   deadline: Deadline,
-): Promise<Loaded> {
+): Promise<Built & Omit<Loaded, 'outcome'>> {
   checkOptions(options);
   deadline.throwIfExpired();
   const { format, baseIri, graph, skipBadLines, onProgress } = options;
@@ -67,9 +84,12 @@ export async function loadPartition(
     const task: LoadTask = batches
       ? { base, baseIri, graph, skipBadLines, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
       : { base, baseIri, graph, skipBadLines, sources: await deadline.race(findSources(pathsOf(input), format)) };
-    const loaded = await (isSmall(task) ? deadline.race(runLoadTask(task, host)) : runOnThread(task, host, deadline));
+    const { outcome, ...report } = await (isSmall(task)
+      ? deadline.race(runLoadTask(task, host))
+      : loadOnThread(task, host, deadline));
     deadline.throwIfExpired();
-    return loaded;
+    if ('sides' in outcome) return { ...report, partition: outcome, change: undefined };
+    return { ...report, ...(await applyChange(base, outcome, deadline)) };
   } finally {
     batches?.return().catch(ignore);
   }

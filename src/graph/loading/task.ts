@@ -1,16 +1,14 @@
 import { pathToFileURL } from 'node:url';
-import { inContext } from '../../core/index.js';
-import type { Resolve } from '../storage/backend.js';
-import { Side, type Partition } from '../storage/partition.js';
+import { rebuild, withinMemory, type Addition } from '../indexing/rebuild.js';
+import type { Resolve, Staged } from '../storage/backend.js';
+import { QUAD_WORDS, type Change } from '../storage/change.js';
+import { byteLengthOf, EDIT_BYTES, MERGE_SHARE } from '../storage/layer.js';
+import type { Partition } from '../storage/partition.js';
 import type { LoadProgress, SkippedLines } from '../types.js';
-import { buildAdjacency, sortLabels } from './adjacency.js';
 import { Collector } from './collector.js';
 import { readLines } from './lines.js';
-import { meaningsOf } from './meanings.js';
 import type { KeyBatch } from './quads.js';
 import type { Source } from './sources.js';
-import { buildGraphIndex } from './graph-index.js';
-import { statisticsOf } from './statistics.js';
 import { readTurtle } from './turtle.js';
 import { readWukong } from './wukong.js';
 
@@ -32,8 +30,13 @@ export interface LoadHost {
   resolve: Resolve;
 }
 
+/** A thread's calls to its host. `batch` and `resolve` each get one answer. */
+export type ThreadMessage =
+  { type: 'progress'; progress: LoadProgress } | { type: 'batch' } | { type: 'resolve'; staged: Staged };
+
 export interface Loaded {
-  partition: Partition;
+  /** A change for the layer, or new flat arrays. */
+  outcome: Change | Partition;
   readCount: number;
   skipped: SkippedLines | undefined;
 }
@@ -87,34 +90,34 @@ async function read(
   return skipped;
 }
 
-function withinMemory<Result>(work: () => Result): Result {
-  try {
-    return work();
-  } catch (error) {
-    throw error instanceof RangeError ? inContext('the graph is too large to index', error, 'LIMIT_EXCEEDED') : error;
+/** Whether new flat arrays would cost time in proportion to so many bytes of changes. Other nodes read only flat arrays. */
+const isWorthRebuilding = (base: Partition, weightBytes: number): boolean =>
+  base.nodeCount > 1 || weightBytes >= MERGE_SHARE * byteLengthOf(base);
+
+function quadsOf({ quads, labels }: Addition): Uint32Array {
+  const added = new Uint32Array((quads.length / 3) * QUAD_WORDS);
+  for (let from = 0, to = 0; from < quads.length; from += 3) {
+    added[to++] = quads[from]!;
+    added[to++] = labels[2 * quads[from + 1]!]!;
+    added[to++] = quads[from + 2]!;
+    added[to++] = labels[2 * quads[from + 1]! + 1]!;
   }
+  return added;
 }
 
 export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loaded> {
   const { base } = task;
-  const { node, nodeCount } = base;
-  const collector = withinMemory(() => new Collector(base, task.graph));
+  const collector = new Collector(base, task.graph);
   const skipped = await read(task, collector, host);
   const staged = withinMemory(() => collector.stage());
-  const collected = collector.finish(nodeCount > 1 ? await host.resolve(staged) : new Uint32Array(0));
-  return withinMemory(() => {
-    const { generation, dictionary } = staged;
-    const termCount = dictionary.starts.length - 1;
-    sortLabels(collected);
-    const sides = [
-      buildAdjacency(base, Side.out, collected, termCount),
-      buildAdjacency(base, Side.in, collected, termCount),
-    ] as const;
-    const { typeId } = collected;
-    const meanings = meaningsOf(dictionary, base.meanings);
-    const built = { node, nodeCount, loadCount: base.loadCount + 1, generation, typeId, dictionary, meanings, sides };
-    const statistics = statisticsOf(built);
-    const graphIndex = buildGraphIndex(built, statistics.graphs);
-    return { partition: { ...built, statistics, graphIndex }, readCount: collector.readCount, skipped };
+  const { terms, generation } = staged;
+  const addition = { terms, ...collector.finish(base.nodeCount > 1 ? await host.resolve(staged) : new Uint32Array(0)) };
+  const version = { loadCount: base.loadCount + 1, generation };
+  const outcome = withinMemory((): Change | Partition => {
+    if (isWorthRebuilding(base, (addition.quads.length / 3) * EDIT_BYTES + terms.text.length))
+      return { ...rebuild(base, addition).partition, ...version };
+    const { text, starts } = terms;
+    return { terms: { text, starts }, deleted: new Uint32Array(0), added: quadsOf(addition), ...version };
   });
+  return { outcome, readCount: collector.readCount, skipped };
 }

@@ -1,8 +1,7 @@
 import { once } from 'node:events';
 import { parentPort, workerData } from 'node:worker_threads';
-import { systemError } from '../../core/index.js';
-import { runLoadTask, type LoadHost, type LoadTask } from './task.js';
-import type { ThreadMessage } from './thread.js';
+import { finishThread } from '../threads/task-thread.js';
+import { runLoadTask, type LoadHost, type LoadTask, type ThreadMessage } from './task.js';
 
 const REPORT_INTERVAL_MS = 20;
 
@@ -24,9 +23,4 @@ const host: LoadHost = {
   resolve: (staged) => ask({ type: 'resolve', staged }),
 };
 
-try {
-  post({ type: 'loaded', loaded: await runLoadTask(workerData as LoadTask, host) });
-} catch (error) {
-  const { code, message, hint } = systemError('cannot load', error);
-  post({ type: 'failed', code, message, hint });
-}
+await finishThread('cannot load', () => runLoadTask(workerData as LoadTask, host));

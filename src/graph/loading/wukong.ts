@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import type * as N3 from 'n3';
 import { XSD } from '../model/terms.js';
-import { WordList } from './arrays.js';
+import { WordList } from '../storage/arrays.js';
 import { Place } from './collector.js';
-import { KeyTable } from './key-table.js';
+import { KeyTable } from '../storage/key-table.js';
 import { faultAt, readLineBlocks, type DataFile, type OnBytes } from './text.js';
 import { createParser, parsedKeyOf, type Reading } from './turtle.js';
 

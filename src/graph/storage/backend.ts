@@ -1,8 +1,9 @@
-import { ignore, type Deadline } from '../../core/index.js';
+import type { Deadline } from '../../core/index.js';
 import type { MemoryLimits } from '../memory.js';
 import type { Table } from '../model/table.js';
+import type { Change } from './change.js';
 import type { Step } from './explore.js';
-import { emptyPartition, type DictionaryArrays, type Partition, type Statistics } from './partition.js';
+import type { DictionaryArrays, Partition, Statistics } from './partition.js';
 
 /** How a step reaches other nodes' vertices. `auto` takes whichever looks cheaper. */
 export const strategies = ['auto', 'read', 'ship'] as const;
@@ -40,8 +41,8 @@ export interface Snapshot extends Disposable {
 /** What a load has read, before it is built. */
 export interface Staged {
   generation: string;
-  /** Our terms, with the new ones. */
-  dictionary: DictionaryArrays;
+  /** Our new terms. */
+  terms: DictionaryArrays;
   /** The new quads' terms that other nodes own. */
   foreign: Pick<DictionaryArrays, 'text' | 'starts'>;
 }
@@ -49,37 +50,35 @@ export interface Staged {
 /** Gives the ids of the foreign terms, in their order. */
 export type Resolve = (staged: Staged) => Promise<Uint32Array>;
 
+/** A partition, and the change that led to it. Without one it has new flat arrays. */
+export interface Built {
+  partition: Partition;
+  change: Change | undefined;
+}
+
+export type Build = (base: Partition, resolve: Resolve) => Promise<Built>;
+
+/** One call at a time. */
+export interface Transaction {
+  /** With the changes so far. Its ids hold until the next call. */
+  readonly partition: Partition;
+  apply(change: Change): Promise<{ deletedCount: number; addedCount: number }>;
+  load(build: Build): Promise<void>;
+}
+
 /** Where the data lives: in this process, or in a cluster. */
 export interface Backend {
   readonly partition: Partition;
   readonly statistics: Statistics;
+  /** Called when the partition has got other flat arrays. */
+  onNewArrays: () => void;
   /** The deadline ends the remote's calls. */
   open(strategy: Strategy, deadline: Deadline): Snapshot;
-  /** One at a time. Queries see the partition that `build` makes once this resolves, and never if it rejects. */
-  load(build: (base: Partition, resolve: Resolve) => Promise<Partition>, deadline: Deadline): Promise<void>;
+  /** Queries see the partition that `build` makes once this resolves, and never if it rejects. */
+  load(build: Build, deadline: Deadline): Promise<void>;
+  /** Likewise, for all that `work` does. It has the graph to itself. */
+  update<Result>(work: (transaction: Transaction) => Promise<Result>, deadline: Deadline): Promise<Result>;
   /** What is wrong between the nodes. */
   check?(deadline: Deadline): Promise<string[]>;
   close(deadline: Deadline): Promise<void>;
-}
-
-/** All the data, in this process. An old generation goes when the last query or result that has it does. */
-export class LocalBackend implements Backend {
-  partition = emptyPartition(0, 1);
-
-  get statistics(): Statistics {
-    return this.partition.statistics;
-  }
-
-  open(): Snapshot {
-    return { partition: this.partition, statistics: this.statistics, [Symbol.dispose]: ignore };
-  }
-
-  async load(build: (base: Partition, resolve: Resolve) => Promise<Partition>): Promise<void> {
-    this.partition = await build(this.partition, () => Promise.resolve(new Uint32Array(0)));
-  }
-
-  close(): Promise<void> {
-    this.partition = emptyPartition(0, 1);
-    return Promise.resolve();
-  }
 }

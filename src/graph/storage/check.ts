@@ -1,8 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 import { DEFAULT_GRAPH, idOf, indexOf, isStored, ownerOf } from '../model/ids.js';
+import { verticesWith } from './candidates.js';
 import { Dictionary, hashOf, nodeOfHash } from './dictionary.js';
-import { lowerBound, verticesWith } from './explore.js';
 import { ENTRY_WORDS, Side, type Partition, type PredicateCounts } from './partition.js';
+import { holds, lowerBound } from './records.js';
 
 // Nothing here trusts the arrays, or shares code with what builds them. Each stage runs only if those that it rests on
 // have found nothing.
@@ -120,11 +121,6 @@ function listOf(partition: Partition, side: Side, vertex: number, predicate: num
     return record + (low === 0 ? 1 + records[record]! * ENTRY_WORDS : records[record + low * ENTRY_WORDS]!);
   };
   return [startOfFirstFrom(graph ?? 0), startOfFirstFrom((graph ?? Infinity) + 1)];
-}
-
-function holds(words: Uint32Array, start: number, end: number, value: number): boolean {
-  const at = lowerBound(words, start, end, value);
-  return at < end && words[at] === value;
 }
 
 function checkPredicateIndex(partition: Partition, side: Side, report: Report): void {

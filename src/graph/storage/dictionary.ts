@@ -1,4 +1,4 @@
-import type { DictionaryArrays } from './partition.js';
+import type { DictionaryArrays, Partition } from './partition.js';
 
 /** Murmur3's mixing. Every node must get the same value, so it is part of the protocol. */
 export function hashOf(bytes: Uint8Array, start: number, end: number): number {
@@ -27,25 +27,38 @@ export function nodeOfKey(key: string, nodeCount: number): number {
   return nodeOfHash(hashOf(bytes, 0, bytes.length), nodeCount);
 }
 
+/** A hash table's size is a power of two, at most half of it is used, and it is probed linearly. */
+export const slotCountFor = (keyCount: number): number => 2 ** Math.ceil(Math.log2(Math.max(16, 2 * keyCount)));
+
+/** Enters the key with that index into the hash table. */
+export function placeKey({ text, starts, slots }: DictionaryArrays, index: number): void {
+  let slot = hashOf(text, starts[index]!, starts[index + 1]!) & (slots.length - 1);
+  while (slots[slot] !== 0) slot = (slot + 1) & (slots.length - 1);
+  slots[slot] = index + 1;
+}
+
 const scratch = Buffer.allocUnsafeSlow(4096);
 
-/** Reads a node's terms. The hash table's size is a power of two, it has a free slot, and it is probed linearly. */
+/** Reads a node's terms: the first `ownCount` of its own arrays, and then those of the `later` dictionary. */
 export class Dictionary {
   readonly text: Buffer;
   readonly starts: Uint32Array;
+  readonly size: number;
   readonly #slots: Uint32Array;
 
-  constructor({ text, starts, slots }: DictionaryArrays) {
+  constructor(
+    { text, starts, slots }: DictionaryArrays,
+    readonly later?: Dictionary,
+    readonly ownCount = starts.length - 1,
+  ) {
     this.text = Buffer.from(text.buffer, text.byteOffset, text.byteLength);
     this.starts = starts;
+    this.size = ownCount + (later?.size ?? 0);
     this.#slots = slots;
   }
 
-  get size(): number {
-    return this.starts.length - 1;
-  }
-
   keyAt(index: number): string {
+    if (index >= this.ownCount) return this.later!.keyAt(index - this.ownCount);
     return this.text.toString(undefined, this.starts[index], this.starts[index + 1]);
   }
 
@@ -55,17 +68,45 @@ export class Dictionary {
     return this.indexOfBytes(bytes, 0, bytes.write(key));
   }
 
-  indexOfBytes(bytes: Uint8Array, start: number, end: number): number {
-    const [text, starts, slots] = [this.text, this.starts, this.#slots];
+  indexOfBytes(bytes: Uint8Array, start: number, end: number, hash = hashOf(bytes, start, end)): number {
+    const { text, starts, ownCount } = this;
+    const slots = this.#slots;
     const mask = slots.length - 1;
-    for (let slot = hashOf(bytes, start, end) & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
+    for (let slot = hash & mask; slots[slot] !== 0; slot = (slot + 1) & mask) {
       const index = slots[slot]! - 1;
+      if (index >= ownCount) continue;
       const shift = starts[index]! - start;
       if (starts[index + 1]! - shift !== end) continue;
       let at = end - 1;
       while (at >= start && bytes[at] === text[at + shift]) at--;
       if (at < start) return index;
     }
-    return -1;
+    return this.#after(this.later?.indexOfBytes(bytes, start, end, hash));
   }
+
+  /** Likewise, for a key of which only the hash is at hand. */
+  findIndex(hash: number, isWanted: (key: Uint8Array) => boolean): number {
+    const slots = this.#slots;
+    for (let slot = hash & (slots.length - 1); slots[slot] !== 0; slot = (slot + 1) & (slots.length - 1)) {
+      const index = slots[slot]! - 1;
+      if (index < this.ownCount && isWanted(this.text.subarray(this.starts[index], this.starts[index + 1])))
+        return index;
+    }
+    return this.#after(this.later?.findIndex(hash, isWanted));
+  }
+
+  #after(laterIndex = -1): number {
+    return laterIndex < 0 ? -1 : this.ownCount + laterIndex;
+  }
+}
+
+/** The partition's terms, with its layer's, and then those that a load has staged. */
+export const dictionaryWith = ({ dictionary, layer }: Partition, staged?: Dictionary): Dictionary =>
+  new Dictionary(dictionary, layer ? new Dictionary(layer.arrays.dictionary, staged, layer.termCount) : staged);
+
+const dictionaries = new WeakMap<Partition, Dictionary>();
+
+export function dictionaryOf(partition: Partition): Dictionary {
+  if (!dictionaries.has(partition)) dictionaries.set(partition, dictionaryWith(partition));
+  return dictionaries.get(partition)!;
 }

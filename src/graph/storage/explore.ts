@@ -1,8 +1,12 @@
 import type { QueryMemory } from '../memory.js';
-import { DEFAULT_GRAPH, idOf, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
+import { DEFAULT_GRAPH, idOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { TableBuilder, type Pace, type Table } from '../model/table.js';
+import { candidatesOf, countOf, NO_VERTICES } from './candidates.js';
+import { dictionaryOf } from './dictionary.js';
 import { MergedLists } from './merged-lists.js';
-import { ENTRY_WORDS, Side, type Partition } from './partition.js';
+import { recordsOf } from './own-records.js';
+import { ENTRY_WORDS, type Partition, type Side } from './partition.js';
+import { entriesEnd, findEntry, holds, listStart, lowerBound, type Records } from './records.js';
 
 /** An id, or `~column` for a variable, which a step binds where a row leaves it unbound and checks elsewhere. */
 export type Operand = number;
@@ -34,74 +38,9 @@ export interface Step {
   readonly needsOne?: boolean;
 }
 
-/** Records as `Adjacency` lays them out, ours or copies of another node's. A copy may lack entries that no step wants. */
-export interface Records {
-  readonly words: Uint32Array;
-  /** -1 if the vertex has none. */
-  startOf(vertex: number): number;
-}
-
 /** Work is counted in rows and list items looked at. `spend` throws to end the query. */
 export interface WorkMeter extends Pace {
   spend(work: number): void;
-}
-
-export function recordsOf({ sides, nodeCount }: Partition, side: Side): Records {
-  const { starts, records } = sides[side];
-  const startOf = (vertex: number): number => {
-    const index = nodeCount === 1 ? vertex - 2 : indexOf(vertex, nodeCount);
-    return index >= 0 && index + 1 < starts.length && starts[index] !== starts[index + 1] ? starts[index]! : -1;
-  };
-  return { words: records, startOf };
-}
-
-/** The first place in the sorted range whose value is at least that. */
-export function lowerBound(words: ArrayLike<number>, start: number, end: number, value: number): number {
-  let [low, high] = [start, end];
-  while (low < high) {
-    const middle = low + ((high - low) >>> 1);
-    if (words[middle]! < value) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
-function holds(words: ArrayLike<number>, start: number, end: number, value: number): boolean {
-  const at = lowerBound(words, start, end, value);
-  return at < end && words[at] === value;
-}
-
-/** Where the first entry lies that is not before that predicate and graph. */
-function findEntry(words: Uint32Array, record: number, predicate: number, graph: number): number {
-  let low = 0;
-  let high = words[record]!;
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    const entry = record + 1 + middle * ENTRY_WORDS;
-    if (words[entry]! < predicate || (words[entry] === predicate && words[entry + 1]! < graph)) low = middle + 1;
-    else high = middle;
-  }
-  return record + 1 + low * ENTRY_WORDS;
-}
-
-const entriesEnd = (words: Uint32Array, record: number): number => record + 1 + words[record]! * ENTRY_WORDS;
-
-const listStart = (words: Uint32Array, record: number, entry: number): number =>
-  entry === record + 1 ? entriesEnd(words, record) : record + words[entry - 1]!;
-
-/** Where a vertex's neighbours under one predicate and graph begin and end in the words. */
-export function listOf(
-  records: Records,
-  vertex: number,
-  predicate: number,
-  graph: number,
-): [start: number, end: number] {
-  const { words } = records;
-  const record = records.startOf(vertex);
-  if (record < 0) return [0, 0];
-  const entry = findEntry(words, record, predicate, graph);
-  if (entry === entriesEnd(words, record) || words[entry] !== predicate || words[entry + 1] !== graph) return [0, 0];
-  return [listStart(words, record, entry), record + words[entry + 2]!];
 }
 
 /** How many of so many to take. */
@@ -123,11 +62,11 @@ class ListWalk {
     { ids, width, rowCount }: Table,
     output: TableBuilder,
   ): void {
-    const { words } = records;
     for (; this.row < rowCount && !output.isFull; this.row++) {
       const offset = this.row * width;
       const record = records.startOf(from < 0 ? ids[offset + ~from]! : from);
       if (record < 0) continue;
+      const { words } = records;
       const entry = findEntry(words, record, predicate, graph);
       if (entry === entriesEnd(words, record) || words[entry] !== predicate || words[entry + 1] !== graph) continue;
       const start = listStart(words, record, entry);
@@ -169,10 +108,10 @@ export function forEachNeighbour(
   link: Pick<Step, 'predicate' | 'graph' | 'graphs'> & { barred: readonly number[] },
   visit: (neighbour: number) => void,
 ): number {
-  const { words } = records;
   const { predicate, graph, barred } = link;
   const record = records.startOf(vertex);
   if (record < 0) return 0;
+  const { words } = records;
   let count = 0;
   for (
     let entry = findEntry(words, record, predicate, predicate && graph);
@@ -198,11 +137,11 @@ function* walkEntries(
   output: TableBuilder,
   meter: WorkMeter,
 ): Generator<Table> {
-  const { words } = records;
   const { ids, width, rowCount } = input;
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const record = records.startOf(valueIn(ids, offset, step.from));
     if (record < 0) continue;
+    const { words } = records;
     const predicate = valueIn(ids, offset, step.predicate);
     const graph = valueIn(ids, offset, step.graph);
     const target = valueIn(ids, offset, step.to);
@@ -261,11 +200,16 @@ function* walkMerged(
   output: TableBuilder,
   meter: WorkMeter,
 ): Generator<Table> {
-  const { words } = records;
-  const lists = MergedLists.of(words, step.graphs);
   /** Of the entries of one predicate. With a target, it may leave out the others. */
-  const neighboursOf = (record: number, first: number, last: number, target: number): Uint32Array => {
+  const neighboursOf = (
+    words: Uint32Array,
+    record: number,
+    first: number,
+    last: number,
+    target: number,
+  ): Uint32Array => {
     const isSearched = target !== UNBOUND && last - first <= MAX_SEARCHED_LISTS * ENTRY_WORDS;
+    const lists = MergedLists.of(words, step.graphs);
     const kept = lists.get(first);
     if (kept) return kept;
     const ranges: number[] = [];
@@ -283,6 +227,7 @@ function* walkMerged(
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const record = records.startOf(step.from < 0 ? ids[offset + ~step.from]! : step.from);
     if (record < 0) continue;
+    const { words } = records;
     const wanted = step.predicate < 0 ? ids[offset + ~step.predicate]! : step.predicate;
     const target = step.to < 0 ? ids[offset + ~step.to]! : step.to;
     for (let first = findEntry(words, record, wanted, 0), last; first < entriesEnd(words, record); first = last) {
@@ -291,7 +236,7 @@ function* walkMerged(
       last = findEntry(words, record, predicate + 1, 0);
       let [items, at, end] = [words, listStart(words, record, first), record + words[first + 2]!];
       if (last > first + ENTRY_WORDS || !allows(step, words[first + 1]!)) {
-        items = neighboursOf(record, first, last, target);
+        items = neighboursOf(words, record, first, last, target);
         [at, end] = [0, items.length];
       } else meter.spend(1);
       if (target !== UNBOUND) at = lowerBound(items, at, end, target);
@@ -306,30 +251,6 @@ function* walkMerged(
   }
 }
 
-/** Our vertices that have the predicate on that side. */
-export function verticesWith({ sides }: Partition, side: Side, predicate: number): Uint32Array {
-  const { predicates, vertexStarts, vertices } = sides[side];
-  const at = lowerBound(predicates, 0, predicates.length, predicate);
-  return predicates[at] === predicate
-    ? vertices.subarray(vertexStarts[at], vertexStarts[at + 1])
-    : vertices.subarray(0, 0);
-}
-
-function subjectsIn(
-  { statistics: { graphs }, graphIndex: { subjectStarts, subjects } }: Partition,
-  graph: number,
-): Uint32Array {
-  const at = lowerBound(graphs, 0, graphs.length, graph);
-  return graphs[at] === graph ? subjects.subarray(subjectStarts[at], subjectStarts[at + 1]) : subjects.subarray(0, 0);
-}
-
-/** The shortest list that has all our vertices that may match, if there is one. */
-function candidatesOf(partition: Partition, side: Side, predicate: number, graph: number): Uint32Array | undefined {
-  const listed = predicate === UNBOUND ? undefined : verticesWith(partition, side, predicate);
-  const inGraph = side === Side.out && graph > DEFAULT_GRAPH ? subjectsIn(partition, graph) : undefined;
-  return inGraph && inGraph.length < (listed?.length ?? Infinity) ? inGraph : listed;
-}
-
 /** Binds `from` to each of our vertices that may match. A row that has it bound goes on only at the vertex's owner. */
 export function* scan(
   partition: Partition,
@@ -339,18 +260,25 @@ export function* scan(
 ): Generator<Table> {
   const { node, nodeCount } = partition;
   const { starts } = partition.sides[side];
+  const marks = partition.layer?.arrays.marks[side];
   const output = new TableBuilder(width, 256, meter);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const bound = ids[offset + ~from]!;
-    let listed = candidatesOf(partition, side, valueIn(ids, offset, predicate), valueIn(ids, offset, graph));
-    if (bound !== UNBOUND)
-      listed = Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []);
-    const count = sampled(listed ? listed.length : starts.length - 1, sample);
+    const listed =
+      bound === UNBOUND
+        ? candidatesOf(partition, side, valueIn(ids, offset, predicate), valueIn(ids, offset, graph))
+        : ([
+            Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []),
+            NO_VERTICES,
+          ] as const);
+    const [flat, newcomers] = listed ?? [];
+    const count = sampled(listed ? countOf(listed) : dictionaryOf(partition).size, sample);
     meter.spend(1);
     for (let index = 0; index < count; index++) {
-      if (!listed && starts[index] === starts[index + 1]) continue;
+      if (!flat && !(index + 1 < starts.length && starts[index] !== starts[index + 1]) && !marks?.[index]) continue;
       const copy = output.copyRow(ids, offset);
-      output.ids[copy + ~from] = listed ? listed[index]! : idOf(index, node, nodeCount);
+      if (!flat) output.ids[copy + ~from] = idOf(index, node, nodeCount);
+      else output.ids[copy + ~from] = index < flat.length ? flat[index]! : newcomers![index - flat.length]!;
       if (output.isFull) yield output.take();
     }
   }
@@ -370,7 +298,7 @@ export function* explore(
   index = 0,
 ): Generator<Table> {
   const step = steps[index]!;
-  const records = recordsOf(partition, step.side);
+  const records = recordsOf(partition, step.side, step.predicate, meter);
   for (const start of step.scans ? scan(partition, step, input, meter) : [input]) {
     for (const table of follow(records, step, start, meter)) {
       counts[index] = (counts[index] ?? 0) + table.rowCount;

@@ -1,6 +1,8 @@
 import { TableBuilder, type Table } from '../model/table.js';
-import { listOf, lowerBound, recordsOf, type WorkMeter, type Step } from './explore.js';
+import type { Step, WorkMeter } from './explore.js';
+import { recordsOf } from './own-records.js';
 import { Side, type Partition } from './partition.js';
+import { listOf, lowerBound } from './records.js';
 
 const isPlain = ({ predicate, graph, scans, to }: Step): boolean => predicate > 0 && graph > 0 && !scans && to < 0;
 
@@ -38,8 +40,8 @@ export function* intersect(
   meter: WorkMeter,
   counts: number[],
 ): Generator<Table> {
-  const near = recordsOf(partition, extending.side);
-  const far = recordsOf(partition, opposite(closing.side));
+  const near = recordsOf(partition, extending.side, extending.predicate, meter);
+  const far = recordsOf(partition, opposite(closing.side), closing.predicate, meter);
   const output = new TableBuilder(width, 16, meter);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const from = extending.from < 0 ? ids[offset + ~extending.from]! : extending.from;

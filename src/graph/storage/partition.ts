@@ -1,4 +1,4 @@
-// One node's part of the data after some loads. It never changes, and its arrays lie in SharedArrayBuffers, each alone in
+// One node's part of the data at one moment. It never changes, and its arrays lie in SharedArrayBuffers, each alone in
 // its own, so that threads share them and an engine can make regions of them.
 
 /** The terms that the node owns: those whose key hashes to it. */
@@ -40,8 +40,10 @@ export interface Adjacency {
   readonly vertices: Uint32Array;
 }
 
-/** For each of the partition's `statistics.graphs`, the sorted ids of our subjects that have a quad in it. */
+/** The named graphs, sorted, and for each the number of our subjects' quads in it, and the sorted ids of those subjects. */
 export interface GraphIndex {
+  readonly graphs: Uint32Array;
+  readonly quadCounts: Uint32Array;
   readonly subjectStarts: Uint32Array;
   readonly subjects: Uint32Array;
 }
@@ -73,12 +75,40 @@ export interface Partition {
   readonly generation: string;
   /** The id of `rdf:type`, which may be another node's, once a load has met it here. */
   readonly typeId?: number;
+  readonly statistics: Statistics;
+  /** The flat arrays. `dictionaryOf`, `recordsOf` and `candidatesOf` read them together with the layer. */
   readonly dictionary: DictionaryArrays;
   readonly meanings: Meanings;
   /** By `Side`. */
   readonly sides: readonly [Adjacency, Adjacency];
-  readonly statistics: Statistics;
   readonly graphIndex: GraphIndex;
+  readonly layer?: Layer;
+}
+
+export interface LayerArrays {
+  /** The same in each thread's copy of this object. */
+  readonly id: number;
+  /** From `Edit.earlier` on, by side, each has the number of its vertex's edit before it. Numbers begin at 1, and 0 is none. */
+  readonly edits: Uint32Array;
+  /** By side and by a vertex's index: the number of its latest edit, which a snapshot may not count. */
+  readonly latest: readonly [Uint32Array, Uint32Array];
+  /** Likewise, `markOf` each predicate that its edits have. Most steps see here that the flat record will do. */
+  readonly marks: readonly [Int32Array, Int32Array];
+  /** The terms that follow those of the flat arrays. */
+  readonly dictionary: DictionaryArrays;
+  readonly meanings: Meanings;
+}
+
+/** The changes that are not merged into the flat arrays yet. */
+export interface Layer {
+  /** The partition as it was before the first edit. */
+  readonly flat: Partition;
+  readonly arrays: LayerArrays;
+  /** How much of the arrays counts. */
+  readonly editCount: number;
+  readonly termCount: number;
+  /** What it takes, and what its deletions may have left unused in the flat arrays. */
+  readonly weightBytes: number;
 }
 
 export const sharedWords = (count: number): Uint32Array => new Uint32Array(new SharedArrayBuffer(4 * count));
@@ -99,7 +129,12 @@ export function emptyPartition(node: number, nodeCount: number): Partition {
   const dictionary = { text: new Uint8Array(new SharedArrayBuffer(0)), starts: sharedWords(1), slots: sharedWords(1) };
   const counts = { quadCount: 0, subjectCount: 0, objectCount: 0 };
   const statistics = { ...counts, predicates: new Map(), popularObjects: new Map(), graphs: new Uint32Array(0) };
-  const graphIndex = { subjectStarts: sharedWords(1), subjects: sharedWords(0) };
+  const graphIndex = {
+    graphs: sharedWords(0),
+    quadCounts: sharedWords(0),
+    subjectStarts: sharedWords(1),
+    subjects: sharedWords(0),
+  };
   return {
     graphIndex,
     node,

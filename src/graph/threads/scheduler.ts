@@ -9,7 +9,7 @@ import { QueryMemory, sharedLimits, type MemoryLimits } from '../memory.js';
 import { planHere } from '../query/plan-cache.js';
 import type { Plan, QuerySource } from '../query/plan.js';
 import type { Snapshot } from '../storage/backend.js';
-import type { Statistics } from '../storage/partition.js';
+import type { Partition } from '../storage/partition.js';
 import { queryErrorOf } from './messages.js';
 import { Thread } from './thread.js';
 
@@ -43,7 +43,7 @@ export class Scheduler {
   readonly #turns: Semaphore;
   #idle: Thread[] = [];
   #heavyCount = 0;
-  #current: Statistics | undefined;
+  #current: Partition | undefined;
 
   constructor(threadLimit: number) {
     this.#threadLimit = threadLimit;
@@ -80,9 +80,9 @@ export class Scheduler {
     return outcome;
   }
 
-  /** A worker keeps the memory of the generation that it ran on last. */
-  async keepOnly(statistics: Statistics | undefined): Promise<void> {
-    this.#current = statistics;
+  /** A worker keeps the flat arrays that it ran on last. */
+  async keepOnly(flat: Partition | undefined): Promise<void> {
+    this.#current = flat;
     await Promise.all(this.#idle.splice(0).map((thread) => thread.end()));
   }
 
@@ -130,7 +130,7 @@ export class Scheduler {
       }
       throw error;
     } finally {
-      const isCurrent = this.#current !== undefined && (thread?.statistics ?? this.#current) === this.#current;
+      const isCurrent = this.#current !== undefined && (thread?.flat ?? this.#current) === this.#current;
       if (isCurrent && thread?.hasEnded === false) this.#idle.push(thread);
       else void thread?.end();
       this.#heavyCount--;

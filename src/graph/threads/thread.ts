@@ -12,7 +12,8 @@ import type { Outcome, Prepared, Request } from '../execution/types.js';
 import { releaseSlabCounts, slabCountsForWorker, type MemoryLimits } from '../memory.js';
 import type { Plan, QuerySource } from '../query/plan.js';
 import type { Explored, Remote, Snapshot } from '../storage/backend.js';
-import type { Statistics } from '../storage/partition.js';
+import { flatOf } from '../storage/layer.js';
+import type { Partition, Statistics } from '../storage/partition.js';
 import { errorOf, queryErrorOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
 
 /** Copying a plan and ordering its joins again would take a worker longer than many a query does. */
@@ -39,8 +40,10 @@ async function serve({ remote, cursors }: Job, call: RemoteCall): Promise<unknow
 /** The main thread's handle on a worker. A query that does not finish by itself ends the worker with it. */
 export class Thread {
   hasEnded = false;
-  /** Stands for the generation whose memory it holds. */
-  statistics: Statistics | undefined;
+  /** Whose memory it holds. */
+  flat: Partition | undefined;
+  /** Stands for the snapshot that it has. */
+  #statistics: Statistics | undefined;
   readonly #slabCounts = slabCountsForWorker();
   // The program's own flags, such as --input-type, may not suit a worker.
   readonly #worker = new Worker(new URL('./worker-main.js', import.meta.url), {
@@ -76,8 +79,9 @@ export class Thread {
     request: Request,
     deadline: Deadline,
   ): Promise<Outcome> {
-    if (this.statistics !== statistics) this.#post({ type: 'data', partition, statistics });
-    this.statistics = statistics;
+    if (this.#statistics !== statistics) this.#post({ type: 'data', partition, statistics });
+    this.#statistics = statistics;
+    this.flat = flatOf(partition);
     const isKnown = this.#plans.includes(prepared);
     const isKept = prepared.plan.byteLength <= KEPT_PLAN_BYTES;
     if (isKept && !isKnown) this.#plans[this.#sentPlanCount++ % KEPT_PLANS] = prepared;

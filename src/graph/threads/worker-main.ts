@@ -15,7 +15,7 @@ useSlabCounts(workerData as SlabCounts);
 const port = parentPort!;
 const waiting = new Map<number, (value: unknown) => void>();
 const plans: Prepared[] = [];
-let data: Data;
+let data: Data | undefined;
 let lastNumber = 0;
 
 const post = (message: FromWorker, transfers?: ArrayBuffer[]): void => port.postMessage(message, transfers);
@@ -44,11 +44,18 @@ async function runQuery({ prepared: sent, slot, request, hasRemote }: ToWorker &
   const prepared = sent ?? plans[slot!]!;
   if (slot !== undefined) plans[slot] = prepared;
   using budget = new Budget(request.limits, ignore);
-  return await execute(prepared, hasRemote ? { ...data, remote } : data, request, budget);
+  return await execute(prepared, hasRemote ? { ...data!, remote } : data!, request, budget);
+}
+
+/** What this thread has worked out about a layer belongs to its arrays, of which each message brings another copy. */
+function takeData({ partition, statistics }: Data): void {
+  const [{ layer }, known] = [partition, data?.partition.layer?.arrays];
+  const isKnown = layer && layer.arrays.id === known?.id;
+  data = { partition: isKnown ? { ...partition, layer: { ...layer, arrays: known } } : partition, statistics };
 }
 
 port.on('message', (message: ToWorker) => {
-  if (message.type === 'data') data = { partition: message.partition, statistics: message.statistics };
+  if (message.type === 'data') takeData(message);
   else if (message.type === 'answer') {
     waiting.get(message.callId)?.(message.value);
     waiting.delete(message.callId);

@@ -1,21 +1,17 @@
 import { Cell, Kind, TYPED_KEY_BYTES } from '../expressions/cells/cell.js';
 import { valueOfKey } from '../expressions/value.js';
-import { Dictionary } from '../storage/dictionary.js';
-import { emptyMeanings, type DictionaryArrays, type Meanings } from '../storage/partition.js';
+import { Dictionary } from './dictionary.js';
+import type { DictionaryArrays, Meanings } from './partition.js';
 
 const [QUOTE, OPENING, CLOSING] = Buffer.from('"<>');
 
-/** `base` is for the dictionary's first terms, which are not read again. */
-export function meaningsOf(arrays: DictionaryArrays, base: Meanings): Meanings {
+/** Of the terms with those indexes. Pages that no number is written to take no memory. */
+export function readMeanings(arrays: DictionaryArrays, first: number, last: number, meanings: Meanings): void {
   const { text, starts } = arrays;
+  const { kinds, numbers } = meanings;
   const dictionary = new Dictionary(arrays);
-  const { kinds, numbers } = emptyMeanings(dictionary.size);
-  kinds.set(base.kinds);
-  // Pages that no number is written to take no memory.
-  for (let index = 0; index < base.kinds.length; index++)
-    if (kinds[index]! > Kind.literal) numbers[index] = base.numbers[index]!;
   const cell = new Cell();
-  for (let index = base.kinds.length; index < kinds.length; index++) {
+  for (let index = first; index < last; index++) {
     const start = starts[index]!;
     const end = starts[index + 1]!;
     if (text[start] !== QUOTE) kinds[index] = text[start] === OPENING ? Kind.iri : Kind.blank;
@@ -26,5 +22,4 @@ export function meaningsOf(arrays: DictionaryArrays, base: Meanings): Meanings {
       if (cell.kind > Kind.literal) numbers[index] = cell.number;
     }
   }
-  return { kinds, numbers };
 }

@@ -1,5 +1,5 @@
 import { FarlaneError } from '../../core/index.js';
-import { sharedWords } from '../storage/partition.js';
+import { sharedWords } from './partition.js';
 
 /** Offsets are 32 bits wide, and Node 20 has no longer arrays. */
 const MAX_ARRAY_BYTES = 2 ** 32 - 8;
@@ -29,11 +29,11 @@ export class WordList {
   length: number;
   readonly #what: string;
 
-  /** `initial` is never written to: it is full, so the first addition moves the list. */
-  constructor(what: string, initial: Uint32Array = new Uint32Array(0)) {
+  /** `initial` is never written to: it is full, so the first addition moves the list. Without it the list is empty. */
+  constructor(what: string, initial?: Uint32Array, roomWords = 0) {
     this.#what = what;
-    this.words = initial;
-    this.length = initial.length;
+    this.words = initial ?? new Uint32Array(roomWords);
+    this.length = initial?.length ?? 0;
   }
 
   get used(): Uint32Array {
@@ -46,6 +46,13 @@ export class WordList {
     const words = new Uint32Array(grownLength(this.#what, this.length + count, 4));
     words.set(this.used);
     this.words = words;
+  }
+
+  append(source: Uint32Array, start: number, end: number): void {
+    this.reserve(end - start);
+    const { words } = this;
+    for (let from = start, to = this.length; from < end;) words[to++] = source[from++]!;
+    this.length += end - start;
   }
 
   push(word: number): void {

@@ -1,19 +1,29 @@
 import { idOf, indexOf, ownerOf } from '../model/ids.js';
-import { ENTRY_WORDS, sharedWords, Side, type Adjacency, type Partition } from '../storage/partition.js';
-import { sharedCopy, WordList } from './arrays.js';
-import type { Collected } from './collector.js';
+import { ENTRY_WORDS, sharedWords, Side, type Adjacency, type Layer, type Partition } from '../storage/partition.js';
+import { sharedCopy, WordList } from '../storage/arrays.js';
+import { Patcher } from '../storage/patching.js';
+
+export type Edges = Pick<Adjacency, 'starts' | 'records'>;
+
+/** The quads of one load that have an end on this node, in ids. */
+export interface LabelledQuads {
+  /** Subject, label and object of each. */
+  quads: Uint32Array;
+  /** Predicate and graph of each label. */
+  labels: Uint32Array;
+}
 
 const INSERTION_SORT_LIMIT = 24;
 
 /** One side's new edges, by vertex. An edge is a neighbour and then a label: as a 64-bit number it sorts by label first. */
-interface Edges {
+interface NewEdges {
   words: Uint32Array;
   /** In edges, by the vertex's index, and then where the last ends. */
   starts: Uint32Array;
 }
 
 /** Renumbers the labels, in place, so that they sort by predicate and graph. */
-export function sortLabels({ quads, labels }: Collected): void {
+export function sortLabels({ quads, labels }: LabelledQuads): void {
   const old = labels.slice();
   const order = new Uint32Array(labels.length / 2).map((_, label) => label);
   order.sort((one, other) => old[2 * one]! - old[2 * other]! || old[2 * one + 1]! - old[2 * other + 1]!);
@@ -27,7 +37,7 @@ export function sortLabels({ quads, labels }: Collected): void {
 }
 
 /** A counting sort. */
-function groupEdges({ node, nodeCount }: Partition, side: Side, quads: Uint32Array, termCount: number): Edges {
+function groupEdges({ node, nodeCount }: Partition, side: Side, quads: Uint32Array, termCount: number): NewEdges {
   const from = side === Side.out ? 0 : 2;
   const starts = new Uint32Array(termCount + 2);
   for (let at = from; at < quads.length; at += 3) {
@@ -78,14 +88,6 @@ class RecordWriter {
     this.#labels = labels;
   }
 
-  copy(source: Uint32Array, start: number, end: number): void {
-    const { output } = this;
-    output.reserve(end - start);
-    const { words } = output;
-    for (let from = start, to = output.length; from < end;) words[to++] = source[from++]!;
-    output.length += end - start;
-  }
-
   /** `record` is -1 if there is no old one. */
   merge(record: number, edgesStart: number, edgesEnd: number): void {
     const old = this.#old;
@@ -113,8 +115,8 @@ class RecordWriter {
     }
     for (let at = 2; at < entries.length; at += ENTRY_WORDS) entries.words[at]! += 1 + entries.length;
     this.output.push(entries.length / ENTRY_WORDS);
-    this.copy(entries.words, 0, entries.length);
-    this.copy(this.#lists.words, 0, this.#lists.length);
+    this.output.append(entries.words, 0, entries.length);
+    this.output.append(this.#lists.words, 0, this.#lists.length);
   }
 
   #mergeList(listStart: number, listEnd: number, runStart: number, runEnd: number): void {
@@ -131,7 +133,7 @@ class RecordWriter {
 
 /** Visits each vertex with each of its predicates once, and the number of its edges with it in all graphs. */
 export function forEachPredicate(
-  { starts, records }: Pick<Adjacency, 'starts' | 'records'>,
+  { starts, records }: Edges,
   visit: (index: number, predicate: number, edgeCount: number) => void,
 ): void {
   for (let index = 0; index + 1 < starts.length; index++) {
@@ -146,7 +148,7 @@ export function forEachPredicate(
   }
 }
 
-function withPredicateIndex({ node, nodeCount }: Partition, edges: Pick<Adjacency, 'starts' | 'records'>): Adjacency {
+export function withPredicateIndex({ node, nodeCount }: Partition, edges: Edges): Adjacency {
   const cursors = new Map<number, { at: number }>();
   forEachPredicate(edges, (_, predicate) => {
     const cursor = cursors.get(predicate);
@@ -165,17 +167,17 @@ function withPredicateIndex({ node, nodeCount }: Partition, edges: Pick<Adjacenc
     edges,
     (index, predicate) => (vertices[cursors.get(predicate)!.at++] = idOf(index, node, nodeCount)),
   );
-  return { ...edges, predicates, vertexStarts, vertices };
+  return { starts: edges.starts, records: edges.records, predicates, vertexStarts, vertices };
 }
 
 /** The labels must be sorted. */
-export function buildAdjacency(
+export function withQuads(
   base: Partition,
+  old: Edges,
   side: Side,
-  { quads, labels }: Collected,
+  { quads, labels }: LabelledQuads,
   termCount: number,
-): Adjacency {
-  const old = base.sides[side];
+): Edges {
   const edges = groupEdges(base, side, quads, termCount);
   const writer = new RecordWriter(old.records, edges.words, labels);
   const starts = sharedWords(termCount + 1);
@@ -186,8 +188,22 @@ export function buildAdjacency(
     if (start < end) {
       sortEdges(edges.words, start, end);
       writer.merge(hasOld ? old.starts[index]! : -1, start, end);
-    } else if (hasOld) writer.copy(old.records, old.starts[index]!, old.starts[index + 1]!);
+    } else if (hasOld) writer.output.append(old.records, old.starts[index]!, old.starts[index + 1]!);
     starts[index + 1] = writer.output.length;
   }
-  return withPredicateIndex(base, { starts, records: sharedCopy(writer.output.used) });
+  return { starts, records: sharedCopy(writer.output.used) };
+}
+
+export function withEdits(old: Edges, layer: Layer, side: Side, termCount: number): Edges {
+  const patcher = new Patcher(layer, side);
+  const output = new WordList('the edges of one direction', undefined, old.records.length);
+  const starts = sharedWords(termCount + 1);
+  const oldStartOf = (index: number): number => old.starts[Math.min(index, old.starts.length - 1)]!;
+  for (let index = 0; index < termCount; index++) {
+    const [start, end, latest] = [oldStartOf(index), oldStartOf(index + 1), patcher.latestOf(index)];
+    if (latest === 0) output.append(old.records, start, end);
+    else patcher.patch(old.records, start < end ? start : -1, 0, latest, output);
+    starts[index + 1] = output.length;
+  }
+  return { starts, records: sharedCopy(output.used) };
 }

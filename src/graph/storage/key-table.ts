@@ -1,20 +1,21 @@
-import { hashOf } from '../storage/dictionary.js';
-import type { DictionaryArrays } from '../storage/partition.js';
+import { hashOf, placeKey, slotCountFor } from './dictionary.js';
+import type { DictionaryArrays } from './partition.js';
 import { checkArrayBytes, grownLength, sharedCopy, WordList } from './arrays.js';
 
 /** Numbers byte strings in the order in which they come. It is a `Dictionary` that grows. */
 export class KeyTable {
-  text: Uint8Array;
+  text = new Uint8Array(0);
   readonly starts: WordList;
-  #slots: Uint32Array;
+  #slots = new Uint32Array(slotCountFor(0));
   readonly #what: string;
 
-  /** `base` is never written to. */
-  constructor(what: string, base?: DictionaryArrays) {
+  constructor(what: string) {
     this.#what = what;
-    this.text = base?.text ?? new Uint8Array(0);
-    this.starts = new WordList(what, base?.starts ?? new Uint32Array(1));
-    this.#slots = base ? new Uint32Array(base.slots) : new Uint32Array(16);
+    this.starts = new WordList(what, new Uint32Array(1));
+  }
+
+  get used(): Pick<DictionaryArrays, 'text' | 'starts'> {
+    return { text: this.text.subarray(0, this.starts.words[this.size]), starts: this.starts.used };
   }
 
   get size(): number {
@@ -72,15 +73,9 @@ export class KeyTable {
   }
 
   #rehash(): void {
-    const length = Math.max(16, 2 * this.#slots.length);
-    checkArrayBytes(this.#what, 4 * length);
-    const slots = new Uint32Array(length);
-    const starts = this.starts.words;
-    for (let index = 0; index < this.size; index++) {
-      let slot = hashOf(this.text, starts[index]!, starts[index + 1]!) & (length - 1);
-      while (slots[slot] !== 0) slot = (slot + 1) & (length - 1);
-      slots[slot] = index + 1;
-    }
-    this.#slots = slots;
+    checkArrayBytes(this.#what, 8 * this.#slots.length);
+    this.#slots = new Uint32Array(2 * this.#slots.length);
+    const arrays = { text: this.text, starts: this.starts.words, slots: this.#slots };
+    for (let index = 0; index < this.size; index++) placeKey(arrays, index);
   }
 }

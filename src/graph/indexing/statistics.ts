@@ -8,7 +8,7 @@ import {
   type Statistics,
 } from '../storage/partition.js';
 import { forEachPredicate } from './adjacency.js';
-import { WordList } from './arrays.js';
+import { WordList } from '../storage/arrays.js';
 
 /** So many classes are kept, and so many other inward lists. */
 const POPULAR_LIMIT = 4096;

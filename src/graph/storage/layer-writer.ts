@@ -1,0 +1,235 @@
+import type { Deadline } from '../../core/index.js';
+import { indexOf, ownerOf } from '../model/ids.js';
+import { pace } from '../pace.js';
+import { grownLength, WordList } from './arrays.js';
+import { QUAD_WORDS, type Change } from './change.js';
+import { placeKey, slotCountFor } from './dictionary.js';
+import { Edit, EDIT_BYTES, flatOf, markOf, mergeBytesOf, vertexWord } from './layer.js';
+import { LayerStatistics } from './layer-statistics.js';
+import { readMeanings } from './meanings.js';
+import { recordsOf } from './own-records.js';
+import { emptyMeanings, sharedWords, Side, type LayerArrays, type Partition } from './partition.js';
+import { entriesEnd, findEntry, holds, listOf, type Records } from './records.js';
+
+/** So many quads or terms are written between two looks at the clock. */
+const STEP_ITEMS = 512;
+/** How many of a vertex's edits are searched for one with the same predicate. */
+const SEARCHED_EDITS = 8;
+
+const WHAT = 'the changes that are not merged yet';
+const SIDES = [Side.out, Side.in] as const;
+
+interface Amounts {
+  edits: number;
+  terms: number;
+  textBytes: number;
+}
+
+/** The latest, by flat partition. */
+const writers = new WeakMap<Partition, LayerWriter>();
+let layerCount = 0;
+
+/** Pages that are never written to take no memory, so there is room from the start for all that comes before a merge. */
+function allocate(flat: Partition, wanted: Amounts): LayerArrays {
+  const mergeBytes = mergeBytesOf(flat);
+  const usualCount = Math.ceil(mergeBytes / EDIT_BYTES);
+  const termCount = grownLength(WHAT, Math.max(wanted.terms, usualCount), 16);
+  const vertexCount = flat.dictionary.starts.length + termCount;
+  const marks = (): Int32Array => new Int32Array(new SharedArrayBuffer(4 * vertexCount));
+  return {
+    id: ++layerCount,
+    edits: sharedWords(grownLength(WHAT, Edit.words * (1 + Math.max(wanted.edits, usualCount)), 4)),
+    latest: [sharedWords(vertexCount), sharedWords(vertexCount)],
+    marks: [marks(), marks()],
+    dictionary: {
+      text: new Uint8Array(new SharedArrayBuffer(grownLength(WHAT, Math.max(wanted.textBytes, mergeBytes), 1))),
+      starts: sharedWords(termCount + 1),
+      slots: sharedWords(slotCountFor(termCount)),
+    },
+    meanings: emptyMeanings(termCount),
+  };
+}
+
+async function inSteps(
+  count: number,
+  deadline: Deadline | undefined,
+  work: (start: number, end: number) => void,
+): Promise<void> {
+  for (let start = 0; start < count; start += STEP_ITEMS) {
+    await pace();
+    deadline?.throwIfExpired();
+    work(start, Math.min(count, start + STEP_ITEMS));
+  }
+}
+
+/** Appends to one layer's arrays, on the main thread. */
+class LayerWriter {
+  readonly #flat: Partition;
+  readonly #arrays: LayerArrays;
+  readonly #flatRecords: readonly Records[];
+  /** A hash table of each quad's latest edit. */
+  readonly #slots: Uint32Array;
+  readonly #statistics: LayerStatistics;
+  #editCount = 0;
+  #termCount = 0;
+  #weightBytes = 0;
+
+  constructor(flat: Partition, wanted: Amounts) {
+    this.#flat = flat;
+    this.#arrays = allocate(flat, wanted);
+    this.#flatRecords = SIDES.map((side) => recordsOf(flat, side, 0));
+    this.#slots = new Uint32Array(slotCountFor(this.#arrays.edits.length / Edit.words));
+    this.#statistics = new LayerStatistics(flat);
+    writers.set(flat, this);
+  }
+
+  /** False if a change that was given up has left something behind, which readers may be passing over. */
+  canGoOn({ layer }: Partition, wanted: Amounts): boolean {
+    const { edits, dictionary } = this.#arrays;
+    return (
+      (!layer || layer.arrays === this.#arrays) &&
+      (layer?.editCount ?? 0) === this.#editCount &&
+      (layer?.termCount ?? 0) === this.#termCount &&
+      (wanted.edits + 1) * Edit.words <= edits.length &&
+      wanted.terms < dictionary.starts.length &&
+      wanted.textBytes <= dictionary.text.length
+    );
+  }
+
+  addTerms({ text, starts }: Change['terms'], start: number, end: number): void {
+    const { dictionary, meanings } = this.#arrays;
+    const first = this.#termCount;
+    const shift = dictionary.starts[first]! - starts[start]!;
+    dictionary.text.set(text.subarray(starts[start], starts[end]), dictionary.starts[first]);
+    for (let at = start; at < end; at++) {
+      dictionary.starts[this.#termCount + 1] = starts[at + 1]! + shift;
+      placeKey(dictionary, this.#termCount++);
+    }
+    readMeanings(dictionary, first, this.#termCount, meanings);
+    this.#weightBytes += starts[end]! - starts[start]!;
+  }
+
+  /** For the quad at that place. Returns whether it made a difference. */
+  edit(quads: Uint32Array, at: number, isAdded: boolean): boolean {
+    const { edits } = this.#arrays;
+    const slot = this.#slotOf(quads, at);
+    const earlier = this.#slots[slot]!;
+    const isThere = earlier === 0 ? this.#isInFlat(quads, at) : edits[earlier * Edit.words + Edit.isAdded] === 1;
+    if (isThere === isAdded) return false;
+    const place = (this.#slots[slot] = ++this.#editCount) * Edit.words;
+    for (let word = 0; word < QUAD_WORDS; word++) edits[place + word] = quads[at + word]!;
+    edits[place + Edit.isAdded] = Number(isAdded);
+    this.#weightBytes += EDIT_BYTES;
+    for (const side of SIDES) if (this.#owns(edits[place + vertexWord(side)]!)) this.#link(side, place, isAdded);
+    return true;
+  }
+
+  take({ loadCount, generation }: Change): Partition {
+    const layer = {
+      flat: this.#flat,
+      arrays: this.#arrays,
+      editCount: this.#editCount,
+      termCount: this.#termCount,
+      weightBytes: this.#weightBytes,
+    };
+    return { ...this.#flat, loadCount, generation, statistics: this.#statistics.take(), layer };
+  }
+
+  #owns(vertex: number): boolean {
+    return ownerOf(vertex, this.#flat.nodeCount) === this.#flat.node;
+  }
+
+  #link(side: Side, place: number, isAdded: boolean): void {
+    const { edits, latest, marks } = this.#arrays;
+    const [vertex, predicate] = [edits[place + vertexWord(side)]!, edits[place + Edit.predicate]!];
+    const index = indexOf(vertex, this.#flat.nodeCount);
+    const { starts } = this.#flat.dictionary;
+    if (side === Side.out) this.#statistics.countQuad(predicate, edits[place + Edit.graph]!, isAdded ? 1 : -1);
+    if (isAdded) this.#countEnd(side, vertex, predicate, latest[side][index]!);
+    else if (side === Side.in && index + 1 < starts.length) this.#weightBytes += starts[index + 1]! - starts[index]!;
+    edits[place + Edit.earlier + side] = latest[side][index]!;
+    marks[side][index]! |= markOf(predicate);
+    Atomics.store(latest[side], index, this.#editCount);
+  }
+
+  #countEnd(side: Side, vertex: number, predicate: number, latest: number): void {
+    const { edits } = this.#arrays;
+    for (let edit = latest, left = SEARCHED_EDITS; edit !== 0 && left > 0; left--) {
+      if (edits[edit * Edit.words + Edit.predicate] === predicate) return;
+      edit = edits[edit * Edit.words + Edit.earlier + side]!;
+    }
+    const records = this.#flatRecords[side]!;
+    const record = records.startOf(vertex);
+    const entry = record < 0 ? 0 : findEntry(records.words, record, predicate, 0);
+    if (record >= 0 && entry < entriesEnd(records.words, record) && records.words[entry] === predicate) return;
+    this.#statistics.countEnd(side, predicate, record < 0 && latest === 0);
+  }
+
+  #isInFlat(quads: Uint32Array, at: number): boolean {
+    const side = this.#owns(quads[at]!) ? Side.out : Side.in;
+    const records = this.#flatRecords[side]!;
+    const vertex = quads[at + vertexWord(side)]!;
+    const [start, end] = listOf(records, vertex, quads[at + Edit.predicate]!, quads[at + Edit.graph]!);
+    return holds(records.words, start, end, quads[at + Edit.object - vertexWord(side)]!);
+  }
+
+  #slotOf(quads: Uint32Array, at: number): number {
+    const [slots, { edits }] = [this.#slots, this.#arrays];
+    let hash = 0;
+    for (let word = 0; word < QUAD_WORDS; word++) {
+      hash = Math.imul(hash ^ quads[at + word]!, 0x9e3779b1);
+      hash ^= hash >>> 15;
+    }
+    for (let slot = hash & (slots.length - 1); ; slot = (slot + 1) & (slots.length - 1)) {
+      const place = slots[slot]! * Edit.words;
+      let word = 0;
+      while (word < QUAD_WORDS && edits[place + word] === quads[at + word]) word++;
+      if (place === 0 || word === QUAD_WORDS) return slot;
+    }
+  }
+}
+
+/** The partition's own, or a new one that has been given the same edits. */
+async function writerFor(partition: Partition, change: Change, deadline: Deadline | undefined): Promise<LayerWriter> {
+  const { arrays, editCount = 0, termCount = 0 } = partition.layer ?? {};
+  const wanted = {
+    edits: editCount + (change.deleted.length + change.added.length) / QUAD_WORDS,
+    terms: termCount + change.terms.starts.length - 1,
+    textBytes: (arrays?.dictionary.starts[termCount] ?? 0) + change.terms.starts.at(-1)!,
+  };
+  const own = writers.get(flatOf(partition));
+  if (own?.canGoOn(partition, wanted)) return own;
+  const writer = new LayerWriter(flatOf(partition), wanted);
+  await inSteps(termCount, deadline, (start, end) => writer.addTerms(arrays!.dictionary, start, end));
+  await inSteps(editCount, deadline, (start, end) => {
+    for (let place = (start + 1) * Edit.words; place <= end * Edit.words; place += Edit.words)
+      writer.edit(arrays!.edits, place, arrays!.edits[place + Edit.isAdded] === 1);
+  });
+  return writer;
+}
+
+/**
+ * Gives the partition after the change, and the part of the change that made a difference. The old partition stays as it is,
+ * so a change is rolled back by dropping the result. Two must not be applied to the same layer at once.
+ */
+export async function applyChange(
+  partition: Partition,
+  change: Change,
+  deadline?: Deadline,
+): Promise<{ partition: Partition; change: Change }> {
+  const writer = await writerFor(partition, change, deadline);
+  const { terms } = change;
+  await inSteps(terms.starts.length - 1, deadline, (start, end) => writer.addTerms(terms, start, end));
+  const editAll = async (quads: Uint32Array, isAdded: boolean): Promise<Uint32Array> => {
+    const kept = new WordList('the quads of one change', undefined, quads.length);
+    await inSteps(quads.length / QUAD_WORDS, deadline, (start, end) => {
+      for (let at = start * QUAD_WORDS; at < end * QUAD_WORDS; at += QUAD_WORDS) {
+        if (writer.edit(quads, at, isAdded)) for (let word = 0; word < QUAD_WORDS; word++) kept.push(quads[at + word]!);
+      }
+    });
+    return kept.length === quads.length ? kept.words : kept.used.slice();
+  };
+  const [deleted, added] = [await editAll(change.deleted, false), await editAll(change.added, true)];
+  const isIdle = deleted.length + added.length + terms.starts.length === 1 && change.loadCount === partition.loadCount;
+  return { partition: isIdle ? partition : writer.take(change), change: { ...change, deleted, added } };
+}
