@@ -18,7 +18,7 @@ export class AllowedHosts {
   readonly #wereGiven: boolean;
 
   /** Takes the user's `allowHosts`. The host in `listen` is allowed too. */
-  constructor(allowHosts: unknown, listen: Address) {
+  constructor(allowHosts: unknown, listen: Pick<Address, 'host'>) {
     const expected = "an array of host names, such as ['graph.example']";
     if (allowHosts !== undefined && !Array.isArray(allowHosts)) throw invalid('allowHosts', expected, allowHosts);
     const names = ((allowHosts ?? []) as unknown[]).map((host) => {
@@ -35,7 +35,9 @@ export class AllowedHosts {
    * Beyond loopback every name is answered, unless names were given. No browser leaves the header out.
    */
   checkFor(server: Server): (header: string | undefined) => string | undefined {
-    const isChecked = this.#wereGiven || isLoopbackHost((server.address() as AddressInfo).address);
+    const bound = server.address() as AddressInfo | string;
+    // No browser reaches a Unix socket.
+    const isChecked = this.#wereGiven || (typeof bound !== 'string' && isLoopbackHost(bound.address));
     return (header) => {
       if (!isChecked || !header) return undefined;
       const name = hostNameOf(header);

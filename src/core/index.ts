@@ -38,3 +38,4 @@ export * from './socket.js';
 export * from './spinner.js';
 export * from './system-error.js';
 export * from './text-input.js';
+export * from './unix-socket.js';

@@ -7,9 +7,11 @@ export type { ServerState } from './client/endpoint.js';
 export type { Balancing, BreakerOptions, ClientOptions, Servers, ServiceOptions } from './client/options.js';
 export { RpcError, Status } from './errors.js';
 export type { RdmaMode } from './options.js';
+export type { MethodLimit, MethodLimits } from './server/method-limits.js';
 export type { ServerOptions } from './server/options.js';
 export { implement, type Implementation } from './server/routes.js';
 export { Server } from './server/server.js';
+export type { ClientCallTrace, ServerCallTrace } from './tracing.js';
 export type {
   Attachment,
   CallContext,

@@ -1,7 +1,7 @@
 import type { DescMessage, DescMethod, DescService, Message, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import type { LatencySummary, WaitOptions } from '../core/index.js';
 
-export type RpcTransport = 'rdma' | 'tcp' | 'tls';
+export type RpcTransport = 'rdma' | 'tcp' | 'tls' | 'unix';
 
 /** In the order of their numbers on the wire. */
 export const compressions = ['none', 'snappy', 'gzip', 'zlib'] as const;
@@ -158,6 +158,8 @@ export interface MethodStats {
   calls: number;
   errors: number;
   running: number;
+  /** Its limit as of now, if it has one of its own. */
+  maxConcurrency?: number;
   /** Of the handler, since the server started. */
   latencyMicroseconds: LatencySummary | undefined;
 }

@@ -14,6 +14,7 @@ import {
 import { isHurried } from '../connection/receipts.js';
 import { rpcLimits } from '../limits.js';
 import { bytesOf } from '../options.js';
+import { clientCalls, traceCall } from '../tracing.js';
 import { compressions, type CallOptions, type OutgoingCall, type Reply, type ServiceClient } from '../types.js';
 import { Codec } from '../wire/codec.js';
 import { compress } from '../wire/compression.js';
@@ -158,13 +159,15 @@ export class Client implements AsyncDisposable {
   #bind(method: DescMethod, isIdempotent: boolean): (request: Init, options?: CallOptions) => Promise<Reply> {
     const plan = planOf(method, isIdempotent);
     const { interceptors } = this.#host.settings;
-    if (interceptors.length === 0) return (request, options = NO_OPTIONS) => this.#call(plan, request, options);
     const send = ({ request, options }: OutgoingCall): Promise<Reply> => this.#call(plan, request, options);
     const chain = interceptors.reduceRight<typeof send>(
       (next, interceptor) => async (call) => interceptor(call, next),
       send,
     );
-    return (request, options = NO_OPTIONS) => chain({ method, request, options });
+    return (request, options = NO_OPTIONS) => {
+      if (clientCalls.hasSubscribers) return traceCall({ method, request, options }, chain);
+      return interceptors.length === 0 ? this.#call(plan, request, options) : chain({ method, request, options });
+    };
   }
 
   // Not async, which would cost a small call a good part of its time.

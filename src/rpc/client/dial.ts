@@ -1,8 +1,9 @@
 import { once } from 'node:events';
-import { isIP, type Socket } from 'node:net';
+import { connect, isIP, type Socket } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import {
   dial,
+  errnoName,
   FarlaneError,
   formatAddress,
   ignore,
@@ -10,24 +11,56 @@ import {
   messageOf,
   printable,
   remoteHostOf,
+  socketError,
   take,
   type Deadline,
 } from '../../core/index.js';
 import { mayHaveRdma } from '../../rdma/index.js';
+import { noRdmaOverUnix } from '../address.js';
 import type { Pipe } from '../connection/pipe.js';
 import { SocketPipe } from '../connection/socket-pipe.js';
 import { RpcError, Status } from '../errors.js';
 import type { ServerEntry } from './naming.js';
 import type { ClientSettings } from './options.js';
 
-async function openSocket(
-  { address, hostName }: ServerEntry,
-  { tls }: ClientSettings,
-  deadline: Deadline,
-): Promise<Socket> {
-  const plain = await dial(address, deadline);
+function unixError(path: string, cause: Error): FarlaneError {
+  switch (errnoName(cause)) {
+    case 'ENOENT':
+      return new FarlaneError('PEER_UNREACHABLE', `there is no socket at ${printable(path)}`, { cause });
+    case 'ECONNREFUSED':
+      return new FarlaneError('PEER_UNREACHABLE', `no server listens on the file ${printable(path)}`, { cause });
+    case 'EACCES':
+      return new FarlaneError('ACCESS_DENIED', `this user may not connect to ${printable(path)}`, {
+        cause,
+        hint: "That takes the right to write to the socket, which the server's `socketMode` gives, and to enter its folders.",
+      });
+    default:
+      return socketError(cause);
+  }
+}
+
+async function dialUnix(path: string, deadline: Deadline): Promise<Socket> {
+  deadline.throwIfExpired();
+  const socket = connect({ path }).on('error', ignore);
+  try {
+    await deadline.race(
+      once(socket, 'connect').catch((error: unknown) => Promise.reject(unixError(path, error as Error))),
+    );
+    return socket;
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
+}
+
+const hostOf = ({ address, hostName }: ServerEntry): string =>
+  hostName ?? (('host' in address && address.host) || 'localhost');
+
+async function openSocket(server: ServerEntry, { tls }: ClientSettings, deadline: Deadline): Promise<Socket> {
+  const { address } = server;
+  const plain = await ('path' in address ? dialUnix(address.path, deadline) : dial(address, deadline));
   if (!tls) return plain;
-  const host = hostName ?? (address.host || 'localhost');
+  const host = hostOf(server);
   try {
     const socket = connectTls({ host, servername: isIP(host) ? undefined : host, ...tls, socket: plain }).on(
       'error',
@@ -47,6 +80,10 @@ async function openSocket(
 
 export async function openPipe(server: ServerEntry, settings: ClientSettings, deadline: Deadline): Promise<Pipe> {
   const open = (): Promise<Socket> => openSocket(server, settings, deadline);
+  if ('path' in server.address) {
+    if (settings.rdma === 'required') throw noRdmaOverUnix();
+    return new SocketPipe(await open(), settings.tls ? 'tls' : 'unix');
+  }
   if (settings.rdma === 'off') return new SocketPipe(await open(), settings.tls ? 'tls' : 'tcp');
   if (settings.rdma === 'auto' && !mayHaveRdma())
     return new SocketPipe(await open(), 'tcp', 'this host has no RDMA device');
@@ -64,7 +101,7 @@ export async function checkHealth(
   const socket = await openSocket(server, settings, deadline);
   try {
     // A server on loopback answers only to loopback's names, whichever name led us there.
-    const name = isLoopbackHost(remoteHostOf(socket)) ? 'localhost' : (server.hostName ?? server.address.host);
+    const name = isLoopbackHost(remoteHostOf(socket)) ? 'localhost' : hostOf(server);
     socket.write(`GET ${path} HTTP/1.0\r\nHost: ${isIP(name) === 6 ? `[${name}]` : encodeURI(name)}\r\n\r\n`);
     const line = (await take(socket, 'HTTP/1.1 200'.length, deadline)).toString('latin1');
     if (!line.endsWith(' 200'))

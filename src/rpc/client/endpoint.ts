@@ -2,13 +2,13 @@ import {
   Backoff,
   Deadline,
   FarlaneError,
-  formatAddress,
   ignore,
   inContext,
   report,
   spreadOut,
   type DiagnosticKind,
 } from '../../core/index.js';
+import { formatRpcAddress } from '../address.js';
 import type { Losses } from '../connection/receipts.js';
 import { rpcLimits } from '../limits.js';
 import type { RpcTransport } from '../types.js';
@@ -72,7 +72,7 @@ export class Endpoint implements ConnectionOwner {
     this.#host = host;
     this.#entry = entry;
     this.#settings = settings;
-    this.address = formatAddress(entry.address);
+    this.address = formatRpcAddress(entry.address);
     this.weight = entry.weight;
     this.#checkBackoff = new Backoff(FIRST_CHECK_MS, settings.healthCheckMs);
     this.breaker = settings.breaker && new Breaker(settings.breaker);

@@ -5,17 +5,16 @@ import { unescape } from 'node:querystring';
 import {
   decodeText,
   FarlaneError,
-  formatAddress,
   inContext,
   invalid,
   listOf,
   OptionNames,
-  parseAddress,
   printable,
   readSmallFile,
   wholeNumber,
   type Address,
 } from '../../core/index.js';
+import { formatRpcAddress, isUnixAddress, parseRpcAddress, type RpcAddress } from '../address.js';
 import { rpcLimits } from '../limits.js';
 import type { Servers } from './options.js';
 
@@ -28,7 +27,7 @@ const FILE_PERIOD_MS = 500;
 const itemNames = OptionNames.of<Exclude<Servers[number], string>>()(['address', 'weight']);
 
 export interface ServerEntry {
-  address: Address;
+  address: RpcAddress;
   weight: number;
   /** The name that its certificate must bear, where the address was looked up. */
   hostName?: string;
@@ -42,15 +41,17 @@ export interface Naming {
   read(): Promise<ServerEntry[]>;
 }
 
-function addressOf(value: unknown): Address {
-  const address = parseAddress('a server', value);
-  if (address.port === 0) throw invalid('a server', 'an address with a port other than 0', value);
+function addressOf(value: unknown): RpcAddress {
+  const address = parseRpcAddress('a server', value);
+  if ('port' in address && address.port === 0) throw invalid('a server', 'an address with a port other than 0', value);
   return address;
 }
 
 /** An address, and then a tag. As in brpc, a tag that is a number is the weight. */
 function parseEntry(line: string): ServerEntry {
-  const [address, tag = ''] = line.trim().split(/\s+/);
+  const entry = line.trim();
+  // A path may hold spaces, so only a weight can follow it.
+  const [address, tag = ''] = entry.split(isUnixAddress(entry) ? /\s(?=[-+.\d]+$)/ : /\s+/).map((part) => part.trim());
   if (/^\S+:\d+$/.test(tag) && /[.\]]/.test(tag))
     throw invalid('an entry', 'one address, and then at most a tag', line);
   return {
@@ -100,14 +101,15 @@ async function lookUp({ host, port }: Address): Promise<ServerEntry[]> {
 function fixed(entries: ServerEntry[]): Naming {
   const title = entries
     .slice(0, 3)
-    .map(({ address }) => formatAddress(address))
+    .map(({ address }) => formatRpcAddress(address))
     .join(', ');
   return { title: entries.length > 3 ? `${title} and others` : title, read: () => Promise.resolve(entries) };
 }
 
 export function namingOf(servers: Servers, refreshMs: number): Naming {
   if (typeof servers !== 'string') return fixed(listOf('the servers', servers, readItem));
-  const [, scheme = 'list', rest = ''] = /^(?:(\w+):\/\/)?(.*)$/s.exec(servers.trim())!;
+  if (isUnixAddress(servers) && !servers.includes(',unix:')) return fixed([parseEntry(servers)]);
+  const [, scheme = 'list', rest = ''] = /^(?:(?!unix:)(\w+):\/\/)?(.*)$/s.exec(servers.trim())!;
   const title = printable(servers);
   switch (scheme.toLowerCase()) {
     case 'list':
@@ -126,9 +128,10 @@ export function namingOf(servers: Servers, refreshMs: number): Naming {
     case 'dns':
     case 'http': {
       const address = addressOf(rest.replace(/\/$/, ''));
+      if ('path' in address) throw invalid('the servers', 'a host and a port after dns://', servers);
       return { title, periodMs: refreshMs, read: () => lookUp(address) };
     }
     default:
-      throw invalid('the servers', 'an address, or begin with list://, file:// or dns://', servers);
+      throw invalid('the servers', 'an address, or begin with unix:, list://, file:// or dns://', servers);
   }
 }

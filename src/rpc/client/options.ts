@@ -23,7 +23,7 @@ import {
 } from '../options.js';
 import { compressions, type CallOptions, type CallSettings, type ClientInterceptor } from '../types.js';
 
-/** An address, `list://a,b`, `file://PATH` or `dns://host:port`; or a list of addresses, with or without weights. */
+/** An address, `unix:PATH`, `list://a,b`, `file://PATH` or `dns://host:port`; or a list of addresses, with or without weights. */
 export type Servers = string | readonly (string | { address: string; weight?: number })[];
 
 export const balancings = ['round-robin', 'weighted', 'least-loaded', 'consistent-hash'] as const;

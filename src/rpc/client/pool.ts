@@ -1,4 +1,5 @@
-import { FarlaneError, formatAddress, inContext, messageOf, type Deadline } from '../../core/index.js';
+import { FarlaneError, inContext, messageOf, type Deadline } from '../../core/index.js';
+import { formatRpcAddress } from '../address.js';
 import { Losses } from '../connection/receipts.js';
 import { RpcError, Status } from '../errors.js';
 import { rpcLimits } from '../limits.js';
@@ -93,7 +94,7 @@ export class Pool implements EndpointHost {
       );
     }
     this.#lastComplaint = undefined;
-    if (!this.#isClosed) this.#adopt(new Map(entries.map((entry) => [formatAddress(entry.address), entry])));
+    if (!this.#isClosed) this.#adopt(new Map(entries.map((entry) => [formatRpcAddress(entry.address), entry])));
   }
 
   async #refreshAgain(): Promise<void> {

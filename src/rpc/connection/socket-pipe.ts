@@ -22,7 +22,7 @@ export class SocketPipe implements Pipe {
 
   constructor(
     socket: Socket,
-    readonly transport: 'tcp' | 'tls',
+    readonly transport: 'tcp' | 'tls' | 'unix',
     readonly whyNotRdma?: string,
   ) {
     this.#socket = socket;
@@ -45,7 +45,7 @@ export class SocketPipe implements Pipe {
     const { outbox } = host;
     if (this.#isWriting || socket.destroyed || socket.writableEnded || outbox.unsentBytes === 0) return;
     try {
-      if (this.transport === 'tcp' && socket.writableLength === 0) this.#sendDirectly();
+      if (this.transport !== 'tls' && socket.writableLength === 0) this.#sendDirectly();
       if (outbox.unsentBytes > 0) this.#sendCopy();
       else spinner.expectAnswer();
     } catch (error) {
@@ -87,7 +87,7 @@ export class SocketPipe implements Pipe {
   #sendCopy(): void {
     const { outbox } = this.#host;
     const copy = Buffer.allocUnsafe(
-      Math.min(outbox.unsentBytes, this.transport === 'tcp' ? PLAIN_COPY_BYTES : TLS_COPY_BYTES),
+      Math.min(outbox.unsentBytes, this.transport === 'tls' ? TLS_COPY_BYTES : PLAIN_COPY_BYTES),
     );
     outbox.moveInto(copy);
     this.#isWriting = true;
@@ -103,7 +103,7 @@ export class SocketPipe implements Pipe {
     const [socket, host] = [this.#socket, this.#host];
     spinner.noteAnswer();
     const isSpent = host.receive(chunk);
-    if (this.transport !== 'tcp') return;
+    if (this.transport === 'tls') return;
     if (isSpent && chunk.length >= DISCARDED_BYTES && chunk.length === chunk.buffer.byteLength) {
       addon.discardBuffer(chunk.buffer);
     }

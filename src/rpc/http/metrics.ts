@@ -1,7 +1,7 @@
 import { printable, startScrape, type Sample } from '../../core/index.js';
 import type { MethodStats } from '../types.js';
 
-const TRANSPORTS = ['rdma', 'tcp', 'tls', 'http', 'https'];
+const TRANSPORTS = ['rdma', 'tcp', 'tls', 'unix', 'http', 'https'];
 const QUANTILES = [
   ['0.5', 'p50'],
   ['0.9', 'p90'],
@@ -30,10 +30,14 @@ export async function renderMetrics({ methods, connections }: Figures): Promise<
       ? QUANTILES.map(([quantile, key]): Sample => [{ method: printable(name), quantile }, latency[key] / 1e6])
       : [],
   );
+  const limits = methods.flatMap(({ name, maxConcurrency }): Sample[] =>
+    maxConcurrency === undefined ? [] : [[{ method: printable(name) }, maxConcurrency]],
+  );
   const metrics: [name: string, help: string, samples: Sample[]][] = [
     ['calls_total', 'Calls whose handlers have ended', byMethod(({ calls }) => calls)],
     ['errors_total', 'Calls that failed or were refused', byMethod(({ errors }) => errors)],
     ['running_calls', 'Handlers that are running', byMethod(({ running }) => running)],
+    ['max_concurrency', 'Calls that a method with a limit of its own may run at once', limits],
     [
       'handler_seconds_total',
       'Time in handlers',

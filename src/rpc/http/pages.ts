@@ -60,6 +60,7 @@ function statusText(report: StatusReport): string {
     `latency_999: ${round(latency?.p999)}`,
     `max_latency: ${round(latency?.max)}`,
     `concurrency: ${method.running}`,
+    ...(method.maxConcurrency === undefined ? [] : [`max_concurrency: ${method.maxConcurrency}`]),
   ]);
   const connections = report.connections.map(
     (each) => `${each.peerAddress} ${each.transport} streams=${each.streams} unsent_bytes=${each.unsentBytes}`,

@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import { createServer as createTlsServer, type Server as TlsServer } from 'node:tls';
 import { Deadline, formatAddress, ignore, inContext, messageOf, peek, remoteHostOf, report } from '../../core/index.js';
+import { formatRpcAddress } from '../address.js';
 import type { Pipe } from '../connection/pipe.js';
 import { SocketPipe } from '../connection/socket-pipe.js';
 import { rpcLimits } from '../limits.js';
@@ -13,8 +14,11 @@ export interface AcceptorHost {
   adoptHttp(socket: Socket): Promise<void>;
 }
 
+/** The client of a Unix socket has no address, so it goes by the server's. */
+const unixPeers = new WeakMap<Socket, string>();
+
 export const peerAddressOf = (socket: Socket): string =>
-  formatAddress({ host: remoteHostOf(socket), port: socket.remotePort ?? 0 });
+  unixPeers.get(socket) ?? formatAddress({ host: remoteHostOf(socket), port: socket.remotePort ?? 0 });
 
 /** Tells from its first bytes what a new connection speaks, and hands it on. */
 export class Acceptor {
@@ -32,7 +36,10 @@ export class Acceptor {
     } catch (error) {
       throw inContext('cannot use `tls`', error, 'INVALID_ARGUMENT');
     }
-    this.#tls?.on('secureConnection', (socket) => void this.#dispatch(socket.on('error', ignore), 'tls'));
+    this.#tls?.on('secureConnection', (socket) => {
+      this.#notePeer(socket);
+      void this.#dispatch(socket.on('error', ignore), 'tls');
+    });
     this.#tls?.on('tlsClientError', (error, socket) => this.#refuse(socket, error));
   }
 
@@ -44,19 +51,25 @@ export class Acceptor {
   }
 
   accept(socket: Socket): void {
+    this.#notePeer(socket);
     socket.on('error', ignore).on('close', () => this.#sockets.delete(socket));
     if (this.#sockets.add(socket).size > rpcLimits.connections) {
       this.#refuse(socket, new Error(`a server has at most ${rpcLimits.connections} connections`));
     } else if (this.#tls) this.#tls.emit('connection', socket);
-    else void this.#dispatch(socket, 'tcp');
+    else void this.#dispatch(socket, unixPeers.has(socket) ? 'unix' : 'tcp');
   }
 
   close(): void {
     for (const socket of this.#sockets) socket.destroy();
   }
 
+  #notePeer(socket: Socket): void {
+    const { listen } = this.#settings;
+    if ('path' in listen) unixPeers.set(socket, formatRpcAddress(listen));
+  }
+
   /** A client may connect long before its first call, so only a first word that has begun must be finished in time. */
-  async #dispatch(socket: Socket, transport: 'tcp' | 'tls', whyNotRdma?: string): Promise<void> {
+  async #dispatch(socket: Socket, transport: SocketPipe['transport'], whyNotRdma?: string): Promise<void> {
     const peerAddress = peerAddressOf(socket);
     try {
       await peek(socket, 1, new Deadline('waiting for a first byte'));

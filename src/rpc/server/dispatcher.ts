@@ -2,6 +2,7 @@ import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf'
 import { Condition, deferred, FarlaneError, hasCode, messageOf, printable } from '../../core/index.js';
 import { MessageError, RpcError, Status } from '../errors.js';
 import { rpcLimits } from '../limits.js';
+import { serverCalls, traceHandler, traceOutcome } from '../tracing.js';
 import type { ServerSettings } from './options.js';
 import type { Route, Routes } from './routes.js';
 import type { ServerCall } from './server-call.js';
@@ -32,10 +33,16 @@ export class Dispatcher {
   /** Throws the `RpcError` that the caller is to get. A call that passes must be run in the same tick. */
   admit(service: string, method: string, isStopping = this.isStopping): Route {
     const route = this.routes.find(service, method);
-    const { maxConcurrency } = this.#settings;
-    if (!isStopping && this.runningCount < maxConcurrency) return route;
+    const { maxConcurrency, limiters } = this.#settings;
+    const limiter = limiters?.get(route);
+    const isMethodFull = limiter !== undefined && route.runningCount >= limiter.maxConcurrency;
+    if (!isStopping && !isMethodFull && this.runningCount < maxConcurrency) return route;
     route.errorCount++;
     if (isStopping) throw new RpcError(Status.stopping, 'the server is stopping');
+    if (isMethodFull) {
+      limiter.noteRefusal?.();
+      throw new RpcError(Status.overLimit, `${route.name} is at its limit of ${limiter.maxConcurrency} calls at once`);
+    }
     throw new RpcError(Status.overLimit, `the server is at its limit of ${maxConcurrency} calls at once`);
   }
 
@@ -68,6 +75,15 @@ export class Dispatcher {
 
   /** A handler that returns no promise is answered within this call. */
   run(call: ServerCall, request: Message): void {
+    if (serverCalls.hasSubscribers) this.#runTraced(call, request);
+    else this.#run(call, request);
+  }
+
+  #runTraced(call: ServerCall, request: Message): void {
+    traceHandler((call.traced = { context: call, request }), () => this.#run(call, request));
+  }
+
+  #run(call: ServerCall, request: Message): void {
     this.runningCount++;
     call.route.runningCount++;
     let result: Answer | Promise<Answer>;
@@ -108,14 +124,17 @@ export class Dispatcher {
       const status = error.code === 'LIMIT_EXCEEDED' ? Status.badReply : Status.internal;
       return this.#fail(call, new RpcError(status, `cannot send the reply: ${error.message}`, { cause: error }));
     }
-    this.#count(call);
+    if (call.traced) traceOutcome(call.traced, { result: answer });
+    this.#count(call, true);
   }
 
   #fail(call: ServerCall, error: unknown): void {
     call.end();
     call.route.errorCount++;
-    call.origin.refuse(call, this.#refusalFor(call, error));
-    this.#count(call);
+    const refusal = this.#refusalFor(call, error);
+    call.origin.refuse(call, refusal);
+    if (call.traced) traceOutcome(call.traced, { error: refusal });
+    this.#count(call, false);
   }
 
   #refusalFor(call: ServerCall, error: unknown): RpcError {
@@ -144,8 +163,10 @@ export class Dispatcher {
 
   readonly #warned = new Set<string>();
 
-  #count({ route, startedAtMs }: ServerCall): void {
-    route.latencies.record((performance.now() - startedAtMs) * 1000);
+  #count({ route, startedAtMs }: ServerCall, hasSucceeded: boolean): void {
+    const nowMs = performance.now();
+    route.latencies.record((nowMs - startedAtMs) * 1000);
+    this.#settings.limiters?.get(route)?.noteEnd?.(startedAtMs, nowMs, hasSucceeded);
     route.runningCount--;
     if (--this.runningCount === 0) this.#idle.announce();
   }

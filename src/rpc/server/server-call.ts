@@ -2,6 +2,7 @@ import type { DescMessage, DescMethod, MessageInitShape } from '@bufbuild/protob
 import { deferred, FarlaneError, type Deferred } from '../../core/index.js';
 import type { RpcError } from '../errors.js';
 import { NO_FIELDS } from '../options.js';
+import type { ServerCallTrace } from '../tracing.js';
 import type { CallContext, Fields, ReplyExtras, Stream, Trace } from '../types.js';
 import type { Meta } from '../wire/meta.js';
 import { spareBuffers } from '../wire/spare-buffers.js';
@@ -27,6 +28,8 @@ export class ServerCall implements CallContext {
   /** Nobody waits for its answer any more. */
   abandonment: FarlaneError | undefined = undefined;
   hasEnded = false;
+  /** Only if the tracing channel had subscribers when it started. */
+  traced: ServerCallTrace | undefined = undefined;
   #controller: AbortController | undefined;
   #timer: NodeJS.Timeout | undefined;
   #finished: Deferred<void> | undefined;

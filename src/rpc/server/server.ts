@@ -1,4 +1,4 @@
-import type { Server as Listener, Socket } from 'node:net';
+import { createServer, type Server as Listener, type Socket } from 'node:net';
 import {
   closeWithin,
   Closing,
@@ -6,10 +6,12 @@ import {
   FarlaneError,
   formatAddress,
   listen,
+  listenOnPath,
   reachableAddress,
   report,
   type WaitOptions,
 } from '../../core/index.js';
+import { formatRpcAddress } from '../address.js';
 import { isHurried, Losses } from '../connection/receipts.js';
 import type { Pipe } from '../connection/pipe.js';
 import type { HttpFront } from '../http/front.js';
@@ -57,8 +59,7 @@ export class Server implements AsyncDisposable {
     using deadline = new Deadline('starting the server', options);
     try {
       await server.#acceptor.checkRdma();
-      server.#listener = await listen(settings.listen, (socket) => server.#acceptor.accept(socket));
-      server.#address = formatAddress(reachableAddress(server.#listener));
+      server.#listener = await server.#listen();
       server.#checkHost = settings.allowedHosts.checkFor(server.#listener);
       deadline.throwIfExpired();
       return server;
@@ -75,13 +76,18 @@ export class Server implements AsyncDisposable {
 
   stats(): ServerStats {
     return {
-      methods: this.#dispatcher.routes.all.map(({ name, latencies, errorCount, runningCount }) => ({
-        name,
-        calls: latencies.count,
-        errors: errorCount,
-        running: runningCount,
-        latencyMicroseconds: latencies.count > 0 ? latencies.summary() : undefined,
-      })),
+      methods: this.#dispatcher.routes.all.map((route) => {
+        const { name, latencies, errorCount, runningCount } = route;
+        const limiter = this.#settings.limiters?.get(route);
+        return {
+          name,
+          calls: latencies.count,
+          errors: errorCount,
+          running: runningCount,
+          ...(limiter && { maxConcurrency: limiter.maxConcurrency }),
+          latencyMicroseconds: latencies.count > 0 ? latencies.summary() : undefined,
+        };
+      }),
       connections: [...this.#connections].map(({ peerAddress, transport, streams, outbox }) => ({
         peerAddress,
         transport,
@@ -110,6 +116,20 @@ export class Server implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  async #listen(): Promise<Listener> {
+    const { listen: address, socketMode: mode } = this.#settings;
+    const accept = (socket: Socket): void => this.#acceptor.accept(socket);
+    if (!('path' in address)) {
+      const listener = await listen(address, accept);
+      this.#address = formatAddress(reachableAddress(listener));
+      return listener;
+    }
+    const listener = createServer(accept);
+    this.#address = formatRpcAddress(address);
+    await listenOnPath(listener, address.path, { mode, hintIfInUse: 'Stop that server, or choose another path.' });
+    return listener;
   }
 
   #adopt(pipe: Pipe, peerAddress: string): void {
