@@ -172,6 +172,18 @@ export class Cluster {
     await this.store.put(this.#recallKeyOf(labelKey), randomId(), deadline);
   }
 
+  /** Each label has one signature, with no lease, which the next replaces. */
+  async signLabels(labelKeys: string[], signature: string, deadline: Deadline): Promise<void> {
+    this.#checkCanList();
+    await Promise.all(labelKeys.map((key) => this.store.put(this.#signatureKeyOf(key), signature, deadline)));
+  }
+
+  async signaturesOf(labelKeys: string[], deadline: Deadline): Promise<(string | undefined)[]> {
+    this.#checkCanList();
+    const keys = labelKeys.map((key) => this.#signatureKeyOf(key));
+    return [...(await this.#readAll(keys, deadline)).values()];
+  }
+
   async find(name: string, deadline: Deadline): Promise<MemberRecord | undefined> {
     const entry = await this.store.get(this.#folder + keyPartOf(name, ''), deadline);
     const record = entry && parseRecord(entry.value);
@@ -223,6 +235,10 @@ export class Cluster {
 
   #recallKeyOf(labelKey: string): string {
     return this.keyOf('recalls', keyPartOf(labelKey, ''));
+  }
+
+  #signatureKeyOf(labelKey: string): string {
+    return this.keyOf('signatures', keyPartOf(labelKey, ''));
   }
 
   async #readAll(keys: string[], deadline: Deadline): Promise<Map<string, string | undefined>> {

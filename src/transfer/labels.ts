@@ -6,6 +6,8 @@ import {
   ignore,
   invalid,
   OptionNames,
+  randomId,
+  waitOptionNames,
   type WaitOptions,
 } from '../core/index.js';
 import { readLabels, type Cluster, type Labels, type Lapse } from '../metadata/index.js';
@@ -16,6 +18,10 @@ export interface AddLabelsOptions extends WaitOptions {
 }
 
 export interface AddedLabels extends AsyncDisposable {
+  /** Leaves a signature for these labels in the service. It outlasts the lease, until any engine signs for them again. */
+  sign(options?: WaitOptions): Promise<void>;
+  /** Whether the latest signature for each of them is that of this object's latest `sign`. */
+  isLastSigner(options?: WaitOptions): Promise<boolean>;
   close(options?: WaitOptions): Promise<void>;
 }
 
@@ -70,7 +76,27 @@ export class OwnLabels {
       await remove(deadline);
       throw error;
     }
-    return { close, [Symbol.asyncDispose]: close };
+    return { ...this.#signerOf(Object.keys(labels)), close, [Symbol.asyncDispose]: close };
+  }
+
+  #signerOf(labelKeys: string[]): Pick<AddedLabels, 'sign' | 'isLastSigner'> {
+    let signature: string | undefined;
+    return {
+      sign: async (options = {}) => {
+        waitOptionNames.check(options);
+        checkWaitOptions(options);
+        using deadline = new Deadline('signing for the labels', options);
+        signature = randomId();
+        await this.#cluster?.signLabels(labelKeys, signature, deadline);
+      },
+      isLastSigner: async (options = {}) => {
+        waitOptionNames.check(options);
+        checkWaitOptions(options);
+        using deadline = new Deadline("reading the labels' signatures", options);
+        const latest = (await this.#cluster?.signaturesOf(labelKeys, deadline)) ?? [];
+        return signature !== undefined && latest.every((each) => each === signature);
+      },
+    };
   }
 }
 

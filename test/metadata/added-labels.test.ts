@@ -71,6 +71,23 @@ for (const kind of listingKinds) {
       assert.equal(lapses.filter(({ serviceWasReset }) => serviceWasReset).length, 1);
       assert.equal(lateCount, 0);
     });
+
+    test('a signature stands until the next, also when its engine has gone', async (context) => {
+      await using server = await startMetadataServer(kind);
+      const [one, other] = [
+        await start(context, { metadata: server.options }),
+        await start(context, { metadata: server.options }),
+      ];
+      const [first, second] = [await one.addLabels({ a: '1' }), await other.addLabels({ a: '2' })];
+      assert.equal(await first.isLastSigner(), false);
+      await first.sign();
+      await (await other.addLabels({ b: '1' })).sign();
+      assert.deepEqual([await first.isLastSigner(), await second.isLastSigner()], [true, false]);
+      await second.sign();
+      await other.close();
+      assert.equal(await first.isLastSigner(), false);
+      await one.close();
+    });
   });
 }
 

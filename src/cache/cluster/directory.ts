@@ -13,17 +13,25 @@ import {
   isLoopbackHost,
   printable,
   signalOf,
+  type WaitOptions,
 } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
-import type { AddedLabels, Engine, Lapse, Member, MetadataStatus } from '../../transfer/index.js';
+import type { Engine, Lapse, Member, MetadataStatus } from '../../transfer/index.js';
 import { holderLabel } from '../protocol/messages.js';
 import type { HolderInfo } from './placement.js';
+
+/** A holder's place on the list. */
+export interface Membership {
+  sign(deadline: Deadline): Promise<void>;
+  isLastSigner(deadline: Deadline): Promise<boolean>;
+  close(options: WaitOptions): Promise<void>;
+}
 
 export interface Directory {
   /** As they are listed at this moment. */
   list(deadline: Deadline): Promise<HolderInfo[]>;
   watch(onStatus: (status: MetadataStatus) => void, deadline: Deadline): AsyncIterable<HolderInfo[]>;
-  add(holder: HolderInfo, onLapse: (lapse: Lapse) => void, deadline: Deadline): Promise<Pick<AddedLabels, 'close'>>;
+  add(holder: HolderInfo, onLapse: (lapse: Lapse) => void, deadline: Deadline): Promise<Membership>;
   /** Has the holders that are off the list empty themselves when they return. */
   recall?(deadline: Deadline): Promise<void>;
 }
@@ -86,12 +94,19 @@ class ClusterDirectory implements Directory {
     { id, lendBytes, host }: HolderInfo,
     onLapse: (lapse: Lapse) => void,
     deadline: Deadline,
-  ): Promise<AddedLabels> {
+  ): Promise<Membership> {
     await deadline.race(checkReachable(this.#engine));
     const labels = { [this.#labelKey]: JSON.stringify({ id, lendBytes, host }) };
-    return this.#engine.addLabels(labels, { onLapse, signal: signalOf(deadline) }).catch((error: unknown) => {
-      throw hasCode(error, 'NAME_IN_USE') && !error.hint ? lendsAlready(this.#name) : error;
-    });
+    const added = await this.#engine
+      .addLabels(labels, { onLapse, signal: signalOf(deadline) })
+      .catch((error: unknown) => {
+        throw hasCode(error, 'NAME_IN_USE') && !error.hint ? lendsAlready(this.#name) : error;
+      });
+    return {
+      sign: (signing) => added.sign({ signal: signalOf(signing) }),
+      isLastSigner: (reading) => added.isLastSigner({ signal: signalOf(reading) }),
+      close: (options) => added.close(options),
+    };
   }
 
   #holdersAmong(members: Member[]): HolderInfo[] {
@@ -129,13 +144,17 @@ class EngineDirectory implements Directory {
     }
   }
 
-  add(holder: HolderInfo): Promise<Pick<AddedLabels, 'close'>> {
+  add(holder: HolderInfo): Promise<Membership> {
     if (this.#holders.length > 0) return Promise.reject(lendsAlready(this.#name));
     const list = (holders: HolderInfo[]): Promise<void> => {
       this.#holders = holders;
       return Promise.resolve(this.#changed.announce());
     };
-    return list([holder]).then(() => ({ close: () => list([]) }));
+    return list([holder]).then(() => ({
+      sign: () => Promise.resolve(),
+      isLastSigner: () => Promise.resolve(true),
+      close: () => list([]),
+    }));
   }
 }
 

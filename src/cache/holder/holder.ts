@@ -1,6 +1,6 @@
 import { Deadline, FarlaneError, ignore, ProgressReporter, signalOf, STALL_LIMIT_MS } from '../../core/index.js';
-import { Service, type AddedLabels, type RequestHandler } from '../../transfer/index.js';
-import { hostOf } from '../cluster/directory.js';
+import { Service, type RequestHandler } from '../../transfer/index.js';
+import { hostOf, type Membership } from '../cluster/directory.js';
 import type { Links } from '../cluster/links.js';
 import type { HolderInfo } from '../cluster/placement.js';
 import { WATCH_LAG_MS } from '../cluster/roster.js';
@@ -22,6 +22,9 @@ import { LentMemory } from './lent-memory.js';
 import { OpenRemovals } from './open-removals.js';
 import { Standing } from './standing.js';
 
+/** A removal is made again after this long at a holder that has yet to sign. */
+const SIGNATURE_WAIT_MS = 50;
+
 /** The side of a cache that lends memory, and answers for it. */
 export class Holder {
   readonly self: HolderInfo;
@@ -33,7 +36,7 @@ export class Holder {
   readonly #removals = new OpenRemovals();
   readonly #life = new Deadline('holding values');
   readonly #handlers: { close(): void }[];
-  #label: Pick<AddedLabels, 'close'> | undefined;
+  #membership: Membership | undefined;
 
   private constructor(links: Links, memory: LentMemory, lendBytes: number) {
     const { engine, cacheId: id } = links;
@@ -60,8 +63,10 @@ export class Holder {
       // The caller's deadline may have no end, for the sake of the memory. A service that has gone must not hold it for good.
       const subject = 'waiting for the metadata service to list this holder';
       using listing = new Deadline(subject, { signal: signalOf(deadline) }, STALL_LIMIT_MS);
-      holder.#label = await roster.directory.add(holder.self, (lapse) => holder.standing.onLapse(lapse), listing);
+      const { standing } = holder;
+      holder.#membership = await roster.directory.add(holder.self, (lapse) => standing.onLapse(lapse), listing);
       await roster.waitFor(cacheId, listing, Infinity);
+      await standing.signature.keep(holder.#membership, () => !standing.doubt, listing);
       return holder;
     } catch (error) {
       await holder.close(deadline, { handOver: false });
@@ -104,7 +109,7 @@ export class Holder {
       const larger = this.#links.reachable.holders.filter(({ lendBytes }) => lendBytes > this.self.lendBytes);
       await this.#askEach(larger, 'collect', deadline);
     }
-    await this.#label?.close(options);
+    await this.#membership?.close(options);
     for (const handler of this.#handlers) handler.close();
     this.#life.expire(new FarlaneError('REGION_GONE', 'the holder has closed'));
     await this.#memory.region.close(options).catch(ignore);
@@ -150,7 +155,8 @@ export class Holder {
         roster.removalCount++;
         const found = keys ? this.#memory.remove(keys) : [];
         // A client that has not heard yet that a holder was dropped could still read the old value there.
-        const waitMs = Math.max(0, Math.ceil(roster.droppedAtMs + WATCH_LAG_MS - performance.now()));
+        const lagMs = Math.ceil(roster.droppedAtMs + WATCH_LAG_MS - performance.now());
+        const waitMs = Math.max(lagMs, standing.signature.isDue ? SIGNATURE_WAIT_MS : 0);
         return { digest: roster.placement.digest, waitMs, count: keys ? found.length : this.#memory.clear(), found };
       },
       endRemoval: ({ removalId }) => ({ wasOpen: this.#removals.end(removalId) }),

@@ -6,6 +6,7 @@ import { SilenceWatch } from '../cluster/silence-watch.js';
 import { witnessRequests, type Testimony } from '../protocol/messages.js';
 import { serviceNameOf, StandingFlag } from '../protocol/packets.js';
 import type { LentMemory } from './lent-memory.js';
+import { Signature } from './signature.js';
 
 /** A request waits this long for the verdict on a lapse. */
 const VERDICT_WAIT_MS = 5000;
@@ -23,6 +24,7 @@ export class Standing {
   isLeaving = false;
   /** Set from a lapse until its verdict. */
   doubt: Promise<void> | undefined;
+  readonly signature: Signature;
   readonly #self: HolderInfo;
   readonly #links: Links;
   readonly #memory: LentMemory;
@@ -47,6 +49,7 @@ export class Standing {
     this.#links = links;
     this.#memory = memory;
     this.#life = life;
+    this.signature = new Signature(self.id, links.roster, life);
     links.roster.listeners.add(() => this.#collectFromNewHolders());
     links.roster.listeners.add(() => this.#noteCompany());
     links.roster.forgetListeners.add((id) => this.#acquaintances.delete(id));
@@ -102,6 +105,7 @@ export class Standing {
   onLapse(lapse: Lapse): void {
     this.#lookForPause();
     this.#lapses.push(lapse);
+    this.signature.noteLapse();
     this.#memory.recallReaders();
     this.doubt ??= this.#judge().catch(ignore);
   }
@@ -137,8 +141,9 @@ export class Standing {
       const wasAway = this.#pausedAtMs !== undefined || lapses.some((lapse) => lapse.wasRecalled);
       // Removals that begin from then on come here too, so the witnesses are asked only after that.
       for (const backoff = new Backoff(5, 500); !(await this.#isListed());) await this.#life.sleep(backoff.nextMs());
+      const serviceVouches = serviceWasReset || (await this.signature.showsNoOtherHolder());
       const testimonies = await this.#hearWitnesses(clients);
-      if (!hasMissedNothing(testimonies, this.#company, serviceWasReset, wasAway)) {
+      if (!hasMissedNothing(testimonies, this.#company, serviceVouches, wasAway)) {
         this.#memory.clear();
         this.#acquaintances.clear();
       }
@@ -220,12 +225,13 @@ export class Standing {
  * Every removal reaches every listed holder, so one that has stayed knows. With none, all depends on whether the
  * service was away for everybody, since a removal then waits for those that are missing. A reset shows that, and so
  * does a client that has not dropped us. Other holders show it only all together: a removal reaches at least one,
- * or recalls them all. `wasAway` is for a holder that was recalled or stood still itself.
+ * or recalls them all. For the same reason it is enough that the service knows of no other holder.
+ * `serviceVouches` is for that or a reset, and `wasAway` for a holder that was recalled or stood still itself.
  */
 function hasMissedNothing(
   byId: Map<string, Testimony>,
   company: Set<string>,
-  serviceWasReset: boolean,
+  serviceVouches: boolean,
   wasAway: boolean,
 ): boolean {
   const testimonies = [...byId.values()];
@@ -236,6 +242,6 @@ function hasMissedNothing(
   }
   const haveAllAnswered = [...company].every((id) => byId.has(id));
   return (
-    serviceWasReset || [...byId].some(([id, { knowsCaller }]) => knowsCaller && (haveAllAnswered || !company.has(id)))
+    serviceVouches || [...byId].some(([id, { knowsCaller }]) => knowsCaller && (haveAllAnswered || !company.has(id)))
   );
 }

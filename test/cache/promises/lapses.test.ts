@@ -1,7 +1,9 @@
 // C5. A holder that was off the list empties itself, unless those that stayed confirm that it missed no removal.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
+import { Engine } from 'farlane';
 import { KiB } from '../../support/bytes.js';
+import { waitUntil } from '../../support/waiting.js';
 import { Cluster, resume, settle, SHORT_LEASE_MS, stop } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';
 
@@ -53,6 +55,39 @@ describe('a holder that was off the list', { concurrency: true }, () => {
       absentee.comeBack();
       await settle(client, 1);
       assert.deepEqual(await client.get(keys), keys);
+    });
+  }
+
+  for (const isRemoved of [true, false]) {
+    test(`and was the last one left ${isRemoved ? 'empties itself if another came and went' : 'keeps its values'}`, async () => {
+      await using cluster = await Cluster.start({ leaseMs: SHORT_LEASE_MS });
+      const relay = await cluster.relay();
+      const absentee = await cluster.holder({ relay });
+      await absentee.put(keys);
+      const leaver = await cluster.holder();
+      await settle(absentee, 2);
+      await leaver.closeEngine();
+      await settle(absentee, 1, keys.length);
+      await waitUntil('it has signed as the only one', () => absentee.isLastSigner());
+      // This lists the members, and so is answered after the listing that follows a signature.
+      await absentee.holdings();
+      await using observer = await Engine.start({ transports: ['tcp'], metadata: cluster.url });
+      const awaitListed = (isListed: boolean) =>
+        waitUntil('the list has changed', async () => {
+          return (await observer.members()).some(({ address }) => address === absentee.address) === isListed;
+        });
+      relay.cut();
+      await awaitListed(false);
+      if (isRemoved) {
+        const visitor = await cluster.holder();
+        await visitor.remove(keys);
+        await visitor.closeEngine();
+      }
+      relay.mend();
+      await awaitListed(true);
+      const client = await cluster.client();
+      await settle(client, 1);
+      assert.deepEqual(await client.get(keys), isRemoved ? keys : []);
     });
   }
 

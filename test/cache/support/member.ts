@@ -1,6 +1,14 @@
 import assert from 'node:assert/strict';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Engine, type EngineOptions, type MetadataStatus, type Region, type WaitOptions } from 'farlane';
+import {
+  Engine,
+  FarlaneError,
+  type AddedLabels,
+  type EngineOptions,
+  type MetadataStatus,
+  type Region,
+  type WaitOptions,
+} from 'farlane';
 import { Cache, type CacheOptions, type CloseOptions, type HandOverProgress } from 'farlane/cache';
 import { assertBytes, MiB, pattern } from '../../support/bytes.js';
 import { Driver } from '../../support/remote-calls.js';
@@ -47,12 +55,15 @@ export class Member extends Driver {
   #watchGate: Promise<void> | undefined;
   #openWatchGate = (): void => {};
   #status: MetadataStatus | undefined;
+  #labels: AddedLabels | undefined;
 
   constructor(engine: Engine) {
     super();
     this.address = engine.address;
     this.#engine = engine;
     this.#handlerNames = watchHandlers(engine);
+    const addLabels = engine.addLabels.bind(engine);
+    engine.addLabels = async (...args) => (this.#labels = await addLabels(...args));
     const watchMembers = engine.watchMembers.bind(engine);
     const gate = () => this.#watchGate;
     const noteStatus = (status: MetadataStatus) => (this.#status = status);
@@ -107,6 +118,10 @@ export class Member extends Driver {
     return this.#status;
   }
 
+  isLastSigner() {
+    return this.#labels!.isLastSigner();
+  }
+
   /** What the cache has on its engine. */
   async holdings() {
     await Promise.all(this.#idleRegions.splice(0).map((region) => region.close()));
@@ -158,6 +173,10 @@ export class Member extends Driver {
   /** Traps are those of the whole process. */
   signalAt(step: Step, signal: 'SIGSTOP' | 'SIGKILL') {
     setTrap(step, () => void process.kill(process.pid, signal));
+  }
+
+  failAt(step: Step) {
+    setTrap(step, () => Promise.reject(new FarlaneError('PEER_UNREACHABLE', 'the connection has broken')));
   }
 
   /** Only the call that comes to this step waits, until `release`. */

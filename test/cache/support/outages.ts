@@ -22,8 +22,6 @@ export function testOutages(service: (typeof listingKinds)[number]): void {
         [3, true],
         [3, false],
       ] as const) {
-        // Its lease has ended, and nobody can tell it that it was not cut off. So it empties itself, as C5 demands.
-        if (outage === 'standstill' && service !== 'embedded' && holderCount === 1 && !hasClient) continue;
         const title = `as a ${outage} loses nothing, with ${holderCount} holders and ${hasClient ? 'a' : 'no'} client`;
         test(title, async () => {
           await using cluster = await Cluster.start({ service, leaseMs: SHORT_LEASE_MS });
