@@ -23,3 +23,6 @@ export const SILENCE_LIMIT_MS = 1000;
 
 /** More requests wait at the writer. Thousands at once would keep a holder from answering, and it would count as stopped. */
 export const PUTS_PER_HOLDER = 256;
+
+/** An entry keeps the id of its put in what is left of the word that has its count of replicas. */
+export const PUT_ID_BITS = 28;

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { isUint8Array } from 'node:util/types';
 import {
   allowBriefly,
@@ -15,6 +16,7 @@ import type { HolderConnection } from '../cluster/holder-connection.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
+import { PUT_ID_BITS } from '../limits.js';
 import { Numbers } from '../protocol/numbers.js';
 import { Outcome, packForNow, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { Grants, Permit } from './grants.js';
@@ -45,6 +47,10 @@ export class Put {
   readonly #failureCounts = new Map<string, number>();
   /** Keys that a lookup has found. Their holder may have handed them on by the time that it is sent them. */
   readonly #found = new Set<number>();
+  /** Keys that were in a request with no answer, so that finding them does not show that they were there before. */
+  readonly #unanswered = new Set<number>();
+  /** By which a holder tells the values that this put has brought. */
+  readonly #id = randomInt(1, 2 ** PUT_ID_BITS);
   #lastFailure: FarlaneError | undefined;
   #looksFirst: boolean;
 
@@ -111,11 +117,14 @@ export class Put {
     for (let position = 0; position < indexes.length; position++) {
       const index = indexes[position]!;
       const foundAt = search?.foundAt[position];
-      // A holder that has the key is still sent it, so that it makes up for a replica that was lost.
-      if (foundAt && replicas > 1 && placement.get(foundAt.id)) routes.add(foundAt, index);
-      else if (foundAt) this.#results[this.#valueIndexes[index]!] = false;
-      if (foundAt) this.#found.add(index);
-      if (foundAt) continue;
+      if (foundAt) {
+        const mayBeOwn = this.#unanswered.has(index);
+        if (!mayBeOwn) this.#found.add(index);
+        // A holder that has the key is still sent it, so that it makes up for a lost replica, or says whose value it is.
+        if ((replicas > 1 || mayBeOwn) && placement.get(foundAt.id)) routes.add(foundAt, index);
+        else this.#results[this.#valueIndexes[index]!] = !this.#found.has(index);
+        continue;
+      }
       const hash = placement.holders.length > 1 ? this.#keys.hash(index, PLACEMENT_SEED) : 0;
       const size = this.#sizeOf(index);
       let holder = placement.first(hash);
@@ -150,8 +159,9 @@ export class Put {
       if (isLeaving) links.roster.noteLeaver(holder.id);
       indexes.forEach((index, position) => {
         const outcome = numbers[1 + position];
-        if (outcome === Outcome.stored || outcome === Outcome.present) {
-          this.#results[this.#valueIndexes[index]!] = outcome === Outcome.stored && !this.#found.has(index);
+        if (outcome === Outcome.stored || outcome === Outcome.present || outcome === Outcome.perhapsOwn) {
+          const isOwn = outcome === Outcome.stored || (outcome === Outcome.perhapsOwn && this.#unanswered.has(index));
+          this.#results[this.#valueIndexes[index]!] = isOwn && !this.#found.has(index);
         } else if (outcome === Outcome.unsure && !hasLooked) {
           this.#looksFirst = true;
         } else {
@@ -181,8 +191,9 @@ export class Put {
     const { links, grants, replicas } = this.#context;
     const { layout, locals } = this.#values;
     const valueIndexes = indexes.map((index) => this.#valueIndexes[index]!);
-    using numbers = new Numbers(valueIndexes.reduce((total, index) => total + 2 + 3 * layout.pieceCountOf(index), 3));
+    using numbers = new Numbers(valueIndexes.reduce((total, index) => total + 2 + 3 * layout.pieceCountOf(index), 4));
     numbers.addTriple(links.roster.placement.digest, Number(hasLooked), replicas);
+    numbers.add(this.#id);
     const permits: Permit[] = [];
     const permitNumbers = new Map<number, number>();
     const permitNumberOf = (local: number): number => {
@@ -198,10 +209,19 @@ export class Put {
       if (reply.numbers.length !== 1 + indexes.length) throw protocolError('a malformed reply to a put');
       return reply;
     } catch (error) {
+      this.#noteUnanswered(indexes);
       if (!(await hasHeardCancel(connection.peer))) await Promise.all(permits.map((permit) => grants.revoke(permit)));
       throw error;
     } finally {
       for (const permit of permits) grants.release(permit);
+    }
+  }
+
+  /** Of keys that are the same, only the first can have been new. */
+  #noteUnanswered(indexes: number[]): void {
+    const seen = new Set<string>();
+    for (const index of indexes) {
+      if (seen.size < seen.add(this.#keys.text(index)).size) this.#unanswered.add(index);
     }
   }
 

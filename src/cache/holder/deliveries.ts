@@ -76,9 +76,9 @@ export class Deliveries {
 
   async put({ numbers, keys, texts: tokens }: Packet, { from, signal }: RequestContext): Promise<Buffer> {
     const { links, memory, standing, handOver, life } = this.#parts;
-    const [digest, hasLooked, replicas] = [numbers[0], numbers[1] === 1, checkReplicas(numbers[2])];
+    const [digest, hasLooked, replicas, putId] = [numbers[0], numbers[1] === 1, checkReplicas(numbers[2]), numbers[3]];
     using pieces = new Numbers(numbers.length);
-    const source = acceptCopied(numbers, 3, keys.count, tokens.length, pieces);
+    const source = acceptCopied(numbers, 4, keys.count, tokens.length, pieces);
     const isUnsure = !hasLooked && (standing.flags !== 0 || digest !== links.roster.placement.digest);
     const outcomes = new Array<Outcome | undefined>(keys.count).fill(
       isUnsure || standing.isLeaving ? Outcome.unsure : undefined,
@@ -98,7 +98,7 @@ export class Deliveries {
     // Opening a grant takes the writer's event loop, so no room is held for it meanwhile.
     const open = async (): Promise<void> => void (grants = await this.#open(from, writer, tokens));
     const reason = await this.#take(
-      { keys, source, outcomes, replicasOf: () => replicas, isFresh: true, signal, fetch },
+      { keys, source, outcomes, replicasOf: () => replicas, isFresh: true, putId, signal, fetch },
       open,
     );
     if (outcomes[0] !== Outcome.unsure) {

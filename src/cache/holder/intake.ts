@@ -17,6 +17,8 @@ export interface Delivery {
   replicasOf(index: number): number;
   /** A value that has just been put evicts others and is the hottest. One that only moves does neither. */
   readonly isFresh: boolean;
+  /** The same in each request of one put. An offer has none. */
+  readonly putId?: number;
   /** Aborted once the sender has given up, after which its memory may hold anything. */
   readonly signal: AbortSignal;
   /** Reads the values of these keys into `room`, which has them in that order. Gives the keys whose values have gone. */
@@ -73,6 +75,7 @@ export class Intake {
         ? Refusal.noRoom
         : pool.reserve(keys, index, source.sizeOf(index), delivery.replicasOf(index), isFresh);
       if (entry > 0) {
+        if (delivery.putId) pool.setPutId(entry, delivery.putId);
         reserved.push(index);
         entries.push(entry);
       } else if (entry === Refusal.noRoom && !isFresh) outcomes[index] = Outcome.noRoom;
@@ -96,7 +99,8 @@ export class Intake {
     }
     if (delivery.isFresh) pool.touch(entry);
     pool.setReplicas(entry, Math.max(pool.replicasOf(entry), delivery.replicasOf(index)));
-    delivery.outcomes[index] = Outcome.present;
+    const isOthers = !delivery.putId || (pool.putIdOf(entry) || delivery.putId) !== delivery.putId;
+    delivery.outcomes[index] = isOthers ? Outcome.present : Outcome.perhapsOwn;
     return true;
   }
 

@@ -1,4 +1,4 @@
-import { BATCH, limits } from '../limits.js';
+import { BATCH, limits, PUT_ID_BITS } from '../limits.js';
 import type { KeyList } from '../keys.js';
 import type { Numbers } from '../protocol/numbers.js';
 import { Allocator, roundUp } from './allocator.js';
@@ -15,10 +15,14 @@ const FIRST_EXTENT = KEY_WORDS + 2;
 /** The size of the value. 2 GiB does not fit a signed word, so it is read as unsigned. */
 const SIZE = KEY_WORDS + 3;
 const STATE = KEY_WORDS + 4;
+/** The count of replicas in its low bits, and above them the id of the put that brought the value. */
 const REPLICAS = KEY_WORDS + 5;
 const VERSION = KEY_WORDS + 6;
 const LAST_USE = KEY_WORDS + 8;
 const ENTRY_WORDS = KEY_WORDS + 10;
+
+const REPLICA_BITS = 32 - PUT_ID_BITS;
+const REPLICA_MASK = 2 ** REPLICA_BITS - 1;
 
 /** A pending entry has its room, and its bytes are on their way. A pointer stands for a value that only a larger holder has room for. */
 export const State = { free: 0, pending: 1, stored: 2, pointer: 3 } as const;
@@ -85,11 +89,20 @@ export class Pool {
   }
 
   replicasOf(entry: number): number {
-    return this.#entries.get(entry, REPLICAS);
+    return this.#entries.get(entry, REPLICAS) & REPLICA_MASK;
   }
 
   setReplicas(entry: number, replicas: number): void {
-    this.#entries.set(entry, REPLICAS, replicas);
+    this.#entries.set(entry, REPLICAS, (this.putIdOf(entry) << REPLICA_BITS) | replicas);
+  }
+
+  /** It is 0 for a value that another holder has handed over. */
+  putIdOf(entry: number): number {
+    return this.#entries.get(entry, REPLICAS) >>> REPLICA_BITS;
+  }
+
+  setPutId(entry: number, putId: number): void {
+    this.#entries.set(entry, REPLICAS, (putId << REPLICA_BITS) | this.replicasOf(entry));
   }
 
   keysOf(entries: readonly number[]): KeyList {

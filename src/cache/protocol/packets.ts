@@ -30,6 +30,8 @@ export const Outcome = {
   noRoom: 4,
   /** The one that offered it has lost it meanwhile. */
   gone: 5,
+  /** It is there, and an earlier request of the same put may have brought it. */
+  perhapsOwn: 6,
 } as const;
 export type Outcome = (typeof Outcome)[keyof typeof Outcome];
 
