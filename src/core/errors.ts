@@ -76,5 +76,7 @@ export function printable(text: string): string {
   });
 }
 
+export const quote = (text: string): string => printable(JSON.stringify(text));
+
 /** For a promise whose failure somebody else reports, or nobody needs. */
 export function ignore(): void {}

@@ -1,8 +1,7 @@
 // Which version a fetch or a pull takes: the latest on offer, but never one that is older than what it may have had.
-import { FarlaneError, hasCode } from '../core/index.js';
+import { FarlaneError, hasCode, quote } from '../core/index.js';
 import { latestOf, type FoundVersion } from './finder.js';
 import { CLOCK_TOLERANCE_MS, DATE_STEP_MS, nameVersion, OLDER_HINT } from './history.js';
-import { quote } from './manifest/layout.js';
 import { isNewer, newerOf, type Manifest } from './manifest/manifest.js';
 import type { Choice, FetchContext } from './retrieval.js';
 import { passes } from './swarm/inventory.js';

@@ -6,13 +6,13 @@ import {
   ignore,
   messageOf,
   protocolError,
+  quote,
   STALL_LIMIT_MS,
   type Deadline,
 } from '../core/index.js';
 import type { Peer } from '../transfer/index.js';
 import type { Catalogue, Listing } from './catalogue.js';
 import { storeLimits } from './limits.js';
-import { quote } from './manifest/layout.js';
 import { isNewer, newerOf } from './manifest/manifest.js';
 import { mayPass } from './parts/assembler.js';
 import { describeMissing, wholeSetOf } from './parts/listings.js';

@@ -1,6 +1,5 @@
-import { FarlaneError, type Deadline } from '../core/index.js';
+import { FarlaneError, quote, type Deadline } from '../core/index.js';
 import { latestOf, type Answer, type Finder, type FoundVersion, type Survey } from './finder.js';
-import { quote } from './manifest/layout.js';
 import { isNewer, newerOf } from './manifest/manifest.js';
 import type { Checkpoint } from './types.js';
 

@@ -1,8 +1,7 @@
 // Which version each buffer or tensor in a user's memory holds, so that a fetch that fails can say so.
-import { FarlaneError } from '../core/index.js';
+import { FarlaneError, quote } from '../core/index.js';
 import type { Region } from '../transfer/index.js';
 import { overlapsAny } from './copies/buffers.js';
-import { quote } from './manifest/layout.js';
 import type { Holds, Part } from './types.js';
 
 const SHOWN_NAMES = 3;

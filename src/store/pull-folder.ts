@@ -1,6 +1,6 @@
 import { lstat, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { FarlaneError, hasCode, ignore } from '../core/index.js';
+import { FarlaneError, hasCode, ignore, quote } from '../core/index.js';
 import { choose, goesBack, keep } from './choice.js';
 import type { Target } from './copies/copy.js';
 import { FolderRecord } from './copies/folder-record.js';
@@ -9,7 +9,6 @@ import { findNewer } from './copies/own-weights.js';
 import { WorkFolder } from './copies/work-folder.js';
 import { nameVersion, OLDER_HINT } from './history.js';
 import { RESERVED_NAMES } from './limits.js';
-import { quote } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import { selectFiles } from './manifest/select.js';
 import { Retrieval, type Choice, type FetchContext } from './retrieval.js';

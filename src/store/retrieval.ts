@@ -1,8 +1,8 @@
-import { hasCode, ignore, inContext, STALL_LIMIT_MS, type Deadline } from '../core/index.js';
+import { hasCode, ignore, inContext, quote, STALL_LIMIT_MS, type Deadline } from '../core/index.js';
 import type { Target } from './copies/copy.js';
 import type { Scan } from './copies/scan.js';
 import type { Finder, FoundVersion } from './finder.js';
-import { quote, type Layout } from './manifest/layout.js';
+import { type Layout } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import { PeerTimeout } from './peer-timeout.js';
 import type { CallContext } from './store-context.js';

@@ -1,13 +1,11 @@
 import { realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { FarlaneError, ignore } from '../core/index.js';
+import { failAs, FarlaneError, ignore, quote } from '../core/index.js';
 import { FileCopy } from './copies/file-copy.js';
-import { failAs } from './copies/file-errors.js';
 import { describeFile, FolderRecord } from './copies/folder-record.js';
 import { belongsTo } from './copies/links.js';
 import { forEach, scan } from './copies/scan.js';
 import { keepGood } from './manifest/digests.js';
-import { quote } from './manifest/layout.js';
 import type { Manifest } from './manifest/manifest.js';
 import { finishRenames, versionIn } from './pull-folder.js';
 import type { CallContext } from './store-context.js';

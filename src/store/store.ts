@@ -10,6 +10,7 @@ import {
   ignore,
   invalid,
   OpenCalls,
+  quote,
   wholeNumber,
   type WaitOptions,
 } from '../core/index.js';
@@ -26,7 +27,6 @@ import { Finder } from './finder.js';
 import { History } from './history.js';
 import { FetchError, HoldsLog } from './holds.js';
 import { storeLimits } from './limits.js';
-import { quote } from './manifest/layout.js';
 import { Meter, type FetchTotals } from './meter.js';
 import { addStoreMetrics } from './metrics.js';
 import type { Bridge } from './mooncake/bridge.js';

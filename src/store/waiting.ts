@@ -6,11 +6,11 @@ import {
   FarlaneError,
   hasCode,
   messageOf,
+  quote,
   within,
   type Deadline,
 } from '../core/index.js';
 import type { Finder, FoundVersion } from './finder.js';
-import { quote } from './manifest/layout.js';
 import { isNewer } from './manifest/manifest.js';
 import type { Parts } from './parts/parts.js';
 import type { StoreContext } from './store-context.js';

@@ -1,7 +1,7 @@
 // Tensors of one version that a client has chosen, and reads in one or more batches.
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
-import { Deadline, FarlaneError, ignore, printable, whole, type WaitOptions } from '../../core/index.js';
+import { Deadline, FarlaneError, ignore, quote, whole, type WaitOptions } from '../../core/index.js';
 import type {
   Checkpoint,
   Fetched,
@@ -37,7 +37,6 @@ export interface Selected {
 }
 
 const MAX_LISTED_PROBLEMS = 5;
-const quote = (name: string): string => printable(JSON.stringify(name));
 const show = (shape: readonly number[]): string => `[${shape.join(', ')}]`;
 const toWanted = ({ name, slice }: Pick<Selected, 'name' | 'slice'>): WantedTensor =>
   slice ? { name, ...slice } : name;

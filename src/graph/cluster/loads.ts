@@ -21,7 +21,7 @@ import type { Membership } from './membership.js';
 import { phases, type ClusterRequests, type Phase, type Progress, type Version } from './messages.js';
 import type { ClusterSettings } from './options.js';
 import { resolveForeign, type OwnTerms } from './resolving.js';
-import { encodeStatistics, sumStatistics } from './statistics.js';
+import { encodeStatistics, sumStatistics } from '../storage/statistics-encoding.js';
 
 const WATCH_LIMIT_MS = 500;
 const VERDICT_LIMIT_MS = 2000;

@@ -1,6 +1,6 @@
 import type { Partition, Side } from '../storage/partition.js';
 import type { Version } from './messages.js';
-import { encodeStatistics } from './statistics.js';
+import { encodeStatistics } from '../storage/statistics-encoding.js';
 
 const dictionaryArrays = ['text', 'starts', 'slots'] as const;
 const sideArrays = ['starts', 'records', 'predicates', 'vertexStarts', 'vertices'] as const;

@@ -1,14 +1,7 @@
-import { createRequire } from 'node:module';
+import { crc32c } from '../../core/index.js';
 import type { Meta } from './meta.js';
 
 const CRC32C = 1;
-
-let library: typeof import('@node-rs/crc32') | undefined;
-
-function crc32c(bytes: Uint8Array, before = 0): number {
-  library ??= createRequire(import.meta.url)('@node-rs/crc32') as typeof import('@node-rs/crc32');
-  return bytes.length === 0 ? before : library.crc32c(bytes, before);
-}
 
 function checksumOf({ checksumRunsOn }: Meta, message: Uint8Array, attachment: Uint8Array): number {
   const crc = checksumRunsOn ? crc32c(attachment, crc32c(message)) : crc32c(message);

@@ -1,6 +1,5 @@
-import { FarlaneError, invalid, Memory } from '../../core/index.js';
+import { FarlaneError, invalid, Memory, quote } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
-import { quote } from '../manifest/layout.js';
 import type { Part } from '../types.js';
 
 /** Enough for any typed array, and for a cache line. */

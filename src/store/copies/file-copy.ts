@@ -1,10 +1,9 @@
 import { constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
-import { errnoName, FarlaneError, inContext, type Deadline } from '../../core/index.js';
+import { errnoName, failAs, FarlaneError, fileError, inContext, quote, type Deadline } from '../../core/index.js';
 import type { Range } from '../manifest/boxes.js';
-import { quote, type Layout } from '../manifest/layout.js';
+import { type Layout } from '../manifest/layout.js';
 import type { Copy } from './copy.js';
-import { failAs, fileError } from './file-errors.js';
 import { RealPaths } from './links.js';
 import { OpenFiles } from './open-files.js';
 import type { Place, Slots, Window } from './slots.js';

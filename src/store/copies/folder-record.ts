@@ -3,14 +3,13 @@ import { constants } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import * as v from 'valibot';
-import { FarlaneError, hasCode, hex, whole } from '../../core/index.js';
+import { failAs, FarlaneError, hasCode, hex, quote, unlessAbsent, whole } from '../../core/index.js';
 import { RECORD_FILE, storeLimits } from '../limits.js';
 import { encodeTensors, fitIn, tensorsSchema } from '../manifest/entries.js';
-import { quote, type Layout } from '../manifest/layout.js';
+import { type Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES } from '../manifest/manifest.js';
 import { problemWithPath } from '../manifest/paths.js';
 import type { TensorEntry } from '../manifest/shards.js';
-import { failAs, unlessAbsent } from './file-errors.js';
 
 const FORMAT_VERSION = 2;
 const DIGEST_DIGITS = 32;

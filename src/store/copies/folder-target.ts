@@ -1,21 +1,19 @@
 import { constants, type Stats } from 'node:fs';
 import { access, chmod, lstat, mkdir, open, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { FarlaneError, ignore } from '../../core/index.js';
+import { failAs, FarlaneError, ignore, quote, syncFolder, unlessAbsent } from '../../core/index.js';
 import { endOf } from '../manifest/boxes.js';
 import { keepGood } from '../manifest/digests.js';
-import { quote } from '../manifest/layout.js';
 import type { Manifest } from '../manifest/manifest.js';
 import { foldersOf } from '../manifest/paths.js';
 import type { Meter } from '../meter.js';
 import { FileCopy, type Elsewhere } from './file-copy.js';
-import { failAs, unlessAbsent } from './file-errors.js';
 import { describeFile, keyOfCutting, type RecordedFile, type RecordEntry } from './folder-record.js';
 import { preflight } from './preflight.js';
 import { Obsolete } from './pulled-files.js';
 import { Relocation } from './relocation.js';
 import { forEach, scan, type Scan } from './scan.js';
-import { syncFolder, type WorkFolder } from './work-folder.js';
+import type { WorkFolder } from './work-folder.js';
 
 /** Of the places where a folder may have a tensor, this many are tried. */
 const MAX_GUESSES = 4;

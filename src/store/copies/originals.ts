@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import { FarlaneError, printable, type Deadline } from '../../core/index.js';
+import { failAs, FarlaneError, printable, quote, type Deadline } from '../../core/index.js';
 import { record } from '../manifest/digests.js';
-import { defaultShardBytes, Layout, quote, totalOf } from '../manifest/layout.js';
+import { defaultShardBytes, Layout, totalOf } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import { problemWithPaths } from '../manifest/paths.js';
 import type { FileEntry } from '../manifest/shards.js';
@@ -10,7 +10,6 @@ import type { PublishSettings } from '../options.js';
 import { bytesOfFile, describeContents } from '../tensors/contents.js';
 import type { Copy } from './copy.js';
 import { FileCopy } from './file-copy.js';
-import { failAs } from './file-errors.js';
 import { FolderRecord } from './folder-record.js';
 import { recordPublished } from './own-weights.js';
 import { PulledOriginal } from './pulled-original.js';

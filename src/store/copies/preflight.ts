@@ -1,9 +1,16 @@
 import { lstat, readFile, rename, rmdir, unlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { errnoName, FarlaneError, ignore, type Deadline } from '../../core/index.js';
+import {
+  errnoName,
+  failAs,
+  FarlaneError,
+  fileError,
+  ignore,
+  quote,
+  unlessAbsent,
+  type Deadline,
+} from '../../core/index.js';
 import { PROBE_FILE } from '../limits.js';
-import { quote } from '../manifest/layout.js';
-import { failAs, fileError, unlessAbsent } from './file-errors.js';
 import { forEach } from './scan.js';
 import type { WorkFolder } from './work-folder.js';
 

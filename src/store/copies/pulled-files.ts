@@ -1,13 +1,12 @@
 import type { BigIntStats, Stats } from 'node:fs';
 import { lstat, readdir, realpath, rmdir, unlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ignore } from '../../core/index.js';
+import { failAs, ignore, quote, unlessAbsent } from '../../core/index.js';
 import { record } from '../manifest/digests.js';
-import { Layout, quote } from '../manifest/layout.js';
+import { Layout } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import { foldersOf } from '../manifest/paths.js';
 import { FileCopy } from './file-copy.js';
-import { failAs, unlessAbsent } from './file-errors.js';
 import { describeFile, type Cutting, type FolderRecord, type PulledFile } from './folder-record.js';
 import { forEach, scan, type Scan } from './scan.js';
 import { stampOf, type FoundFile } from './walk.js';

@@ -1,6 +1,6 @@
 import { dirname } from 'node:path';
-import { FarlaneError, ignore } from '../../core/index.js';
-import { quote, totalOf } from '../manifest/layout.js';
+import { FarlaneError, ignore, quote } from '../../core/index.js';
+import { totalOf } from '../manifest/layout.js';
 import type { Manifest } from '../manifest/manifest.js';
 import {
   describeFile,

@@ -2,11 +2,9 @@ import { isUtf8 } from 'node:buffer';
 import type { BigIntStats } from 'node:fs';
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
-import { errnoName, FarlaneError, type Deadline } from '../../core/index.js';
+import { errnoName, failAs, FarlaneError, fileError, quote, type Deadline } from '../../core/index.js';
 import { RECORD_FILE, RESERVED_NAMES, storeLimits } from '../limits.js';
-import { quote } from '../manifest/layout.js';
 import type { FileEntry } from '../manifest/shards.js';
-import { failAs, fileError } from './file-errors.js';
 import { belongsTo } from './links.js';
 
 export interface FoundFile extends FileEntry {

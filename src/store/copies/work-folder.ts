@@ -2,24 +2,15 @@ import { createHash } from 'node:crypto';
 import { constants } from 'node:fs';
 import { lstat, mkdir, open, readdir, realpath, rename, rm, rmdir, statfs, type FileHandle } from 'node:fs/promises';
 import { join } from 'node:path';
-import { addon, FarlaneError, ignore } from '../../core/index.js';
+import { addon, failAs, FarlaneError, ignore, quote, ROOM_HINT, syncFolder, unlessAbsent } from '../../core/index.js';
 import { RECORD_FILE, WORK_FOLDER } from '../limits.js';
-import { quote } from '../manifest/layout.js';
 import { isNewer, type Manifest } from '../manifest/manifest.js';
-import { failAs, ROOM_HINT, unlessAbsent } from './file-errors.js';
 import { FolderRecord, type RecordEntry } from './folder-record.js';
 
 const SCRATCH_FILES = ['probe', 'unfinished-record', 'finished-record'] as const;
 
 const shortDigest = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 24);
 const remove = (path: string): Promise<void> => rm(path, { force: true, recursive: true });
-
-export async function syncFolder(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  // Not every file system can sync a folder.
-  await handle.sync().catch(ignore);
-  await handle.close();
-}
 
 /** The partial files of one checkpoint inside a folder, its record, and the lock that keeps a second pull out. */
 export class WorkFolder {

@@ -1,10 +1,8 @@
-import { printable } from '../../core/index.js';
+import { quote } from '../../core/index.js';
 import { BATCH_BYTES, BATCH_FILES, BATCH_SHARDS, storeLimits } from '../limits.js';
 import type { Slice } from '../types.js';
 import { boxOf, bytesIn, overlapOf, rangeIn, type Box, type Range } from './boxes.js';
 import { boxOfShard, ShardTable, type FileEntry, type Piece } from './shards.js';
-
-export const quote = (text: string): string => printable(JSON.stringify(text));
 
 export const totalOf = (items: readonly { byteLength: number }[]): number =>
   items.reduce((total, { byteLength }) => total + byteLength, 0);

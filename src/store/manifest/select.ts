@@ -1,6 +1,6 @@
 import picomatch from 'picomatch';
-import { FarlaneError } from '../../core/index.js';
-import { quote, type Layout } from './layout.js';
+import { FarlaneError, quote } from '../../core/index.js';
+import { type Layout } from './layout.js';
 
 /** As in a shell's `case`, or in `allow_patterns` of huggingface_hub: a star also matches slashes. */
 const PATTERN_OPTIONS = { bash: true, dot: true, nonegate: true, noext: true };

@@ -1,8 +1,8 @@
-import { FarlaneError, messageOf, within, type Deadline } from '../../core/index.js';
+import { FarlaneError, messageOf, quote, within, type Deadline } from '../../core/index.js';
 import type { AddressSpace } from '../../transfer/index.js';
 import type { Sink } from '../copies/copy.js';
 import { batchesOf } from '../copies/scan.js';
-import { defaultShardBytes, Layout, quote, totalOf } from '../manifest/layout.js';
+import { defaultShardBytes, Layout, totalOf } from '../manifest/layout.js';
 import type { FetchContext } from '../retrieval.js';
 import { sample } from '../swarm/contacts.js';
 import { PayloadHolder } from './payload-holder.js';

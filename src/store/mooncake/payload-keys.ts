@@ -1,8 +1,7 @@
-import { allowBriefly, Deadline, hasCode, ignore, messageOf, STALL_LIMIT_MS } from '../../core/index.js';
+import { allowBriefly, Deadline, hasCode, ignore, messageOf, quote, STALL_LIMIT_MS } from '../../core/index.js';
 import type { MetadataStore } from '../../metadata/index.js';
 import type { AddressSpace } from '../../transfer/index.js';
 import { MemoryCopy } from '../copies/memory-copy.js';
-import { quote } from '../manifest/layout.js';
 import { isNewer } from '../manifest/manifest.js';
 import type { Holding } from '../swarm/holding.js';
 import type { Inventory } from '../swarm/inventory.js';

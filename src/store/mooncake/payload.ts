@@ -1,8 +1,7 @@
 import { isInteger, isSafeNumber, parse, stringify } from 'lossless-json';
 import * as v from 'valibot';
-import { check, controlLimits, listUpTo, protocolError, shownText, whole } from '../../core/index.js';
+import { check, controlLimits, listUpTo, protocolError, quote, shownText, whole } from '../../core/index.js';
 import { storeLimits } from '../limits.js';
-import { quote } from '../manifest/layout.js';
 
 /** Mooncake registers memory in chunks of this size, and refuses a shard size that does not divide it. */
 const CHUNK_BYTES = 2 ** 32;

@@ -1,11 +1,11 @@
 // Makes the manifest of a version from those of its parts.
-import { FarlaneError } from '../../core/index.js';
+import { FarlaneError, quote } from '../../core/index.js';
 import { regionWith } from '../copies/buffers.js';
 import { MemoryCopy } from '../copies/memory-copy.js';
 import { checkPaths } from '../copies/originals.js';
 import type { Engine } from '../../transfer/index.js';
 import { record } from '../manifest/digests.js';
-import { Layout, quote } from '../manifest/layout.js';
+import { Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES } from '../manifest/manifest.js';
 import { framingOf, planFiles, type LooseTensor } from '../tensors/files.js';
 import { WholeIndex, type PartManifest, type PartTensor } from './part-manifest.js';

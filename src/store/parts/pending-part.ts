@@ -8,12 +8,12 @@ import {
   inContext,
   messageOf,
   protocolError,
+  quote,
   STALL_LIMIT_MS,
   within,
 } from '../../core/index.js';
 import type { Peer } from '../../transfer/index.js';
 import type { Original } from '../copies/originals.js';
-import { quote } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { PublishSettings } from '../options.js';
 import { showVersion, type StoreContext } from '../store-context.js';

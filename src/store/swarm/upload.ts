@@ -1,10 +1,10 @@
-import { Deadline, FarlaneError, hasCode, isLoopback, messageOf, within } from '../../core/index.js';
+import { Deadline, FarlaneError, hasCode, isLoopback, messageOf, quote, within } from '../../core/index.js';
 import type { Peer } from '../../transfer/index.js';
 import { scan } from '../copies/scan.js';
 import type { Lease } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
-import { quote, type Layout } from '../manifest/layout.js';
+import { type Layout } from '../manifest/layout.js';
 import { RECORD_BYTES } from '../manifest/manifest.js';
 import { sample } from './contacts.js';
 import type { Holding } from './holding.js';

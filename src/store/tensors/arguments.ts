@@ -1,10 +1,9 @@
 // Checks the tensors that a user publishes or asks for.
-import { FarlaneError, invalid, oneOf, OptionNames, optional, text, wholeNumber } from '../../core/index.js';
+import { FarlaneError, invalid, oneOf, optional, OptionNames, quote, text, wholeNumber } from '../../core/index.js';
 import type { Region } from '../../transfer/index.js';
 import { asBuffer, entriesOf } from '../copies/buffers.js';
 import { storeLimits } from '../limits.js';
 import { bytesOfShape, problemWithSlice, shapeOfSlice, type Shaped } from '../manifest/boxes.js';
-import { quote } from '../manifest/layout.js';
 import type { Slice, TensorData } from '../types.js';
 import { DTYPES, METADATA_KEY } from './safetensors.js';
 

@@ -1,10 +1,9 @@
 // The safetensors format, and the index that names the file of each tensor.
 import { posix } from 'node:path';
 import * as v from 'valibot';
-import { decodeText, FarlaneError, hasCode, messageOf, printable, whole } from '../../core/index.js';
+import { decodeText, FarlaneError, hasCode, messageOf, printable, quote, whole } from '../../core/index.js';
 import { bytesOfShape, type Shaped } from '../manifest/boxes.js';
 import { dtypeSchema, fitIn, shapeSchema } from '../manifest/entries.js';
-import { quote } from '../manifest/layout.js';
 import type { FileEntry, TensorEntry } from '../manifest/shards.js';
 
 const LENGTH_BYTES = 8;

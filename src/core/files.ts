@@ -1,7 +1,9 @@
+import { open } from 'node:fs/promises';
 import { getSystemErrorMap } from 'node:util';
-import { errnoName, FarlaneError, printable, systemError } from '../../core/index.js';
+import { FarlaneError, printable, quote } from './errors.js';
+import { errnoName, systemError } from './system-error.js';
 
-export const ROOM_HINT = 'Free some room and pull again: what has arrived is kept.';
+export const ROOM_HINT = 'Free some room and try again: what was written before is kept.';
 
 /** `context` names the file, so Node's message, which would name it again, is left out. */
 export function fileError(context: string, error: unknown): FarlaneError {
@@ -33,4 +35,18 @@ export const failAs =
 export function unlessAbsent(error: unknown): undefined {
   if (['ENOENT', 'ENOTDIR'].includes(errnoName(error)!)) return undefined;
   throw error;
+}
+
+/** Makes the names in a folder survive a loss of power. */
+export async function syncFolder(path: string): Promise<void> {
+  const fail = failAs(`cannot sync the folder ${quote(path)}`);
+  const handle = await open(path, 'r').catch(fail);
+  try {
+    await handle.sync();
+  } catch (error) {
+    // Not every file system can sync a folder.
+    if (!['EINVAL', 'ENOTSUP', 'ENOSYS', 'EBADF'].includes(errnoName(error)!)) fail(error);
+  } finally {
+    await handle.close();
+  }
 }

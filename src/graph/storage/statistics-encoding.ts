@@ -1,5 +1,5 @@
 import { protocolError } from '../../core/index.js';
-import type { PredicateCounts, Statistics } from '../storage/partition.js';
+import type { PredicateCounts, Statistics } from './partition.js';
 
 /** The three counts; then the predicates, the popular objects and the graphs, each after their number. */
 export function encodeStatistics(statistics: Statistics): Float64Array {
