@@ -1,0 +1,90 @@
+import { randomInt } from 'node:crypto';
+import type { Deadline } from '../../core/index.js';
+import type { Change } from '../storage/change.js';
+import { damaged, DiskFile } from './disk-file.js';
+import { decodeRecord, encodeRecord, hasRecordAfter, type LogPosition } from './log-records.js';
+
+/** How far a log is known to be synced, and what tells it from every other. */
+export interface LogSeal extends LogPosition {
+  readonly salt: number;
+}
+
+/** The changes since the flat arrays were written. It has a first record, even if that is empty. */
+export class Log {
+  private constructor(
+    private readonly file: DiskFile,
+    private readonly salt: number,
+    private end: LogPosition = { byteLength: 0, checksum: 0 },
+  ) {}
+
+  static async create(path: string, changes: readonly Change[]): Promise<Log> {
+    const log = new Log(await DiskFile.create(path), randomInt(2 ** 32));
+    try {
+      await log.append(changes);
+      return log;
+    } catch (error) {
+      await log.close();
+      throw error;
+    }
+  }
+
+  /** Drops a torn last write, and syncs the rest. A log with any other damage is refused, and left as it is. */
+  static async open(path: string, seal: LogSeal, deadline: Deadline): Promise<{ log: Log; changes: Change[] }> {
+    const log = new Log(await DiskFile.open(path, 'r+'), seal.salt);
+    try {
+      return { log, changes: await log.#recover(seal, deadline) };
+    } catch (error) {
+      await log.close();
+      throw error;
+    }
+  }
+
+  get seal(): LogSeal {
+    return { salt: this.salt, ...this.end };
+  }
+
+  /** After a failure, `dropUnsynced` must succeed before the next. */
+  async append(changes: readonly Change[]): Promise<void> {
+    const { record, end } = encodeRecord(changes, this.end, this.salt);
+    await this.file.write(record, this.end.byteLength);
+    await this.file.sync();
+    this.end = end;
+  }
+
+  async dropUnsynced(): Promise<void> {
+    await this.file.truncate(this.end.byteLength);
+    await this.file.sync();
+  }
+
+  close(): Promise<void> {
+    return this.file.close();
+  }
+
+  async #recover(seal: LogSeal, deadline: Deadline): Promise<Change[]> {
+    const { file, salt } = this;
+    const size = await file.size();
+    if (size < seal.byteLength) {
+      throw damaged(
+        file.path,
+        `has ${size} bytes, and ${seal.byteLength} were written: it is cut short, or another file`,
+      );
+    }
+    const words = new Uint32Array(Math.floor(size / 4));
+    await file.read(words, 0, deadline);
+    const changes: Change[] = [];
+    let [meetsSeal, lastStart] = [false, 0];
+    for (let end; (end = decodeRecord(words, this.end, salt, changes));) {
+      meetsSeal ||= end.byteLength === seal.byteLength && end.checksum === seal.checksum;
+      [lastStart, this.end] = [this.end.byteLength, end];
+    }
+    const { byteLength } = this.end;
+    if (byteLength < seal.byteLength || hasRecordAfter(words, this.end, salt)) {
+      throw damaged(file.path, `is damaged, or another file: the record at byte ${byteLength} fails its checksum`);
+    }
+    if (!meetsSeal) throw damaged(file.path, 'has the changes of another copy of the graph');
+    // The last owner may have died after a sync of this record had failed, and then it is only in memory.
+    if (byteLength > seal.byteLength) await file.write(words.subarray(lastStart / 4, byteLength / 4), lastStart);
+    if (size > seal.byteLength) await this.dropUnsynced();
+    return changes;
+  }
+}
