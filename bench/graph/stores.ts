@@ -30,6 +30,7 @@ interface Reader {
 export interface Store {
   readonly quadCount: number;
   query: (text: string, reader: Reader) => Promise<void> | void;
+  update: (text: string) => unknown;
 }
 
 function readQuad(
@@ -67,7 +68,7 @@ async function farlaneLoader(queryTimeoutMs: number | undefined): Promise<(path:
         reader.endRow();
       }
     };
-    return { quadCount: addedCount, query };
+    return { quadCount: addedCount, query, update: (text) => graph.update(text) };
   };
 }
 
@@ -99,6 +100,7 @@ async function oxigraphLoader(): Promise<(path: string) => Store> {
         return store.size;
       },
       query,
+      update: (text) => store.update(text),
     };
   };
 }

@@ -42,6 +42,33 @@ class DataFiles implements AsyncDisposable {
     return path;
   }
 
+  /** A shop that differs from `writeShop`'s in 1% of its quads, spread evenly, and the updates that make it the same. */
+  async writeEarlierShop(format: keyof typeof SHOP_PRODUCTS): Promise<{ path: string; updates: string[] }> {
+    const all = new Set([...shopText(SHOP_PRODUCTS[format], format)].flatMap((text) => text.split(/(?<=\n)/)));
+    const [lines, updates, lastObjects] = [[] as string[], [] as string[], new Map<string, string>()];
+    const shape = format === 'n-quads' ? /^(\S+) (\S+) (.+) (\S+) \.\n$/ : /^(\S+) (\S+) (.+) ()\.\n$/;
+    for (const line of all) {
+      const [, subject, predicate, object, graph] = shape.exec(line)!;
+      const old = lastObjects.get(predicate!) ?? '"old"';
+      const oldLine = line.replace(`${predicate} ${object}`, `${predicate} ${old}`);
+      const data = (term: string): string => `${subject} ${predicate} ${term}`;
+      const block = (term: string): string => (graph ? `{ GRAPH ${graph} { ${data(term)} } }` : `{ ${data(term)} }`);
+      const isChanged = updates.length < lines.length / 200 && !all.has(oldLine);
+      lines.push(isChanged ? oldLine : line);
+      if (isChanged) updates.push(`DELETE DATA ${block(old)}; INSERT DATA ${block(object!)}`);
+      if (object !== old && lines.length % 7 === 0) lastObjects.set(predicate!, object!);
+    }
+    const path = join(this.folder, format === 'n-quads' ? 'earlier.nq' : 'earlier.nt');
+    await writeFile(path, lines.join(''));
+    return { path, updates };
+  }
+
+  async writeJson(value: unknown): Promise<string> {
+    const path = join(this.folder, 'updates.json');
+    await writeFile(path, JSON.stringify(value));
+    return path;
+  }
+
   [Symbol.asyncDispose](): Promise<void> {
     return rm(this.folder, { recursive: true });
   }
@@ -172,10 +199,40 @@ async function runShop(report: Report): Promise<void> {
   report.judge(`the worst shape, ${worst.name} / (1.5 x oxigraph + 1 ms)`, worst.share, 'x', { atMost: 1 });
 }
 
+async function runUnmerged(report: Report): Promise<void> {
+  await using files = await DataFiles.create();
+  const earlier = [await files.writeEarlierShop('n-triples'), await files.writeEarlierShop('n-quads')];
+  const paths = {
+    flat: [await files.writeShop('n-triples'), await files.writeShop('n-quads')],
+    changed: [...earlier.map(({ path }) => path), await files.writeJson(earlier.map(({ updates }) => updates))],
+  };
+  const shapes = Object.keys(shopQueries).map((name) => {
+    const seriesOf = (state: string): Series => report.series({ label: `${name}, ${state}`, unit: 'ms', method: METHOD });
+    return { name, flat: seriesOf('flat'), changed: seriesOf('changed') };
+  });
+  const answers = new Map<string, unknown>();
+  for (const state of ['flat', 'changed'] as const) {
+    report.everyRound(async () => {
+      const figures = (await runScript('shop', report, 'Farlane', paths[state])) as ShopFigures;
+      for (const { name, [state]: series } of shapes) {
+        series.samples.push(figures[name]!.ms);
+        if (!answers.has(name)) answers.set(name, figures[name]!.answer);
+        assert.deepEqual(figures[name]!.answer, answers.get(name), `the ${state} shop gave another answer to ${name}`);
+      }
+    });
+  }
+  await report.runRounds();
+  const ratios = shapes.map(({ flat, changed }) => median(changed.samples) / median(flat.samples));
+  const [worst, logarithms] = [Math.max(...ratios), ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0)];
+  report.judge(`changed / flat, the geometric mean of ${shapes.length}`, Math.exp(logarithms / shapes.length), 'x', FLAT);
+  report.judge(`changed / flat, the worst shape, ${shapes[ratios.indexOf(worst)]!.name}`, worst, 'x', FLAT);
+}
+
 const whyNot = (): string | undefined => needs('lubm').skip;
 
 export const graphRows: readonly Row[] = [
   { name: 'graph-oxigraph', title: 'LUBM on one node, beside oxigraph', whyNot, run: runBesideOxigraph },
   { name: 'graph-growth', title: 'LUBM on one node, from 10 to 100 copies', whyNot, run: runGrowth },
   { name: 'graph-shop', title: 'Everyday queries on a shop, beside oxigraph', run: runShop },
+  { name: 'graph-unmerged', title: 'The same with 1% of the shop changed, and not merged', run: runUnmerged },
 ];

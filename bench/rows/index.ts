@@ -9,6 +9,7 @@ import { flatPages } from './flat-pages.js';
 import { flatPeers } from './flat-peers.js';
 import { gpuRows } from './gpu.js';
 import { graphRows } from './graph.js';
+import { graphUpdateRows } from './graph-updates.js';
 import { graphCluster } from './graph-cluster.js';
 import { idle } from './idle.js';
 import { latencyRows } from './latency.js';
@@ -67,5 +68,6 @@ export const rows: readonly Row[] = [
   ...storeScale,
   catalogue,
   ...graphRows,
+  ...graphUpdateRows,
   graphCluster,
 ];
