@@ -1,4 +1,5 @@
 // The program that `SecondProcess` runs.
+import { Engine } from '../../transfer/index.js';
 import { describeFailure } from '../failure.js';
 import type { StartReply, StartRequest } from './second-process.js';
 import { startTarget } from './target.js';
@@ -8,6 +9,13 @@ async function start(request: StartRequest): Promise<StartReply> {
     if ('echo' in request) {
       const { startEchoServer } = await import('../rpc/echo-server.js');
       return { addresses: [(await startEchoServer(request.echo)).address] };
+    }
+    if ('holder' in request) {
+      const { Cache } = await import('../../cache/index.js');
+      const { lendBytes, secret } = request.holder;
+      const engine = await Engine.start({ metadata: 'embedded', listen: '127.0.0.1:0', secret });
+      await Cache.open(engine, { lendBytes });
+      return { addresses: [engine.address!] };
     }
     const { engineCount = 1, ...options } = request;
     const addresses: string[] = [];

@@ -9,7 +9,12 @@ interface EnginesRequest extends TargetOptions {
   readonly engineCount?: number;
 }
 
-export type StartRequest = EnginesRequest | { readonly echo: EchoSettings };
+/** A holder of the cache that is also its metadata service. */
+interface HolderRequest {
+  readonly holder: { readonly lendBytes: number; readonly secret: string };
+}
+
+export type StartRequest = EnginesRequest | HolderRequest | { readonly echo: EchoSettings };
 
 export type StartReply = { readonly addresses: string[] } | { readonly failure: Failure };
 
