@@ -78,7 +78,8 @@ export class Graph implements RDF.Source, AsyncDisposable {
     const settings = readGraphSettings(options);
     if (options.cluster === undefined) {
       if (options.path === undefined) return new Graph(new LocalBackend(), settings);
-      throw invalid('path', 'left out', options.path);
+      using deadline = new Deadline('opening the graph', options);
+      return new Graph(await LocalBackend.inFolder(options.path, deadline), settings);
     }
     using deadline = new Deadline('joining the cluster', options, STALL_LIMIT_MS);
     const { openCluster } = await import('./cluster/index.js');

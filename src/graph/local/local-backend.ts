@@ -1,19 +1,12 @@
 import { Deadline, deferred, FarlaneError, ignore, messageOf, Semaphore, type Deferred } from '../../core/index.js';
+import type { GraphFolder, WrittenArrays } from '../disk/folder.js';
 import { Merge } from '../indexing/merge.js';
 import type { Backend, Build, Snapshot, Transaction } from '../storage/backend.js';
 import type { Change } from '../storage/change.js';
 import { mergeBytesOf } from '../storage/layer.js';
+import { applyChange } from '../storage/layer-writer.js';
 import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { OpenTransaction } from './transaction.js';
-
-type WrittenArrays = object;
-interface GraphFolder {
-  append(changes: readonly Change[]): Promise<void>;
-  writeArrays(flat: Partition, deadline: Deadline): Promise<WrittenArrays>;
-  switchTo(arrays: WrittenArrays, changes: readonly Change[]): Promise<void>;
-  discard(arrays: WrittenArrays): Promise<void>;
-  close(): Promise<void>;
-}
 
 /** Transactions that share a sync. */
 interface Batch {
@@ -55,6 +48,27 @@ export class LocalBackend implements Backend {
   constructor(partition = emptyPartition(0, 1), folder?: GraphFolder) {
     this.partition = this.#head = partition;
     this.#folder = folder;
+  }
+
+  static async inFolder(path: string, deadline: Deadline): Promise<LocalBackend> {
+    const { GraphFolder } = await import('../disk/folder.js');
+    const { folder, base = emptyPartition(0, 1), changes } = await GraphFolder.open(path, deadline);
+    try {
+      if (base.nodeCount > 1) {
+        const message = `${path} holds only the part of node ${base.node} of a cluster of ${base.nodeCount}`;
+        throw new FarlaneError('INVALID_ARGUMENT', message, { hint: 'Open it as a member of that cluster.' });
+      }
+      let partition = base;
+      for (const change of changes) ({ partition } = await applyChange(partition, change, deadline));
+      const backend = new LocalBackend(partition, folder);
+      backend.#mergeIfDue();
+      // Programs that each close before a merge can finish would let the layer grow for ever.
+      if (fillOf(partition) >= 2) await deadline.allow(backend.#merging!.done!);
+      return backend;
+    } catch (error) {
+      await folder.close();
+      throw error;
+    }
   }
 
   get statistics(): Statistics {
