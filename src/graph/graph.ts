@@ -147,6 +147,17 @@ export class Graph implements RDF.Source, AsyncDisposable {
     });
   }
 
+  /** Resolves if the graph can answer any query. In a cluster it asks every node, and its error names one that is lost. */
+  async ping(options: WaitOptions = {}): Promise<void> {
+    waitOptionNames.check(options);
+    checkWaitOptions(options);
+    const ask = async (deadline: Deadline): Promise<void> => {
+      this.#backend.open('auto', deadline)[Symbol.dispose]();
+      await this.#backend.ping?.(deadline);
+    };
+    return this.#calls.run('asking the nodes', options, ask, STALL_LIMIT_MS);
+  }
+
   stats(): GraphStats {
     const { partition, statistics } = this.#backend;
     const { node, nodeCount, loadCount } = partition;

@@ -16,6 +16,7 @@ import { checkEdges, digestSlice } from './edge-check.js';
 import { Generation } from './generation.js';
 import { Generations } from './generations.js';
 import { Loads } from './loads.js';
+import type { Member } from './member.js';
 import { Membership } from './membership.js';
 import { clusterRequests, type ClusterRequests } from './messages.js';
 import type { ClusterSettings } from './options.js';
@@ -118,6 +119,17 @@ export class ClusterBackend implements Backend {
   update(): Promise<never> {
     const hint = 'A cluster only takes loads, the same on every node. A graph of one node can be updated.';
     return Promise.reject(new FarlaneError('UNSUPPORTED', 'a graph in a cluster cannot be updated', { hint }));
+  }
+
+  async ping(deadline: Deadline): Promise<void> {
+    // While a load is committed, a node may be one ahead of the others.
+    const neededCount = this.partition.loadCount - (this.#work ? 1 : 0);
+    const ask = async (member: Member): Promise<void> => {
+      const loadCount = await this.#membership.loadCountOf(member, deadline);
+      if (loadCount >= neededCount) return;
+      throw new FarlaneError('PEER_UNREACHABLE', `${member.title} has done ${loadCount} of the graph's loads, and lacks the rest`);
+    };
+    await Promise.all(this.#membership.others.map(ask));
   }
 
   async check(deadline: Deadline): Promise<string[]> {

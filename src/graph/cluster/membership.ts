@@ -6,6 +6,7 @@ import type { ClusterSettings } from './options.js';
 import { isAbsence, membersPrefix, pollUntil, RollCall, type Answer } from './roll-call.js';
 
 const WITHDRAW_LIMIT_MS = 1000;
+const LOST_HINT = 'Every node is needed. If that one has ended, start it again as it was started before.';
 
 export interface MembershipEvents {
   usage(): Usage;
@@ -76,6 +77,11 @@ export class Membership {
     throw new FarlaneError('PEER_UNREACHABLE', 'it does not know this engine as a member of the graph');
   }
 
+  /** Asks it now, since a node that is stopped or cut off still looks connected. */
+  async loadCountOf(member: Member, deadline: Deadline): Promise<number> {
+    return (await member.call(deadline, (peer) => member.send(peer, 'hello', this.#hello(), deadline))).usage.loadCount;
+  }
+
   async leave(deadline: Deadline): Promise<void> {
     const { cluster, targets } = this.#settings;
     if (!targets) await allowBriefly(cluster!.withdraw(this.#entryKey()), WITHDRAW_LIMIT_MS, deadline);
@@ -114,7 +120,9 @@ export class Membership {
       .map(({ target, peer, hello: { identity, run } }) => {
         const reconnect = async (): Promise<Peer> => {
           const answer = await this.#greet(target).catch((error: unknown) => {
-            throw hasCode(error, 'UNSUPPORTED') ? new FarlaneError('PEER_UNREACHABLE', error.message) : error;
+            if (!hasCode(error, 'UNSUPPORTED', 'PEER_UNREACHABLE')) throw error;
+            // It has been reached before, so advice on where it listens would mislead.
+            throw new FarlaneError('PEER_UNREACHABLE', error.message, { hint: LOST_HINT, cause: error });
           });
           if (answer?.hello.identity === identity && answer.hello.members) return answer.peer;
           throw new FarlaneError('PEER_UNREACHABLE', `the engine at ${printable(target)} has not joined the graph`);

@@ -78,6 +78,8 @@ export interface Backend {
   load(build: Build, deadline: Deadline): Promise<void>;
   /** Likewise, for all that `work` does. It has the graph to itself. */
   update<Result>(work: (transaction: Transaction) => Promise<Result>, deadline: Deadline): Promise<Result>;
+  /** Rejects unless all other nodes answer, and have their parts. */
+  ping?(deadline: Deadline): Promise<void>;
   /** What is wrong between the nodes. */
   check?(deadline: Deadline): Promise<string[]>;
   close(deadline: Deadline): Promise<void>;
