@@ -15,7 +15,7 @@ import pytest
 from ends import End, OtherEnd
 from farlane.mooncake.allocators import MooncakeHostMemAllocator
 from farlane.mooncake.engine import TransferEngine, TransferOpcode
-from support import MIB, run_python, state_of, stopped, wait_until
+from support import MIB, Server, run_python, state_of, stopped, wait_until
 
 KINDS = ["heap", "managed"]
 random_bytes = random.Random(1).randbytes
@@ -251,3 +251,36 @@ def test_programs_import_it_under_mooncakes_name_and_end_quietly():
     """
     env = {"PYTHONPATH": folder, "PYTHONWARNINGS": "ignore:This process"}
     assert run_python(source, env=env).split() == ["0", "True", "0"]
+
+
+def test_batches_can_be_submitted_after_the_main_thread_has_ended(target):
+    remote = target.allocate("heap", 12)
+    source = """
+        import atexit, ctypes, sys, threading
+        content = ctypes.create_string_buffer(b"waitleftexit")
+
+        def submit(at):
+            return engine.transfer_submit_write(sys.argv[1], ctypes.addressof(content) + at, int(sys.argv[2]) + at, 4)
+
+        def work():
+            global engine
+            threading.main_thread().join()
+            from farlane.mooncake.engine import TransferEngine
+            engine = TransferEngine()
+            engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
+            atexit.register(lambda: print(engine.get_batch_transfer_status([submit(8)])))
+            print(engine.get_batch_transfer_status([submit(0)]))
+            submit(4)
+
+        threading.Thread(target=work).start()
+    """
+    assert run_python(source, target.name, remote).split() == ["0", "0"]
+    assert target.read(remote, 12) == b"waitleftexit"
+
+
+def test_an_engine_does_not_depend_on_the_hosts_agent(target, monkeypatch):
+    with Server.agent() as agent:
+        monkeypatch.setenv("FARLANE_AGENT", agent.socket)
+        end = End()
+    local, remote = end.allocate("heap", 4, b"kept"), target.allocate("heap", 4)
+    assert [end.transfer_sync_write(target.name, local, remote, 4), target.read(remote, 4)] == [0, b"kept"]

@@ -12,7 +12,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import ParamSpec
 
 from ..agent.connection import timed_out
@@ -20,6 +20,7 @@ from ..agent.deadline import Deadline
 from ..errors import FarlaneError, invalid
 from ..memory.buffer import Buffer, whole_number
 from ..memory.spans import numbers_of
+from ..transfers.background import Background
 from ..transfers.running import RunningBatches
 from ..transfers.transfers import Batch, Range, Transfers
 from .codes import report, warn_once
@@ -36,7 +37,6 @@ _NO_SERVICE = "P2PHANDSHAKE"
 # What Mooncake takes for a name that has no port.
 _DEFAULT_PORT = 12001
 _PORT_RANGE = {"MC_MIN_RPC_PORT": 15000, "MC_MAX_RPC_PORT": 17000}
-_THREADS_FOR_A_PEER = 4
 
 
 class TransferOpcode(enum.IntEnum):
@@ -91,11 +91,10 @@ class TransferEngine:
         # So that the agent sees registrations in the order in which we have checked them.
         self._registering = threading.RLock()
         self._managed: dict[int, Buffer] = {}
-        # By peer, so that one which is stopped holds up no other. Each lasts as long as a batch of its own does.
-        self._background: weakref.WeakValueDictionary[str, ThreadPoolExecutor] = weakref.WeakValueDictionary()
+        self._background = Background()
         self._running = RunningBatches()
         self._batch_ids = itertools.count(1)
-        self._batches: dict[int, tuple[Future[None], ThreadPoolExecutor]] = {}
+        self._batches: dict[int, Future[None]] = {}
 
     @_failing_with(_FAILED)
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str) -> int:
@@ -320,18 +319,18 @@ class TransferEngine:
         """Gives the batch's id, once the peer is known to have registered all of it."""
         batch = self._batch(target_hostname, buffers, peer_buffer_addresses, lengths, opcode)
         deadline = self._deadline(sum(batch.lengths))
-        threads = self._background.setdefault(batch.peer, ThreadPoolExecutor(_THREADS_FOR_A_PEER, "farlane-batch"))
         # What the threads hold must not keep the engine from being collected.
         running = self._running
         try:
             running.add(batch)
-            moving = threads.submit(self._transfers.move, batch, deadline, self._transfers.find(batch, deadline))
+            move = functools.partial(self._transfers.move, batch, deadline, self._transfers.find(batch, deadline))
+            moving = self._background.submit(batch.peer, move)
             moving.add_done_callback(lambda _: running.discard(batch))
         except BaseException:
             running.discard(batch)
             raise
         batch_id = next(self._batch_ids)
-        self._batches[batch_id] = (moving, threads)
+        self._batches[batch_id] = moving
         return batch_id
 
     def get_batch_transfer_status(self, batch_ids: Sequence[int]) -> int:
@@ -341,7 +340,7 @@ class TransferEngine:
     def transfer_check_status(self, batch_id: int) -> int:
         """Gives 1 once it has succeeded, and 0 while it runs."""
         batch = self._batches.get(batch_id)
-        return 0 if batch and not batch[0].done() else self._finish_batch(batch_id) or 1
+        return 0 if batch and not batch.done() else self._finish_batch(batch_id) or 1
 
     @property
     def _transfers(self) -> Transfers:
@@ -371,7 +370,7 @@ class TransferEngine:
         try:
             if batch_id not in self._batches:
                 raise invalid(f"there is no batch {batch_id!r:.80}, or its end has been reported already")
-            self._batches[batch_id][0].result()
+            self._batches[batch_id].result()
             code = 0
         except FarlaneError as error:
             report("a batch", error)
