@@ -89,6 +89,19 @@ class Session:
         if self._is_closing:
             raise FarlaneError(*_CLOSED)
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether a call has found that the agent has ended."""
+        return self._refusal is not None and self._refusal[0] == "PEER_UNREACHABLE"
+
+    def look_for_loss(self) -> None:
+        """Finds that out with no call. The agent sends nothing more on our first connection, until it ends."""
+        with contextlib.suppress(OSError):
+            with contextlib.suppress(ConnectionError):
+                if self._refusal or self._first.socket.recv(1, socket.MSG_PEEK):
+                    return
+            self._lost()
+
     def run(self, deadline: Deadline, work: Callable[[Connection], Result]) -> Result:
         """Lends `work` a connection. However it ends, the agent no longer touches the caller's memory afterwards."""
         self.check_open()

@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from ..cache import Cache
 from ..errors import FarlaneError
 from ..memory.direct import Registration
 from ..memory.spans import Pointer
 from ..node import Node, connect
-from .codes import warn_once
+from .codes import warn, warn_once
 from .registered import RegisteredBuffers
 from .settings import connect_on_free_port, parse_size, ports_to_try, split_host
+
+Result = TypeVar("Result")
+# Starts or joins an agent. It is given the port of the one before, if there was one.
+Reach = Callable[[int | None], Node]
 
 # In the order of `setup`'s arguments.
 _DEFAULTS: dict[str, Any] = {
@@ -60,15 +65,14 @@ def settings_of(arguments: tuple[Any, ...], named: dict[str, Any]) -> dict[str, 
     return {**_DEFAULTS, **positional, **named}
 
 
-def _connect(settings: Mapping[str, Any], host: str, port: int | None) -> Node:
+def _connect(settings: Mapping[str, Any], agent: str, host: str, port: int | None) -> Node:
     master = str(settings["master_server_addr"])
     if "://" not in master:
         master_host, master_port = split_host("master_server_addr", master)
         master = f"farlane://{master_host}:{master_port or _MASTER_PORT}"
-    # With an engine, the port is that engine's.
-    ports = ports_to_try(port if settings["engine"] is None else None, _PORT_RANGE)
+    ports, protocol, devices = ports_to_try(port, _PORT_RANGE), settings["protocol"], settings["rdma_devices"]
     try:
-        return connect_on_free_port(host, ports, settings["protocol"], settings["rdma_devices"], metadata=master)
+        return connect_on_free_port(host, ports, protocol, devices, metadata=master, agent=agent)
     except FarlaneError as error:
         if error.code == "PEER_UNREACHABLE" and master in error.message:
             hint = "The master's address must be that of a `farlane cache serve`, and not of a mooncake_master."
@@ -76,15 +80,12 @@ def _connect(settings: Mapping[str, Any], host: str, port: int | None) -> Node:
         raise
 
 
-class Client:
-    """All that a store has between its `setup` and its `close`."""
+class Attachment:
+    """What a store has in one agent."""
 
-    def __init__(self, node: Node, host: str | None, cache_name: str, lend_bytes: int, has_buffer: bool) -> None:
+    def __init__(self, node: Node, cache_name: str, lend_bytes: int) -> None:
         self.node = node
-        self.hostname = f"{host}:{node.address.rpartition(':')[2]}" if host else node.address
-        self.has_buffer = has_buffer
-        self.registered = RegisteredBuffers()
-        self._registrations: dict[int, Registration] = {}
+        self.registrations: dict[int, Registration] = {}
         self._lock = threading.Lock()
         try:
             # A get has no config, so it asks as many holders as any put has used.
@@ -93,6 +94,43 @@ class Client:
             node.close()
             raise
         self._by_replicas = {1: self.cache}
+
+    def cache_with(self, replicas: int) -> Cache:
+        if replicas not in self._by_replicas:
+            with self._lock:
+                if replicas not in self._by_replicas:
+                    self._by_replicas[replicas] = self.node.cache(self.cache.name, replicas=replicas)
+                    self.cache = self._by_replicas[max(self._by_replicas)]
+        return self._by_replicas[replicas]
+
+    def successor(self, node: Node, lend_bytes: int, buffers: Iterable[tuple[int, int]]) -> Attachment:
+        """The same in another agent, with the buffers between those addresses."""
+        attachment = Attachment(node, self.cache.name, lend_bytes)
+        try:
+            attachment.cache_with(max(self._by_replicas))
+            for start, end in buffers:
+                attachment.registrations[start] = node.register(Pointer(start, end - start))
+        except BaseException:
+            node.close()
+            raise
+        return attachment
+
+
+class Client:
+    """All that a store has between its `setup` and its `close`. When its agent has ended, it gets another."""
+
+    def __init__(self, reach: Reach, host: str | None, cache_name: str, lend_bytes: int, has_buffer: bool) -> None:
+        self.has_buffer = has_buffer
+        self.registered = RegisteredBuffers()
+        self._reach = reach
+        self._host = host
+        self._lend_bytes = lend_bytes
+        # For a change of the agent, or of what is registered in it. Registering may lead to a change of the agent.
+        self._lock = threading.RLock()
+        self._is_closed = False
+        # When the next try may begin, and why the last has failed.
+        self._setback: tuple[float, FarlaneError] | None = None
+        self._attachment = Attachment(reach(None), cache_name, lend_bytes)
 
     @classmethod
     def start(cls, settings: Mapping[str, Any]) -> Client:
@@ -104,33 +142,91 @@ class Client:
         host, port = split_host("local_hostname", settings["local_hostname"])
         tenant = settings["tenant_id"]
         cache_name = "kv" if tenant in ("default", "", None) else f"tenant-{tenant}"
-        node = _connect(settings, host, port)
-        return cls(node, host if node.agent_pid else None, cache_name, lend_bytes, has_buffer)
+        agent = os.environ.get("FARLANE_AGENT", "")
+        # With an engine, the port is that engine's.
+        given_port = port if settings["engine"] is None else None
+
+        def reach(last_port: int | None) -> Node:
+            return _connect(settings, agent, host, last_port or given_port)
+
+        return cls(reach, None if agent else host, cache_name, lend_bytes, has_buffer)
 
     @classmethod
     def join(cls, address: str) -> Client:
         """Mooncake's address is a host and a port. Unless it is a path, it stands for the agent of this host."""
         folder = os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()
         usual = os.environ.get("FARLANE_AGENT") or os.path.join(folder, f"farlane-agent-{os.geteuid()}.sock")
-        return cls(connect(agent=str(address) if "/" in str(address) else usual), None, "kv", 0, True)
+        path = str(address) if "/" in str(address) else usual
+        return cls(lambda _: connect(agent=path), None, "kv", 0, True)
+
+    @property
+    def node(self) -> Node:
+        return self._attachment.node
+
+    @property
+    def hostname(self) -> str:
+        return f"{self._host}:{self._port}" if self._host else self.node.address
+
+    def run(self, work: Callable[[Attachment], Result]) -> Result:
+        """For work that can be done twice. If it finds that the agent has ended, it is done again with the next."""
+        attachment = self._attachment
+        try:
+            return work(attachment)
+        except FarlaneError:
+            if not attachment.node._session.is_lost:
+                raise
+        return work(self._replace(attachment))
+
+    def run_once(self, work: Callable[[Attachment], Result]) -> Result:
+        """For a removal, which the second time would say that the keys had not been there."""
+        attachment = self._attachment
+        attachment.node._session.look_for_loss()
+        return work(self._replace(attachment) if attachment.node._session.is_lost else attachment)
 
     def register(self, address: int, size: int) -> None:
-        self.registered.add(address, size)
-        try:
-            self._registrations[address] = self.node.register(Pointer(address, size))
-        except BaseException:
-            self.registered.remove(address)
-            raise
+        def register(attachment: Attachment) -> None:
+            attachment.registrations[address] = attachment.node.register(Pointer(address, size))
+
+        with self._lock:
+            self.registered.add(address, size)
+            try:
+                self.run(register)
+            except BaseException:
+                self.registered.remove(address)
+                raise
 
     def unregister(self, address: int) -> None:
-        self.registered.remove(address)
-        if registration := self._registrations.pop(address, None):
-            registration.close()
+        with self._lock:
+            self.registered.remove(address)
+            if registration := self._attachment.registrations.pop(address, None):
+                registration.close()
 
-    def cache_with(self, replicas: int) -> Cache:
-        if replicas not in self._by_replicas:
-            with self._lock:
-                if replicas not in self._by_replicas:
-                    self._by_replicas[replicas] = self.node.cache(self.cache.name, replicas=replicas)
-                    self.cache = self._by_replicas[max(self._by_replicas)]
-        return self._by_replicas[replicas]
+    def close(self) -> None:
+        self._is_closed = True
+        self.node.close()
+
+    @property
+    def _port(self) -> int:
+        return int(self.node.address.rpartition(":")[2])
+
+    def _replace(self, lost: Attachment) -> Attachment:
+        with self._lock:
+            if self._attachment is lost and not self._is_closed:
+                began = time.monotonic()
+                if self._setback and began < self._setback[0]:
+                    failure = self._setback[1]
+                    raise FarlaneError(failure.code, failure.message, failure.hint)
+                try:
+                    lost.node.close()
+                    buffers = self.registered.ranges_at(lost.registrations)
+                    self._attachment = lost.successor(self._reach(self._port), self._lend_bytes, buffers)
+                except FarlaneError as error:
+                    failure = FarlaneError(error.code, f"the agent has ended, and {error.message}", error.hint)
+                    # Starting an agent takes a while, so calls spend at most half of their time on tries that fail.
+                    self._setback = (2 * time.monotonic() - began, failure)
+                    raise failure from error
+                warn("the agent had ended, and the store goes on with a new one. The values that it held are lost")
+                # A close on another thread has found only the old one.
+                if self._is_closed:
+                    self.node.close()
+            return self._attachment

@@ -45,8 +45,12 @@ def report(call: str, error: FarlaneError) -> int:
     return code_of(error)
 
 
+def warn(message: str) -> None:
+    _log.warning("Farlane: %s", message)
+
+
 def warn_once(message: str) -> None:
     # Of threads that come at once, only one gets its own mark back.
     mark = object()
     if _warned.setdefault(message, mark) is mark:
-        _log.warning("Farlane: %s", message)
+        warn(message)

@@ -14,7 +14,7 @@ from ..cache import Cache
 from ..cuda.ranges import is_gpu_memory
 from ..errors import BatchError, FarlaneError, invalid
 from ..memory.spans import Spans, address_of, numbers_of
-from .client import Client, settings_of
+from .client import Attachment, Client, settings_of
 from .codes import OBJECT_NOT_FOUND, code_of, report
 from .replicate_config import ReplicateConfig, replicas_of
 
@@ -60,6 +60,10 @@ def _empty_value() -> FarlaneError:
     return invalid("a value must not be empty, since `get` gives empty bytes for a miss")
 
 
+def _sizes(client: Client, keys: Sequence[str]) -> list[int | None]:
+    return client.run(lambda attached: attached.cache.sizes(keys))
+
+
 def _read(cache: Cache, keys: Sequence[str]) -> list[BufferHandle | None]:
     values = [None if size is None else BufferHandle(size) for size in cache.sizes(keys)]
     rooms = {index: value for index, value in enumerate(values) if value}
@@ -92,7 +96,7 @@ class MooncakeDistributedStore:
     def close(self) -> int:
         client, self._client = self._client, None
         if client:
-            self._close_node()
+            self._close_client()
         return 0
 
     def get_hostname(self) -> str:
@@ -101,9 +105,13 @@ class MooncakeDistributedStore:
     def health_check(self) -> int:
         if not (client := self._client):
             return _NOT_SET_UP
+
+        def ask(attachment: Attachment) -> None:
+            node = attachment.node
+            (node.members if node.metadata else node.metrics)(timeout=_HEALTH_TIMEOUT_SECONDS)
+
         try:
-            ask = client.node.members if client.node.metadata else client.node.metrics
-            ask(timeout=_HEALTH_TIMEOUT_SECONDS)
+            client.run(ask)
         except FarlaneError as error:
             report("health_check", error)
             return _MASTER_UNREACHABLE
@@ -151,7 +159,7 @@ class MooncakeDistributedStore:
 
     def get_batch(self, keys: Sequence[str]) -> list[bytes]:
         try:
-            return [value or b"" for value in self._open().cache.get_bytes(keys)]
+            return [value or b"" for value in self._open().run(lambda attached: attached.cache.get_bytes(keys))]
         except FarlaneError as error:
             report("get", error)
             return [b""] * len(keys)
@@ -161,7 +169,7 @@ class MooncakeDistributedStore:
 
     def batch_get_buffer(self, keys: Sequence[str]) -> list[BufferHandle | None]:
         try:
-            return _read(self._open().cache, keys)
+            return self._open().run(lambda attached: _read(attached.cache, keys))
         except FarlaneError as error:
             report("get_buffer", error)
             return [None] * len(keys)
@@ -198,7 +206,7 @@ class MooncakeDistributedStore:
             ):
                 raise invalid("each buffer must have a list of keys, and each key its offsets and sizes")
             keys = list(dict.fromkeys(itertools.chain.from_iterable(all_keys)))
-            values = dict(zip(keys, _read(client.cache, keys), strict=True))
+            values = dict(zip(keys, client.run(lambda attached: _read(attached.cache, keys)), strict=True))
         except FarlaneError as error:
             code = report("get_into_ranges", error)
             return [[[code] * len(offsets) for offsets in by_key] for by_key in all_dst_offsets]
@@ -217,10 +225,10 @@ class MooncakeDistributedStore:
         def flags(sizes: list[Any]) -> list[int]:
             return [0 if size is None else 1 for size in sizes]
 
-        return self._codes("is_exist", keys, lambda client: client.cache.sizes(keys), flags)
+        return self._codes("is_exist", keys, lambda client: _sizes(client, keys), flags)
 
     def get_size(self, key: str) -> int:
-        return self._codes("get_size", [key], lambda client: client.cache.sizes([key]), _found)[0]
+        return self._codes("get_size", [key], lambda client: _sizes(client, [key]), _found)[0]
 
     def remove(self, key: str, force: bool = False) -> int:
         """No lease protects a value, so `force` changes nothing."""
@@ -230,10 +238,12 @@ class MooncakeDistributedStore:
         def codes(found: list[Any]) -> list[int]:
             return [0 if was_there else OBJECT_NOT_FOUND for was_there in found]
 
-        return self._codes("remove", keys, lambda client: client.cache.remove(keys), codes)
+        return self._codes(
+            "remove", keys, lambda client: client.run_once(lambda attached: attached.cache.remove(keys)), codes
+        )
 
     def remove_all(self, force: bool = False) -> int:
-        return self._code("remove_all", lambda client: client.cache.clear())
+        return self._code("remove_all", lambda client: client.run_once(lambda attached: attached.cache.clear()))
 
     def _begin(self, call: str, start: Callable[[], Client]) -> int:
         self.close()
@@ -242,7 +252,7 @@ class MooncakeDistributedStore:
         except FarlaneError as error:
             return report(call, error)
         # SGLang never calls `close`, and relies on the store's end.
-        self._close_node = weakref.finalize(self, client.node.close)
+        self._close_client = weakref.finalize(self, client.close)
         self._client = client
         return 0
 
@@ -284,7 +294,7 @@ class MooncakeDistributedStore:
                 raise invalid("a store whose local_buffer_size is 0 puts only from pointers")
             if len(keys) != len(values):
                 raise invalid(f"there are {len(keys)} keys and {len(values)} values; they must match")
-            cache = client.cache_with(replicas_of(config))
+            replicas = replicas_of(config)
             spans = Spans.of_values(values, is_written=False)
             try:
                 if spans.failures:
@@ -293,8 +303,9 @@ class MooncakeDistributedStore:
                     raise _empty_value()
                 spans.wait_for_streams(Deadline(None))
                 if replaces:
-                    cache.remove(keys)
-                cache.put_pointers(keys, spans.addresses, spans.lengths, spans.counts)
+                    client.run(lambda attached: attached.cache.remove(keys))
+                pieces = spans.addresses, spans.lengths, spans.counts
+                client.run(lambda attached: attached.cache_with(replicas).put_pointers(keys, *pieces))
             finally:
                 spans.release()
 
@@ -310,12 +321,14 @@ class MooncakeDistributedStore:
         is_nested: bool = False,
     ) -> list[int]:
         def put(client: Client) -> list[Any]:
-            cache = client.cache_with(replicas_of(config))
+            replicas = replicas_of(config)
             addresses, lengths, counts = _pieces_of(keys, pointers, sizes, is_nested)
             if not all(map(any, sizes) if is_nested else lengths):
                 raise _empty_value()
             client.registered.check(addresses, lengths, is_written=False)
-            return cache.put_pointers(keys, addresses, lengths, counts)
+            return client.run(
+                lambda attached: attached.cache_with(replicas).put_pointers(keys, addresses, lengths, counts)
+            )
 
         return self._codes(call, keys, put, _stored)
 
@@ -325,7 +338,7 @@ class MooncakeDistributedStore:
         def get(client: Client) -> list[Any]:
             addresses, lengths, counts = _pieces_of(keys, pointers, sizes, is_nested)
             client.registered.check(addresses, lengths, is_written=True)
-            return client.cache.get_pointers(keys, addresses, lengths, counts)
+            return client.run(lambda attached: attached.cache.get_pointers(keys, addresses, lengths, counts))
 
         return self._codes(call, keys, get, _found)
 

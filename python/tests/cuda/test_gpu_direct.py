@@ -238,6 +238,12 @@ def test_mooncakes_register_buffer_uses_it(holder, on_gpu, monkeypatch):
         assert store.register_buffer(array.address, 8) == 0
         with staging(False):
             assert [store.put_from("abcd", array.address, 4), store.get_into("abcd", array.address + 4, 4)] == [0, 4]
+        agent = store._client.node._session.process
+        agent.kill()
+        agent.wait()
+        assert store.is_exist("abcd") == 1
+        with staging(False):
+            assert store.get_into("abcd", array.address + 4, 4) == 4
         assert (array.read(), store.unregister_buffer(array.address)) == (b"abcdabcd", 0)
         with staging(True):
             assert store.put_from("again", array.address, 4) == 0

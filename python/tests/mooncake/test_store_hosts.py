@@ -64,7 +64,10 @@ def test_ranks_on_two_hosts_share_values_and_need_the_secret(hosts, stand_in_fol
         keys, values = "[str(n) for n in range(64)]", "[bytes([n]) * 65536 for n in range(64)]"
         assert ask(near, f"store.put_batch({keys}, {values})") == "0"
         assert ask(far, f"store.get_batch({keys}) == {values}") == "True"
-        assert ask(near, "[holder['keys'] > 0 for holder in store._client.cache.stats()['holders']]") == "[True, True]"
+        assert (
+            ask(near, "[holder['keys'] > 0 for holder in store._client.node.cache().stats()['holders']]")
+            == "[True, True]"
+        )
 
         for secret, code in (({}, "-600\n"), ({"FARLANE_SECRET": "another, of some length"}, "-601\n")):
             output, errors = start_rank(second, "10.0.0.2", 0, secret).communicate(timeout=LIMIT_SECONDS)

@@ -1,12 +1,14 @@
+import ctypes
 import gc
-import os
+import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from mooncake.store import MooncakeDistributedStore, ReplicateConfig
+from mooncake.store import MooncakeDistributedStore, MooncakeHostMemAllocator, ReplicateConfig
 
 from farlane.mooncake.settings import engine_options, parse_size, split_host
-from support import MIB, Server, run_python, state_of, wait_until
+from support import MIB, Server, run_python, state_of
 
 
 def settings(holder, **others):
@@ -104,13 +106,44 @@ def test_two_replicas_outlive_a_holder_and_a_dead_master_shows(new_store):
     assert store.health_check() == 2
 
 
-def test_a_dead_agent_fails_calls_and_a_new_setup_mends_that(new_store, holder, caplog):
+def test_an_agent_of_its_own_that_dies_is_started_again(new_store, holder, caplog):
     store = new_store()
     assert [store.setup(settings(holder)), store.put("kept", b"x")] == [0, 0]
-    os.kill(store._client.node.agent_pid, 9)
-    wait_until(lambda: store.batch_is_exist(["kept", "b"]) == [-900, -900])
-    assert "the agent has ended" in caplog.text
-    assert [store.setup(settings(holder)), store.get("kept")] == [0, b"x"]
+    hostname = store.get_hostname()
+    for call, expected in [(lambda: store.batch_is_exist(["kept", "b"]), [1, 0]), (lambda: store.remove("kept"), 0)]:
+        agent = store._client.node._session.process
+        agent.kill()
+        agent.wait()
+        assert call() == expected
+    assert ["goes on with a new one" in line for line in caplog.messages] == [True, True]
+    assert store.get_hostname() == hostname
+    agent_pid = store._client.node.agent_pid
+    assert [store.close(), state_of(agent_pid), store.is_exist("kept")] == [0, None, -600]
+
+
+@pytest.mark.parametrize(("is_dummy", "ending"), [(True, signal.SIGKILL), (False, signal.SIGTERM)])
+def test_it_joins_the_hosts_agent_again(new_store, holder, socket_path, monkeypatch, caplog, is_dummy, ending):
+    store, allocator, heap = new_store(), MooncakeHostMemAllocator(), ctypes.create_string_buffer(16)
+    pointers = [allocator.alloc(16), ctypes.addressof(heap)]
+    key, words = ending.name, ("agent", "--socket", socket_path, "--metadata", holder.metadata)
+    monkeypatch.setenv("FARLANE_AGENT", socket_path)
+    with Server(*words) as agent:
+        tenant = settings(holder, tenant_id="lent", global_segment_size=MIB)
+        assert (store.setup_dummy(MIB, MIB, socket_path) if is_dummy else store.setup(tenant)) == 0
+        assert [store.register_buffer(pointer, 16) for pointer in pointers] == [0, 0]
+        assert [store.put(key, b"before"), store.batch_get_into([key] * 2, pointers, [16] * 2)] == [0, [6, 6]]
+        agent.send_signal(ending)
+        agent.wait()
+    monkeypatch.delenv("FARLANE_AGENT")
+    assert [store.is_exist(key), store.remove(key), store.health_check()] == [-900, -900, 2]
+    assert "the agent has ended, and cannot join" in caplog.text
+    with Server(*words) as agent, ThreadPoolExecutor(4) as threads:
+        keys = [f"{key} {index}" for index in range(4)]
+        assert list(threads.map(store.put, keys, [b"after!"] * 4)) == [0] * 4
+        assert store.batch_get_into(keys[:2], pointers, [16] * 2) == [6, 6]
+        assert [ctypes.string_at(pointer, 6) for pointer in pointers] == [b"after!"] * 2
+        assert [store.unregister_buffer(pointer) for pointer in pointers] == [0, 0]
+        assert [store.get_hostname(), caplog.text.count("goes on with a new one")] == [agent.address, 1]
 
 
 def test_setup_dummy_joins_the_hosts_agent(new_store, store, host_agent, monkeypatch, tmp_path, caplog):
