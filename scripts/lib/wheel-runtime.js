@@ -58,15 +58,36 @@ export async function assembleRuntime(folder, { node, tarball }) {
 /** Writes the licences of all that `assembleRuntime` put into `runtime`. */
 export function writeLicences(folder, { node, runtime }) {
   const farlane = join(runtime, 'farlane');
-  const sections = packagesIn(farlane).map(({ path }) => {
-    const { name, version, license, repository } = JSON.parse(readFileSync(join(path, 'package.json'), 'utf8'));
-    const texts = readdirSync(path).filter((each) => LICENCE.test(each));
-    const heading = `== ${name} ${version}: ${license}\n${repository?.url ?? repository ?? ''}`;
-    return [heading, ...texts.map((each) => readFileSync(join(path, each), 'utf8'))];
+  const packages = packagesIn(farlane).map(({ path }) => ({
+    ...JSON.parse(readFileSync(join(path, 'package.json'), 'utf8')),
+    path,
+  }));
+  const sections = packages.map((each) => {
+    const { name, version, license, repository } = each;
+    if (typeof license !== 'string') throw new Error(`the wheel cannot carry ${name}, which names no licence`);
+    return [`== ${name} ${version}: ${license}\n${repository?.url ?? repository ?? ''}`, ...termsOf(each, packages)];
   });
   writeFileSync(join(folder, 'LICENSE.npm-packages'), `${sections.flat().join('\n\n')}\n`);
   copyFileSync(node.licence, join(folder, 'LICENSE.node'));
   copyFileSync(join(farlane, 'NOTICE'), join(folder, 'NOTICE'));
+}
+
+/** Its own licence files, or those of the package whose addon it is, or else where the terms can be read. */
+function termsOf({ name, path, license, author }, packages) {
+  const textsIn = (folder) =>
+    readdirSync(folder)
+      .filter((each) => LICENCE.test(each))
+      .map((each) => readFileSync(join(folder, each), 'utf8'));
+  const owner = packages.find((each) => name.includes(`${each.name}-`) && each.optionalDependencies?.[name]);
+  const texts = [path, ...(owner ? [owner.path] : [])].map(textsIn).find((found) => found.length > 0);
+  if (texts) return texts;
+  const ids = license.match(/[\w.-]+/g).filter((word) => !['AND', 'OR', 'WITH'].includes(word));
+  const lines = [
+    `The package${author ? `, by ${author.name ?? author},` : ''} has no licence file. Its terms are at:`,
+    ...ids.map((id) => `https://spdx.org/licenses/${id}.html`),
+    `Any notices in its README and its sources are kept, in farlane/runtime/farlane/node_modules/${name}.`,
+  ];
+  return [lines.join('\n')];
 }
 
 function packagesIn(project) {

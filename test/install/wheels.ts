@@ -173,7 +173,15 @@ export function describeWheels(packed: () => { project: Project; tarball: string
       const { dependencies } = JSON.parse(read(projectRoot, 'package.json')) as { dependencies: object };
       const licences = platform.information('LICENSE.npm-packages');
       for (const name of Object.keys(dependencies)) assert.ok(licences.includes(`== ${name} `), name);
-      assert.doesNotMatch(licences, /^== (typescript |.*: undefined$)/m);
+      assert.doesNotMatch(licences, /^== typescript /m);
+      const sections = licences.split(/^== /m);
+      const carried = join(platform.packages, 'farlane/runtime/farlane');
+      for (const file of readdirSync(carried, { recursive: true, encoding: 'utf8' })) {
+        if (!/(^|\/)node_modules\/(@[^/]+\/)?[^/]+\/package\.json$/.test(file)) continue;
+        const { name, version, license } = JSON.parse(read(carried, file)) as Record<string, string>;
+        const section = sections.find((each) => each.startsWith(`${name} ${version}: ${license}\n`));
+        assert.match(section ?? '', /\n\n.*(copyright|permission|spdx\.org\/licenses\/)/is, name);
+      }
     });
 
     test('a program that needs other libraries, or is no Node, is refused', async () => {
