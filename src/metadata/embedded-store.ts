@@ -174,7 +174,7 @@ export class EmbeddedStore implements MetadataStore {
       return deadline.race(answer).finally(() => timer[Symbol.dispose]());
     };
     const send = async (): Promise<Buffer> => {
-      const head = await waitFor(this.#engine.connect(this.#settings.endpoints[0]!), CONNECT_LIMIT_MS);
+      const head = await waitFor(this.#connect(deadline), CONNECT_LIMIT_MS);
       return waitFor(head.request(handlerNameOf(type), payload, { signal: signalOf(deadline) }), SILENCE_LIMIT_MS);
     };
     try {
@@ -182,6 +182,17 @@ export class EmbeddedStore implements MetadataStore {
     } catch (error) {
       if (deadline.expired || !hasCode(error, 'CLOSED', 'PEER_UNREACHABLE')) throw error;
       return send();
+    }
+  }
+
+  /** The engine's limit on one dial also runs while this process stands still, so only our own limit ends the tries. */
+  async #connect(deadline: Deadline): ReturnType<EngineRequests['connect']> {
+    for (;;) {
+      try {
+        return await this.#engine.connect(this.#settings.endpoints[0]!);
+      } catch (error) {
+        if (deadline.expired || !hasCode(error, 'TIMEOUT')) throw error;
+      }
     }
   }
 

@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Engine } from 'farlane';
+import { Engine, FarlaneError } from 'farlane';
 import { EmbeddedService, embeddedLimits } from '#src/metadata/embedded-service.js';
+import { EmbeddedStore } from '#src/metadata/embedded-store.js';
+import { readMetadata } from '#src/metadata/options.js';
 import { withCode } from '../support/errors.js';
 import { freePort } from '../support/metadata-servers.js';
 import { waitUntil } from '../support/waiting.js';
@@ -129,4 +131,19 @@ test('a late write is refused, and a watcher that is far behind is told so', asy
   assert.deepEqual(await events(), [{ key: 'k', value: '3', mayHaveExpired: false }]);
   for (let number = 4; number < 10_000; number++) await write(number);
   assert.equal(await events(), undefined);
+});
+
+test('a dial that runs out of time, as when this process has stood still, is made again', async () => {
+  await using head = await Engine.start({ metadata: 'embedded' });
+  await using engine = await Engine.start();
+  let lateCount = 3;
+  const store = new EmbeddedStore(readMetadata(urlOf(head)), {
+    handle: (name, handler) => engine.handle(name, handler),
+    connect: () =>
+      lateCount-- > 0
+        ? Promise.reject(new FarlaneError('TIMEOUT', 'connecting did not finish'))
+        : engine.connect(head.address),
+  });
+  await store.put('key', 'value', noLimit);
+  assert.equal((await store.get('key', noLimit))?.value, 'value');
 });
