@@ -3,11 +3,12 @@ import assert from 'node:assert/strict';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test, type TestContext } from 'node:test';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { FarlaneError } from 'farlane';
 import type { Checkpoint } from 'farlane/store';
 import { pattern } from '../support/bytes.js';
 import { startMetadataServer } from '../support/metadata-servers.js';
+import { PATIENCE_MS, waitUntil } from '../support/waiting.js';
 import { meddle } from './meddling.js';
 import { spawnNode } from './node-process.js';
 import * as support from './support.js';
@@ -63,12 +64,27 @@ describe('weights do not go back', support.concurrently, () => {
     await stale.store.fetch('model', { from: address });
     trainer.stop();
     const from = [address, stale.address];
-    const calls = [3000, 12_000].flatMap((timeoutMs) => [
-      worker.store.pull('model', folder, { from, timeoutMs }),
-      worker.store.pull('model', folderWith(), { from, timeoutMs }),
-      worker.store.fetch('model', { from, timeoutMs }),
-    ]);
-    await Promise.all(calls.map((call) => refuses(call, 'TIMEOUT', new RegExp(`${address} did not answer`))));
+    let answerCount = 0;
+    meddle(stale, (type, _, answer) => answer().finally(() => (answerCount += Number(type === 'describe'))));
+    const connect = context.mock.method(worker.engine, 'connect');
+    const askCount = () => connect.mock.calls.filter(({ arguments: [target] }) => target === address).length;
+    // The deadline comes once the replica has answered: while the publisher is first asked, and when it is asked again.
+    for (const roundCount of [1, 2]) {
+      const deadline = new AbortController();
+      const options = { from, signal: deadline.signal, timeoutMs: 2 * PATIENCE_MS };
+      const calls = [
+        worker.store.pull('model', folder, options),
+        worker.store.pull('model', folderWith(), options),
+        worker.store.fetch('model', options),
+      ].map((call) => refuses(call, 'TIMEOUT', new RegExp(`${address} did not answer`)));
+      await waitUntil('all have asked', () => answerCount >= calls.length && askCount() >= roundCount * calls.length);
+      await (await worker.engine.connect(stale.address)).probe();
+      await nextTurn();
+      deadline.abort(new FarlaneError('TIMEOUT', 'the time is up'));
+      await Promise.all(calls);
+      answerCount = 0;
+      connect.mock.resetCalls();
+    }
     assertFiles(folder, second);
     await trainer.kill();
     await worker.store.pull('model', folder, { from });
