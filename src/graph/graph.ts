@@ -8,18 +8,16 @@ import {
   ignore,
   invalid,
   OpenCalls,
-  OptionNames,
   STALL_LIMIT_MS,
   waitOptionNames,
   type WaitOptions,
 } from '../core/index.js';
-import { lookUp } from './execution/term-table.js';
-import type { Outcome, Prepared } from './execution/types.js';
+import { dumpOf } from './dump.js';
+import type { Outcome } from './execution/types.js';
 import { LocalBackend } from './local/local-backend.js';
-import { MACHINE_BYTES } from './memory.js';
-import { FIRST_TRANSIENT } from './model/ids.js';
+import { MACHINE_BYTES, type MemoryLimits } from './memory.js';
 import { factory } from './model/terms.js';
-import { readGraphSettings, readQueryOptions, type GraphSettings } from './options.js';
+import { checkLoadOptions, readGraphSettings, readQuery, readUpdate, type GraphSettings } from './options.js';
 import { matchPlan, QUAD_PARTS } from './query/match.js';
 import { PlanCache, type CachedPlan } from './query/plan-cache.js';
 import { resultOf } from './results.js';
@@ -36,31 +34,21 @@ import type {
   QueryOptions,
   QueryPlan,
   QueryResult,
+  UpdateOptions,
+  UpdateResult,
 } from './types.js';
+import { load } from './update/loads.js';
+import { Updater } from './update/updater.js';
 
 const NO_OPTIONS = {};
-const loadOptionNames = OptionNames.of<LoadOptions>()([
-  'format',
-  'baseIri',
-  'graph',
-  'skipBadLines',
-  'onProgress',
-  'signal',
-  'timeoutMs',
-]);
 
-async function prepare({ plan, prepared }: CachedPlan, { partition, statistics, remote }: Snapshot): Promise<Prepared> {
-  const constants = (await lookUp(partition, remote, plan.constants)).map((id, at) => id || FIRST_TRANSIENT + at);
-  prepared.set(statistics, { plan, constants, orders: new Map(), isHeavy: false });
-  return prepared.get(statistics)!;
-}
-
-/** RDF in memory, in this process or spread over a cluster, and SPARQL queries on it. It is loaded, and never updated. */
+/** RDF in this process, in a folder or spread over a cluster, and SPARQL on it. */
 export class Graph implements RDF.Source, AsyncDisposable {
   readonly #backend: Backend;
   readonly #settings: GraphSettings;
   readonly #scheduler: Scheduler;
-  readonly #plans = new PlanCache();
+  readonly #updater: Updater;
+  readonly #plans = new PlanCache<CachedPlan>();
   readonly #calls = new OpenCalls('the graph');
   readonly #closing = new Closing();
   #processBytes = 0;
@@ -69,6 +57,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
     this.#backend = backend;
     this.#settings = settings;
     this.#scheduler = new Scheduler(settings.threads);
+    this.#updater = new Updater(backend, this.#scheduler);
     this.#takeInData();
     backend.onNewArrays = () => this.#takeInData();
   }
@@ -93,25 +82,29 @@ export class Graph implements RDF.Source, AsyncDisposable {
 
   /** Adds quads: all of them or, if it rejects, none. In a cluster every member must load the same, in the same order. */
   async load(input: LoadInput, options: LoadOptions = {}): Promise<LoadResult> {
-    loadOptionNames.check(options);
+    checkLoadOptions(options);
+    return this.#calls.run('loading', options, (deadline) => load(this.#backend, input, options, deadline));
+  }
+
+  /** Any SPARQL 1.1 Update request: all of it or, if it rejects, none. Requests take effect in the order of their calls. */
+  async update(text: string, options: UpdateOptions = NO_OPTIONS): Promise<UpdateResult> {
+    const source = readUpdate(text, options, this.#settings);
+    const { allowLoad: allowsLoad = false, timeoutMs: stepTimeoutMs = this.#settings.queryTimeoutMs } = options;
+    const limits = this.#limitsOf(options);
+    return this.#calls.run('the update', options, (deadline) =>
+      this.#updater.run({ source, limits, allowsLoad, deadline, stepTimeoutMs }),
+    );
+  }
+
+  /** All the quads as N-Quads, in chunks of whole lines, as they are when the first is asked for. */
+  async *dump(options: WaitOptions = NO_OPTIONS): AsyncGenerator<string, void> {
+    waitOptionNames.check(options);
     checkWaitOptions(options);
-    const backend = this.#backend;
-    return this.#calls.run('loading', options, async (deadline) => {
-      const { loadPartition } = await import('./loading/load.js');
-      let report: LoadResult = { readCount: 0, addedCount: 0 };
-      let countBefore = 0;
-      await backend.load(async (base, resolve) => {
-        countBefore = backend.statistics.quadCount;
-        const { readCount, skipped, ...built } = await loadPartition(base, input, options, resolve, deadline);
-        const addedCount = built.partition.statistics.quadCount - base.statistics.quadCount;
-        report = { readCount, ...(skipped && { skipped }), addedCount };
-        return built;
-      }, deadline);
-      // A node learns what the others have added only as the load is committed.
-      return backend.partition.nodeCount > 1
-        ? { ...report, addedCount: backend.statistics.quadCount - countBefore }
-        : report;
-    });
+    using deadline = new Deadline('the dump', options);
+    // Like a result, it is the caller's from here on, and closing does not wait for it.
+    const open = (): Promise<Snapshot> => Promise.resolve(this.#backend.open('auto', deadline));
+    using snapshot = await this.#calls.run('the dump', NO_OPTIONS, open);
+    yield* dumpOf(snapshot, this.#limitsOf(NO_OPTIONS), deadline);
   }
 
   /** Any SPARQL 1.1 query without SERVICE. The result is whole when this resolves, and can be read again and again. */
@@ -171,7 +164,7 @@ export class Graph implements RDF.Source, AsyncDisposable {
     };
   }
 
-  /** Lets queries and loads finish until the deadline. Results that have been given stay readable. */
+  /** Lets queries, updates and loads finish until the deadline. Results that have been given stay readable. */
   close(options: WaitOptions = {}): Promise<void> {
     return closeWithin(options, (closeDeadline) =>
       this.#closing.run(closeDeadline, async (deadline) => {
@@ -191,11 +184,17 @@ export class Graph implements RDF.Source, AsyncDisposable {
     this.#processBytes = this.#settings.processMemoryBytes ?? Math.floor((MACHINE_BYTES - this.stats().byteLength) / 2);
   }
 
+  #limitsOf({ memoryBytes = this.#settings.queryMemoryBytes }: Pick<QueryOptions, 'memoryBytes'>): MemoryLimits {
+    return { queryBytes: memoryBytes, processBytes: this.#processBytes };
+  }
+
   #planner(text: string, options: QueryOptions): (allowance: Allowance) => CachedPlan | Promise<CachedPlan> {
-    if (typeof text !== 'string') throw invalid('the query', 'a string', text);
-    const dataset = readQueryOptions(options, this.#settings);
-    const source = { text, baseIri: options.baseIri, dataset };
-    return (allowance) => this.#plans.get(source, () => this.#scheduler.parse(source, allowance));
+    const source = readQuery(text, options, this.#settings);
+    return (allowance) =>
+      this.#plans.get(source, async () => ({
+        plan: await this.#scheduler.parse(source, allowance),
+        prepared: new WeakMap(),
+      }));
   }
 
   #run(
@@ -203,16 +202,15 @@ export class Graph implements RDF.Source, AsyncDisposable {
     options: QueryOptions,
     explains: boolean,
   ): Promise<{ result: QueryResult; outcome: Outcome }> {
-    const { queryTimeoutMs, queryMemoryBytes } = this.#settings;
+    const { queryTimeoutMs } = this.#settings;
     const run = async (deadline: Deadline): Promise<{ result: QueryResult; outcome: Outcome }> => {
-      const limits = { queryBytes: options.memoryBytes ?? queryMemoryBytes, processBytes: this.#processBytes };
+      const limits = this.#limitsOf(options);
       const endsAtMs = performance.now() + (options.timeoutMs ?? queryTimeoutMs);
       const allowance = { limits, explains, deadline, endsAtMs };
       const cached = await plan(allowance);
       deadline.throwIfExpired();
       using snapshot = this.#backend.open(options.strategy ?? 'auto', deadline);
-      const prepared = cached.prepared.get(snapshot.statistics) ?? (await prepare(cached, snapshot));
-      const outcome = await this.#scheduler.run(prepared, snapshot, allowance);
+      const outcome = await this.#scheduler.run(cached, snapshot, allowance);
       return { result: resultOf(cached.plan.form, outcome, snapshot.partition, limits.processBytes), outcome };
     };
     return this.#calls.run('the query', options, run, queryTimeoutMs);

@@ -14,6 +14,15 @@ export const queryLimits = {
   waiting: 1024,
 } as const;
 
+/** Those of a query hold besides, for each operation that is not data, and its characters for all of those together. */
+export const updateLimits = {
+  characters: 2 ** 26,
+  /** Of the terms of its data, with their prefixes and base written out. */
+  termCharacters: 2 ** 29,
+  /** A run of INSERT DATA, or of DELETE DATA, is one. */
+  operations: 100_000,
+} as const;
+
 /** A limit that was reached because of other queries. This one may succeed later. */
 export class BusyError extends FarlaneError {
   constructor(message: string) {

@@ -10,9 +10,9 @@ import {
   wholeNumber,
 } from '../core/index.js';
 import { queryLimits } from './limits.js';
-import type { Dataset } from './query/plan.js';
+import type { Dataset, QuerySource } from './query/plan.js';
 import { strategies } from './storage/backend.js';
-import type { GraphOptions, QueryOptions } from './types.js';
+import type { GraphOptions, LoadOptions, QueryOptions, UpdateOptions } from './types.js';
 
 const graphOptionNames = OptionNames.of<GraphOptions>()([
   'path',
@@ -32,6 +32,26 @@ const queryOptionNames = OptionNames.of<QueryOptions>()([
   'unionDefaultGraph',
   'memoryBytes',
   'strategy',
+  'signal',
+  'timeoutMs',
+]);
+const updateOptionNames = OptionNames.of<UpdateOptions>()([
+  'baseIri',
+  'defaultGraphs',
+  'namedGraphs',
+  'unionDefaultGraph',
+  'memoryBytes',
+  'allowLoad',
+  'signal',
+  'timeoutMs',
+]);
+const loadOptionNames = OptionNames.of<LoadOptions>()([
+  'format',
+  'baseIri',
+  'graph',
+  'replace',
+  'skipBadLines',
+  'onProgress',
   'signal',
   'timeoutMs',
 ]);
@@ -70,15 +90,40 @@ function readIris(name: string, value: unknown = []): readonly string[] {
   throw invalid(name, 'an array of absolute IRIs', value);
 }
 
-/** Checks them all, and returns the dataset that they give, if any. */
-export function readQueryOptions(options: QueryOptions, settings: GraphSettings): Dataset | 'union' | undefined {
-  queryOptionNames.check(options);
-  checkWaitOptions(options);
-  const { baseIri, defaultGraphs, namedGraphs, memoryBytes, strategy } = options;
-  if (baseIri !== undefined && !isIri(baseIri)) throw invalid('baseIri', 'an absolute IRI', baseIri);
-  if (memoryBytes !== undefined) wholeNumber('memoryBytes', memoryBytes, 1);
-  if (strategy !== undefined) oneOf('strategy', strategy, strategies);
+function readDataset(options: QueryOptions | UpdateOptions, settings: GraphSettings): Dataset | 'union' | undefined {
+  const { defaultGraphs, namedGraphs } = options;
   const isUnion = flagOr(settings.unionDefaultGraph, 'unionDefaultGraph', options.unionDefaultGraph);
   if (defaultGraphs === undefined && namedGraphs === undefined) return isUnion ? 'union' : undefined;
   return { defaultGraphs: readIris('defaultGraphs', defaultGraphs), namedGraphs: readIris('namedGraphs', namedGraphs) };
+}
+
+function readSource(text: string, options: QueryOptions | UpdateOptions, settings: GraphSettings): QuerySource {
+  checkWaitOptions(options);
+  const { baseIri, memoryBytes } = options;
+  if (baseIri !== undefined && !isIri(baseIri)) throw invalid('baseIri', 'an absolute IRI', baseIri);
+  if (memoryBytes !== undefined) wholeNumber('memoryBytes', memoryBytes, 1);
+  return { text, baseIri, dataset: readDataset(options, settings) };
+}
+
+/** Checks all the options, and gives what the plan depends on. */
+export function readQuery(text: string, options: QueryOptions, settings: GraphSettings): QuerySource {
+  if (typeof text !== 'string') throw invalid('the query', 'a string', text);
+  queryOptionNames.check(options);
+  if (options.strategy !== undefined) oneOf('strategy', options.strategy, strategies);
+  return readSource(text, options, settings);
+}
+
+/** Likewise. */
+export function readUpdate(text: string, options: UpdateOptions, settings: GraphSettings): QuerySource {
+  if (typeof text !== 'string') throw invalid('the update', 'a string', text);
+  updateOptionNames.check(options);
+  flagOr(false, 'allowLoad', options.allowLoad);
+  return readSource(text, options, settings);
+}
+
+/** The loader checks those that only it reads. */
+export function checkLoadOptions(options: LoadOptions): void {
+  loadOptionNames.check(options);
+  checkWaitOptions(options);
+  flagOr(false, 'replace', options.replace);
 }

@@ -16,4 +16,6 @@ export type {
   QueryOptions,
   QueryResult,
   SkippedLines,
+  UpdateOptions,
+  UpdateResult,
 } from './types.js';

@@ -77,17 +77,21 @@ export async function whileHolding(result: QueryResult, send: () => Promise<void
   await send();
 }
 
-const byteLengthOf = ({ tables, packedKeys }: Outcome): number =>
+export const byteLengthOfOutcome = ({ tables, packedKeys }: Outcome): number =>
   tables.reduce((total, { ids }) => total + ids.byteLength, 0) +
   (packedKeys ? packedKeys.text.byteLength + packedKeys.ids.byteLength + packedKeys.starts.byteLength : 0);
 
-/** Terms are made as they are read. A result keeps its generation's dictionary, and nothing else of the graph. */
-export function resultOf(form: Form, outcome: Outcome, partition: Partition, processBytes: number): QueryResult {
-  const { tables, transientKeys, foreignKeys, packedKeys } = outcome;
-  if (form.type === 'ask') return { type: 'ask', value: tables.length > 0 };
+export function keyReaderOf({ transientKeys, foreignKeys, packedKeys }: Outcome, partition: Partition): KeyOf {
   const looseKeyOf = keyReader(partition, transientKeys, foreignKeys);
   const packedKeyOf = packedKeys && packedKeyReader(packedKeys);
-  const keyOf: KeyOf = packedKeyOf ? (id) => packedKeyOf(id) ?? looseKeyOf(id) : looseKeyOf;
+  return packedKeyOf ? (id) => packedKeyOf(id) ?? looseKeyOf(id) : looseKeyOf;
+}
+
+/** Terms are made as they are read. A result keeps its generation's dictionary, and nothing else of the graph. */
+export function resultOf(form: Form, outcome: Outcome, partition: Partition, processBytes: number): QueryResult {
+  const { tables } = outcome;
+  if (form.type === 'ask') return { type: 'ask', value: tables.length > 0 };
+  const keyOf = keyReaderOf(outcome, partition);
   const result: QueryResult =
     form.type === 'select'
       ? {
@@ -96,7 +100,7 @@ export function resultOf(form: Form, outcome: Outcome, partition: Partition, pro
           rows: { [Symbol.iterator]: () => rowsOf(tables, form.variables, keyOf) },
         }
       : { type: 'graph', quads: { [Symbol.iterator]: () => quadsOf(tables, keyOf) } };
-  const byteLength = byteLengthOf(outcome);
+  const byteLength = byteLengthOfOutcome(outcome);
   if (byteLength >= LARGE_RESULT_BYTES) largeResults.set(result, { byteLength, processBytes });
   return result;
 }

@@ -58,6 +58,8 @@ export interface LoadOptions extends WaitOptions {
    * The other formats stay strict.
    */
   skipBadLines?: boolean;
+  /** Empties `graph`, or without it the default graph, in the same transaction. Not in a cluster. */
+  replace?: boolean;
   /** Called at most ten times a second. */
   onProgress?: (progress: LoadProgress) => void;
 }
@@ -73,6 +75,8 @@ export interface LoadResult {
   readCount: number;
   /** Those that were new, on all nodes. */
   addedCount: number;
+  /** Only with `replace`: those that the graph had. */
+  deletedCount?: number;
   /** Only with `skipBadLines`. */
   skipped?: SkippedLines;
 }
@@ -86,6 +90,26 @@ export interface QueryOptions extends WaitOptions {
   unionDefaultGraph?: boolean;
   memoryBytes?: number;
   strategy?: Strategy;
+}
+
+/** Without `timeoutMs`, `queryTimeoutMs` holds for parsing and for each WHERE part, and nothing limits the rest. */
+export interface UpdateOptions extends WaitOptions {
+  baseIri?: string;
+  /** IRIs, which act as USING and USING NAMED. A request that has those, or WITH, is then refused. */
+  defaultGraphs?: readonly string[];
+  namedGraphs?: readonly string[];
+  /** For WHERE parts, as for a query. Outside GRAPH and WITH, only the unnamed graph is changed all the same. */
+  unionDefaultGraph?: boolean;
+  /** For parsing, and for each WHERE part with the quads that it makes. */
+  memoryBytes?: number;
+  /** LOAD may read any file that the process can. It never uses the network. By default false. */
+  allowLoad?: boolean;
+}
+
+/** The quads that were not there, and those that were, summed over the operations. Each deletes before it adds. */
+export interface UpdateResult {
+  addedCount: number;
+  deletedCount: number;
 }
 
 export type QueryResult =

@@ -10,6 +10,7 @@ const MF = 'http://www.w3.org/2001/sw/DataAccess/tests/test-manifest#';
 const QT = 'http://www.w3.org/2001/sw/DataAccess/tests/test-query#';
 const RS = 'http://www.w3.org/2001/sw/DataAccess/tests/result-set#';
 const UT = 'http://www.w3.org/2009/sparql/tests/test-update#';
+const LABEL = 'http://www.w3.org/2000/01/rdf-schema#label';
 
 /** Files are `file:` URLs. */
 export interface Entry {
@@ -20,6 +21,14 @@ export interface Entry {
   graphData: string[];
   result: string | undefined;
   allowsFewerRepeats: boolean;
+  /** For an update. */
+  before: StoredFile[];
+  after: StoredFile[];
+}
+
+export interface StoredFile {
+  url: string;
+  graph?: string;
 }
 
 export const readText = (url: string) => readFileSync(new URL(url), 'utf8');
@@ -43,6 +52,13 @@ function readDocument(url: string) {
 
 export function readManifest(url: string): Entry[] {
   const { all, one, list } = readDocument(url);
+  const filesOf = (store: RDF.Term | undefined): StoredFile[] => [
+    ...(store ? all(store, `${UT}data`) : []).map(({ value }) => ({ url: value })),
+    ...(store ? all(store, `${UT}graphData`) : []).map((named) => ({
+      url: one(named, `${UT}graph`)!.value,
+      graph: one(named, LABEL)!.value,
+    })),
+  ];
   const entries = list(one(null, `${MF}entries`)).map((entry): Entry => {
     const action = one(entry, `${MF}action`)!;
     return {
@@ -53,6 +69,8 @@ export function readManifest(url: string): Entry[] {
       graphData: all(action, `${QT}graphData`).map(({ value }) => value),
       result: one(entry, `${MF}result`)?.value,
       allowsFewerRepeats: one(entry, `${MF}resultCardinality`) !== undefined,
+      before: filesOf(action),
+      after: filesOf(one(entry, `${MF}result`)),
     };
   });
   return [...list(one(null, `${MF}include`)).flatMap(({ value }) => readManifest(value)), ...entries];

@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
-import { hasCode, messageOf } from '#src/core/errors.js';
+import { messageOf } from '#src/core/errors.js';
 import { writeResult } from '#src/graph/formats/index.js';
 import { factory } from '#src/graph/model/terms.js';
 import type { LoadInput, LoadOptions, QueryOptions, QueryResult } from '#src/graph/types.js';
@@ -63,12 +63,7 @@ async function check(entry: Entry, subject: Subject, options: QueryOptions = {})
   const text = readText(entry.query);
   const asking = subject.ask(text, { ...options, baseIri: entry.query });
   if (entry.type.startsWith('Negative')) {
-    const codes = isUpdate(entry) ? (['SYNTAX_ERROR', 'UNSUPPORTED'] as const) : (['SYNTAX_ERROR'] as const);
-    await assert.rejects(asking, (error) => hasCode(error, ...codes));
-  } else if (isUpdate(entry)) {
-    // A request with no operation at all is as much a query that is cut short.
-    const isEmpty = text.replace(/^\s*(?:#|BASE|PREFIX).*$/gim, '').trim() === '';
-    await assert.rejects(asking, isEmpty ? { name: 'FarlaneError' } : { code: 'UNSUPPORTED', message: /update/i });
+    await assert.rejects(asking, { code: 'SYNTAX_ERROR' });
   } else if (isEvaluation(entry)) {
     for (const result of await asking) checkResult(entry, text, result);
   } else {

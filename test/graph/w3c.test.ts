@@ -4,6 +4,7 @@ import { needs } from '../support/requirements.js';
 import type { Entry } from './w3c-files.js';
 import { openOneNode, startThreeNodes } from './w3c-subjects.js';
 import { isEvaluation, isUpdate, runEntries, runEntriesTogether, unpackSuites } from './w3c-suite.js';
+import { isUpdateEvaluation, runUpdates } from './w3c-updates.js';
 
 describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sparql'), () => {
   let suites: ReturnType<typeof unpackSuites>;
@@ -24,7 +25,9 @@ describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sp
 
   test('query syntax', () => expectPasses((entry) => !isEvaluation(entry) && !isUpdate(entry), 302));
 
-  test('every update is refused', () => expectPasses(isUpdate, 157));
+  test('update syntax', () => expectPasses((entry) => isUpdate(entry) && !isUpdateEvaluation(entry), 63, runUpdates));
+
+  test('update evaluation', () => expectPasses(isUpdateEvaluation, 94, runUpdates));
 
   test('evaluation and results on one node', () => expectPasses(isEvaluation, 518));
 

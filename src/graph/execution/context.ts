@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import {
   Cell,
   compileExpression,
@@ -15,6 +14,7 @@ import {
 import { HEAP_SHARE_BYTES } from '../memory.js';
 import { DEFAULT_GRAPH, indexOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import type { Table } from '../model/table.js';
+import { newBlankPrefix } from '../model/terms.js';
 import type { Formula, Operator, Slot } from '../query/plan.js';
 import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
@@ -91,7 +91,7 @@ export class Context implements Environment {
       [...new Set(slots.map((slot) => constants[slot]!))].sort((one, other) => one - other);
     const graphs = idsOf(plan.dataset.defaultGraphs);
     this.defaultScope = graphs.length === 1 ? { graph: graphs[0]! } : { graph: MERGED, graphs };
-    this.namedGraphs = idsOf(plan.dataset.namedGraphs).filter((id) => this.#hasQuads(id));
+    this.namedGraphs = plan.dataset.namedGraphs && idsOf(plan.dataset.namedGraphs).filter((id) => this.#hasQuads(id));
   }
 
   /** Gives the join of the input with what the operator matches. */
@@ -207,7 +207,7 @@ export class Context implements Environment {
   }
 
   newBlankKey(): string {
-    return `_:q${(this.#blankPrefix ??= randomBytes(6).toString('hex'))}n${this.#blankCount++}`;
+    return `${(this.#blankPrefix ??= newBlankPrefix())}n${this.#blankCount++}`;
   }
 
   /** Works out the formula for each row in turn. Whoever keeps a value must count it. */

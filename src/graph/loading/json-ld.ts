@@ -2,9 +2,10 @@ import type * as RDF from '@rdfjs/types';
 import { JsonLdParser } from 'jsonld-streaming-parser';
 import { FarlaneError, messageOf, printable } from '../../core/index.js';
 import { inChunks } from '../formats/index.js';
+import { halfCharacter } from '../model/terms.js';
 import { addChecked, scopedFactory } from './quads.js';
 import { SKIP_OPTION, skipLine } from './skipping.js';
-import { faultAt, halfCharacter, readUtf8, type DataFile } from './text.js';
+import { faultAt, readUtf8, type DataFile } from './text.js';
 import type { Reading } from './turtle.js';
 
 // The library takes linear time only if each object has its context first and its types next, which few files do. It also

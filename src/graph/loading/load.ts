@@ -1,4 +1,5 @@
 import { ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
+import { halfCharacter, notInIri } from '../model/terms.js';
 import type { Built, Resolve } from '../storage/backend.js';
 import { byteLengthOf } from '../storage/layer.js';
 import { applyChange } from '../storage/layer-writer.js';
@@ -14,9 +15,8 @@ import {
   type Loaded,
   type ThreadMessage,
 } from './task.js';
-import { batchesOf, isQuads, notInIri, type KeyBatch } from './quads.js';
+import { batchesOf, isQuads, type KeyBatch } from './quads.js';
 import { findSources } from './sources.js';
-import { halfCharacter } from './text.js';
 
 // Below these a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
 const INLINE_FILE_BYTES = 64 * 1024;

@@ -1,14 +1,13 @@
 import type * as RDF from '@rdfjs/types';
 import { BlankNode, DataFactory } from 'rdf-data-factory';
 import { hasCode, inContext, invalid, type Deadline } from '../../core/index.js';
+import { notInIri } from '../model/terms.js';
 import type { Collector } from './collector.js';
 import { parsedKeyOf, parsedKeysOf } from './turtle.js';
 
 /** Making a batch holds the calling thread for a few milliseconds. */
 const BATCH_QUADS = 4096;
 const BATCH_CHARACTERS = 2 ** 21;
-
-export const notInIri = /[\0- <>"{}|^`\\]/;
 
 export type Quads = Iterable<unknown> | AsyncIterable<unknown> | RDF.Stream;
 

@@ -20,8 +20,6 @@ export const CR = 0x0d;
 const MAX_LINE_BYTES = 256 * 2 ** 20;
 const MAX_CAUSE_LENGTH = 200;
 
-export const halfCharacter = /\p{Surrogate}/u;
-
 export interface DataFile {
   readonly path: string;
   /** As it lies on the disk. */

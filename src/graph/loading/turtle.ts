@@ -2,11 +2,11 @@ import { EventEmitter } from 'node:events';
 import type * as RDF from '@rdfjs/types';
 import type * as N3 from 'n3';
 import { FarlaneError } from '../../core/index.js';
-import { keyOf } from '../model/terms.js';
+import { halfCharacter, keyOf } from '../model/terms.js';
 import type { SkippedLines } from '../types.js';
 import type { Collector } from './collector.js';
 import { SKIP_OPTION } from './skipping.js';
-import { faultAt, halfCharacter, readUtf8, type DataFile, type OnBytes } from './text.js';
+import { faultAt, readUtf8, type DataFile, type OnBytes } from './text.js';
 
 export type TextFormat = 'n-triples' | 'turtle' | 'n-quads' | 'trig';
 

@@ -1,6 +1,7 @@
+import { randomBytes } from 'node:crypto';
 import type * as RDF from '@rdfjs/types';
 import { BlankNode, DataFactory, Literal, NamedNode } from 'rdf-data-factory';
-import { FarlaneError } from '../../core/index.js';
+import { FarlaneError, printable } from '../../core/index.js';
 
 // Inside, a term is its key: what N-Triples would write, but with nothing escaped, no `xsd:string`, and the language in
 // lower case. So `<iri>`, `_:label`, `"text"`, `"text"@en` or `"text"^^<iri>`. Two terms are the same if their keys are.
@@ -24,6 +25,29 @@ export function keyOf(term: RDF.Term): string {
   if (term.datatype.value.includes('"'))
     throw new FarlaneError('INVALID_ARGUMENT', 'the IRI of a datatype holds a quote');
   return term.datatype.value === XSD_STRING ? `"${term.value}"` : `"${term.value}"^^<${term.datatype.value}>`;
+}
+
+/** Begins the keys of blank nodes that no graph has, nor ever will have had: those of an update are kept for years. */
+export const newBlankPrefix = (): string => `_:q${randomBytes(12).toString('base64url')}`;
+
+export const halfCharacter = /\p{Surrogate}/u;
+export const notInIri = /[\0- <>"{}|^`\\]/;
+
+function faultOf(key: string): string | undefined {
+  if (halfCharacter.test(key)) return 'it holds half of a surrogate pair';
+  const tail = key[0] === '"' ? key.slice(key.lastIndexOf('"') + 1).replace('^^', '') : key;
+  if (tail[0] === '@') return /[^@-]{9}/.test(tail) ? 'a part of its language has more than 8 characters' : undefined;
+  if (tail[0] !== '<') return undefined;
+  if (notInIri.test(tail.slice(1, -1))) return 'it has a character that no IRI may have';
+  const needsLanguage = tail === `<${RDF_NAMESPACE}langString>` || tail === `<${RDF_NAMESPACE}dirLangString>`;
+  return needsLanguage && key[0] === '"' ? 'its datatype needs a language' : undefined;
+}
+
+/** Refuses a term that could not be written out and read again. */
+export function checkStorable(key: string): string {
+  const fault = faultOf(key);
+  if (fault === undefined) return key;
+  throw new FarlaneError('INVALID_ARGUMENT', `cannot store the term ${printable(key.slice(0, 200))}: ${fault}`);
 }
 
 export function termOf(key: string): RDF.NamedNode | RDF.BlankNode | RDF.Literal {

@@ -51,7 +51,10 @@ export function compile(
       namedGraphs: from.named.map(({ value }) => value),
     });
   const slotsOf = (list: readonly string[]): number[] => list.map((iri) => names.constantOf(`<${iri}>`));
-  const listed = iris && { defaultGraphs: slotsOf(iris.defaultGraphs), namedGraphs: slotsOf(iris.namedGraphs) };
+  const listed = iris && {
+    defaultGraphs: slotsOf(iris.defaultGraphs),
+    namedGraphs: iris.namedGraphs && slotsOf(iris.namedGraphs),
+  };
   const dataset = listed ?? (given === 'union' ? given : undefined);
   const { width, constants } = names;
   return {

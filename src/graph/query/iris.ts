@@ -39,8 +39,10 @@ export function settleIris(
   tree: { context: Node[] },
   outerBaseIri: string | undefined,
   memory: MemoryCounter,
+  outerPrefixes: Record<string, string> = {},
 ): string | undefined {
-  const scope: Scope = { baseIri: outerBaseIri, prefixLengths: new Map(), characterCount: 0, memory };
+  const prefixLengths = new Map(Object.entries(outerPrefixes).map(([prefix, iri]) => [prefix, iri.length]));
+  const scope: Scope = { baseIri: outerBaseIri, prefixLengths, characterCount: 0, memory };
   for (const declaration of tree.context) {
     settle(declaration, scope);
     const { value } = declaration.value as { value: string };

@@ -1,5 +1,6 @@
 import { toAlgebra } from '@traqula/algebra-sparql-1-1';
 import { Parser } from '@traqula/parser-sparql-1-1';
+import { AstFactory, type SparqlQuery } from '@traqula/rules-sparql-1-1';
 import { FarlaneError, messageOf, printable } from '../../core/index.js';
 import { hexOf } from '../formats/term-text.js';
 import { HEAP_SHARE_BYTES, type MemoryCounter } from '../memory.js';
@@ -7,13 +8,35 @@ import { compile } from './compile.js';
 import { settleIris } from './iris.js';
 import { variablesIn } from './names.js';
 import type { Plan, QuerySource } from './plan.js';
-import { textForParser, WORD_BYTES } from './text.js';
+import { plainTextOf, textForParser, WORD_BYTES } from './text.js';
 
 const MAX_REASON_LENGTH = 400;
 const LONG_TEXT_LENGTH = 65_536;
-const HEAP_HINT = "Shorten it, or raise Node's --max-old-space-size.";
+export const HEAP_HINT = "Shorten it, or raise Node's --max-old-space-size.";
 
-const parser = new Parser({ lexerConfig: { positionTracking: 'full' } });
+/** The parser cuts a local name off at its first colon. It asks for the token's place just before, so the whole is at hand. */
+function wholeNameFactory(): AstFactory {
+  const factory = new AstFactory({ tracksSourceLocation: false });
+  const termNamed = factory.termNamed.bind(factory);
+  let image = '';
+  return Object.assign(factory, {
+    sourceLocation(token?: { image?: string }) {
+      image = token?.image ?? '';
+      return factory.gen();
+    },
+    termNamed(loc: SparqlQuery['loc'], value: string, prefix?: string) {
+      return prefix === undefined ? termNamed(loc, value) : termNamed(loc, image.slice(prefix.length + 1), prefix);
+    },
+  });
+}
+
+const parser = new Parser({
+  lexerConfig: { positionTracking: 'full' },
+  defaultContext: { astFactory: wholeNameFactory() },
+});
+
+/** What is parsed. An operation of an update has the prologue of its request, and begins on some line of that. */
+type Source = Pick<QuerySource, 'text' | 'baseIri'> & { prefixes?: Record<string, string>; line?: number };
 
 const OBJECT_BYTES = 48;
 const SLOT_BYTES = 8;
@@ -22,7 +45,7 @@ const SLOT_BYTES = 8;
  * About what plain data takes of the heap, counting a part as often as it is reached. That is also its size once it has
  * been expanded, or posted to another thread. It refuses as soon as that is above the limit.
  */
-function sizeOf(root: object, limitBytes: number, hint: string): number {
+export function sizeOf(root: object, limitBytes: number, hint: string): number {
   let bytes = 0;
   const waiting = [root];
   for (let node; (node = waiting.pop());) {
@@ -38,11 +61,11 @@ function sizeOf(root: object, limitBytes: number, hint: string): number {
   return bytes;
 }
 
-function syntaxError(text: string, error: unknown): FarlaneError {
+function syntaxError(kind: string, text: string, line: number, error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
   if (error instanceof RangeError) {
     const hint = 'IN and VALUES take long lists.';
-    return new FarlaneError('LIMIT_EXCEEDED', 'the query has too long a chain of operators', { hint, cause: error });
+    return new FarlaneError('LIMIT_EXCEEDED', `the ${kind} has too long a chain of operators`, { hint, cause: error });
   }
   const reason = messageOf(error)
     // Text that is pasted from a page brings spaces that look like any other, or like nothing.
@@ -51,10 +74,11 @@ function syntaxError(text: string, error: unknown): FarlaneError {
       /at offset: (\d+), skipped.*/,
       (_, offset: string) => `on line ${text.slice(0, Number(offset)).split('\n').length}`,
     )
+    .replace(/on line (\d+)/, (_, own: string) => `on line ${Number(own) + line - 1}`)
     .replace(/\n\s*\d+\. .*|\n-*\^/g, '')
     .replace(/: one of these possible Token sequences:/, ' something else,')
     .replace(/\s*\n\s*/g, ': ');
-  const message = `the query is not valid SPARQL: ${printable(reason.slice(0, MAX_REASON_LENGTH))}`;
+  const message = `the ${kind} is not valid SPARQL: ${printable(reason.slice(0, MAX_REASON_LENGTH))}`;
   return new FarlaneError('SYNTAX_ERROR', message, { cause: error });
 }
 
@@ -70,17 +94,39 @@ function sortByText(text: string, plan: Pick<Plan, 'form'>): void {
   Object.assign(plan.form, { variables: order.map((at) => variables[at]), columns: order.map((at) => columns[at]) });
 }
 
-export function planOf({ text, baseIri, dataset }: QuerySource, memory: MemoryCounter): Plan {
+/** Parses a text for `use`. What either throws is put into our words. */
+export function withTreeOf<Result>(
+  kind: 'query' | 'update',
+  source: Source,
+  memory: MemoryCounter,
+  use: (tree: SparqlQuery) => Result,
+): Result {
+  const { text, baseIri, prefixes, line = 1 } = source;
+  let rewritten = text;
   try {
-    const tree = parser.parse(textForParser(text, memory), { baseIRI: baseIri });
-    if (tree.type === 'update') {
-      if (tree.updates.every(({ operation }) => !operation)) throw new Error('it is empty');
-      throw new FarlaneError('UNSUPPORTED', 'this is an update, and a graph only takes queries', {
-        hint: 'Data is added by loading files or quads.',
-      });
-    }
+    // The escapes of an update were replaced before it was cut into operations.
+    rewritten = textForParser(kind === 'query' ? plainTextOf(text) : text, memory);
+    const tree = parser.parse(rewritten, { baseIRI: baseIri, prefixes });
     // A list of objects repeats its subject and its path, so a short text can stand for a great many patterns.
     sizeOf(tree, Math.min(HEAP_SHARE_BYTES, 2 ** 23 + WORD_BYTES * text.length), 'Shorten its paths and lists.');
+    return use(tree);
+  } catch (error) {
+    throw syntaxError(kind, rewritten, line, error);
+  } finally {
+    // The parser keeps the tokens of its last text.
+    if (text.length > LONG_TEXT_LENGTH) parser.parse('ASK {}');
+  }
+}
+
+export function planOf(source: QuerySource, memory: MemoryCounter): Plan {
+  const { text, baseIri, dataset } = source;
+  return withTreeOf('query', source, memory, (tree) => {
+    if (tree.type === 'update') {
+      if (tree.updates.every(({ operation }) => !operation)) throw new Error('it is empty');
+      throw new FarlaneError('UNSUPPORTED', 'this is an update, and not a query', {
+        hint: 'Give it to graph.update, to farlane graph update, or to an endpoint as its update parameter.',
+      });
+    }
     const base = settleIris(tree, baseIri, memory);
     const plan = compile(
       toAlgebra(tree, { blankToVariable: true, baseIRI: baseIri }),
@@ -90,10 +136,5 @@ export function planOf({ text, baseIri, dataset }: QuerySource, memory: MemoryCo
     );
     if (tree.subType === 'select' && tree.variables[0]?.type === 'wildcard') sortByText(text, plan);
     return { ...plan, byteLength: sizeOf(plan, HEAP_SHARE_BYTES / 4, HEAP_HINT) };
-  } catch (error) {
-    throw syntaxError(text, error);
-  } finally {
-    // The parser keeps the tokens of its last text.
-    if (text.length > LONG_TEXT_LENGTH) parser.parse('ASK {}');
-  }
+  });
 }

@@ -14,26 +14,37 @@ export interface CachedPlan {
   readonly prepared: WeakMap<Statistics, Prepared>;
 }
 
-/** On this thread. The parser is loaded for the first one. `guard` runs it, and may stop it. */
+/** Runs the work, and may stop it. */
+export type Guard = <Result>(work: () => Result) => Result;
+
+/** On this thread. The parser is loaded for the first one. */
 export async function planHere(
   source: QuerySource,
   limits: MemoryLimits,
-  guard = (parse: () => Plan): Plan => parse(),
+  guard: Guard = (work) => work(),
 ): Promise<Plan> {
   const { planOf } = await import('./parse.js');
   using memory = new QueryMemory({ ...limits, queryBytes: limits.queryBytes + WORKING_BYTES });
   return guard(() => planOf(source, memory));
 }
 
-const bytesOf = (key: string, plan: Plan): number => 2 * key.length + plan.byteLength;
+interface Sized {
+  readonly plan: { readonly byteLength: number };
+}
 
-/** Plans by the text of their queries. It never holds results. */
-export class PlanCache {
+const bytesOf = (key: string, { plan }: Sized): number => 2 * key.length + plan.byteLength;
+
+/** Plans by their texts. It never holds results. */
+export class PlanCache<Entry extends Sized> {
   /** Oldest first. */
-  readonly #entries = new Map<string, CachedPlan>();
+  readonly #entries = new Map<string, Entry>();
   #byteLength = 0;
 
-  get({ text, baseIri, dataset }: QuerySource, parse: () => Promise<Plan>): CachedPlan | Promise<CachedPlan> {
+  get(
+    { text, baseIri, dataset }: QuerySource,
+    make: () => Promise<Entry>,
+    isKept = (_: Entry) => true,
+  ): Entry | Promise<Entry> {
     if (text.length > queryLimits.characters) {
       throw new FarlaneError(
         'LIMIT_EXCEEDED',
@@ -43,17 +54,17 @@ export class PlanCache {
     // No query begins with a bracket.
     const isPlain = baseIri === undefined && dataset === undefined && text[0] !== '[';
     const key = isPlain ? text : JSON.stringify([text, baseIri, dataset]);
-    return this.#entries.get(key) ?? parse().then((plan) => this.#entries.get(key) ?? this.#add(key, plan));
+    const keep = (entry: Entry): Entry => (isKept(entry) ? (this.#entries.get(key) ?? this.#add(key, entry)) : entry);
+    return this.#entries.get(key) ?? make().then(keep);
   }
 
-  #add(key: string, plan: Plan): CachedPlan {
-    const entry = { plan, prepared: new WeakMap<Statistics, Prepared>() };
+  #add(key: string, entry: Entry): Entry {
     this.#entries.set(key, entry);
-    this.#byteLength += bytesOf(key, plan);
+    this.#byteLength += bytesOf(key, entry);
     for (const [oldest, cached] of this.#entries) {
       if (this.#entries.size <= MAX_ENTRIES && this.#byteLength <= MAX_BYTES) break;
       this.#entries.delete(oldest);
-      this.#byteLength -= bytesOf(oldest, cached.plan);
+      this.#byteLength -= bytesOf(oldest, cached);
     }
     return entry;
   }

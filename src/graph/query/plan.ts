@@ -133,7 +133,7 @@ export interface Plan {
   width: number;
   /** The keys of the terms that the query names. */
   constants: string[];
-  dataset: { defaultGraphs: Slot[]; namedGraphs: Slot[] } | 'union' | undefined;
+  dataset: { defaultGraphs: Slot[]; namedGraphs: Slot[] | undefined } | 'union' | undefined;
   baseIri: string | undefined;
   /** A regular expression can run for ever, and only a thread of its own can be stopped. */
   hasRegex: boolean;
@@ -144,7 +144,8 @@ export interface Plan {
 /** The IRIs of the graphs that a query is run on. */
 export interface Dataset {
   defaultGraphs: readonly string[];
-  namedGraphs: readonly string[];
+  /** Undefined for all that the data has. */
+  namedGraphs: readonly string[] | undefined;
 }
 
 /** All that a plan depends on. */

@@ -15,6 +15,7 @@ const WORDS = new RegExp(
     ...['"', "'"].map((quote) => String.raw`${quote}{3}(?:${quote}{0,2}(?:[^${quote}\\]|${ESCAPE}))*${quote}{3}`),
     ...['"', "'"].map((quote) => String.raw`${quote}(?:[^${quote}\\\n\r]|${ESCAPE})*${quote}`),
     String.raw`<[^\0- "<>\\^\x60{|}]*>`,
+    String.raw`(?<=[Ii][Nn][Ss][Ee][Rr][Tt]|[Dd][Ee][Ll][Ee][Tt][Ee])(?:[\t\n\r ]|#[^\n\r]*)+`,
     String.raw`#[^\n\r]*(?:\r\n?)?`,
     String.raw`\\.`,
     String.raw`(?<=(?<!\\)[\s({,<>=*/]-?)\.\d+(?![\deE])`,
@@ -27,9 +28,15 @@ const WORDS = new RegExp(
 /** Keywords and numbers need no space between them, so such a run may be many words. */
 const countOf = (word: string): number => (/^(?!\d+$)\w{4,}$/.test(word) ? word.length >> 1 : 1);
 
-/** A backslash that is itself escaped begins no `\u`. */
-function withoutCodePointEscapes(text: string): string {
-  return text.replace(/\\(?:\\|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})/g, (escape) => {
+/** The pattern's matches begin with a backslash. It is given a run at a time: V8 lists all matches first, on the heap. */
+export function replaceEscapes(text: string, pattern: RegExp, replace: (escape: string) => string): string {
+  if (!text.includes('\\')) return text;
+  return text.replace(/(?:\\[^][^\\]{0,256}){1,1024}/g, (run) => run.replace(pattern, replace));
+}
+
+/** Without a byte order mark and code point escapes. A backslash that is itself escaped begins no `\u`. */
+export function plainTextOf(text: string): string {
+  return replaceEscapes(text.replace(/^\uFEFF/, ''), /\\(?:\\|u[\dA-Fa-f]{4}|U[\dA-Fa-f]{8})/g, (escape) => {
     if (escape.length === 2) return escape;
     const codePoint = parseInt(escape.slice(2), 16);
     if (codePoint > 0x10ffff) throw new Error(`${escape} is no character`);
@@ -37,16 +44,27 @@ function withoutCodePointEscapes(text: string): string {
   });
 }
 
+/** Up to the first semicolon outside braces. */
+export function operationLengthOf(plain: string): number {
+  let depth = 0;
+  for (const { 0: word, index } of plain.matchAll(WORDS)) {
+    if (word === '{') depth++;
+    else if (word === '}') depth--;
+    else if (word === ';' && depth <= 0) return index;
+  }
+  return plain.length;
+}
+
 function rewrite(word: string): string {
-  // SPARQL ends a comment at a lone CR too, where the parser would take the rest of the query for the comment.
-  if (word.startsWith('#') && word.endsWith('\r')) return `${word}\n`;
+  // Only the lines of a gap are kept. SPARQL ends a comment at a lone CR too, and the parser does not. And after INSERT or
+  // DELETE, the parser's time would double with each space that follows another.
+  if (/^[\t\n\r #]/.test(word)) return '#\n'.repeat(word.split(/\r\n?|\n/).length - 1) || ' ';
   // The parser knows no decimal that begins with its point.
   return /^\.\d/.test(word) ? `"${word}"^^<${XSD}decimal>` : word;
 }
 
 /** Refuses what would overflow the parser's stack or its heap. */
-export function textForParser(text: string, memory: MemoryCounter): string {
-  const plain = withoutCodePointEscapes(text.replace(/^\uFEFF/, ''));
+export function textForParser(plain: string, memory: MemoryCounter): string {
   let depth = 0;
   for (const [word] of plain.matchAll(WORDS)) {
     memory.holdHeap(WORD_BYTES * countOf(word) + 2 * word.length);

@@ -45,11 +45,11 @@ export class ChangeBuilder {
   }
 
   /** `UNBOUND` if neither the partition nor this change has the term. */
-  idOf(key: string): number {
+  idOf(key: string | Uint8Array): number {
     return this.#find(key, 'indexOf');
   }
 
-  intern(key: string): number {
+  intern(key: string | Uint8Array): number {
     return this.#find(key, 'intern');
   }
 
@@ -66,8 +66,8 @@ export class ChangeBuilder {
     return { terms: this.#terms.used, deleted: this.#deleted.used, added: this.#added.used, loadCount, generation };
   }
 
-  #find(key: string, amongNew: 'indexOf' | 'intern'): number {
-    const bytes = Buffer.from(key);
+  #find(key: string | Uint8Array, amongNew: 'indexOf' | 'intern'): number {
+    const bytes = typeof key === 'string' ? Buffer.from(key) : key;
     const index = this.#dictionary.indexOfBytes(bytes, 0, bytes.length);
     if (index >= 0) return idOf(index, 0, 1);
     const newIndex = this.#terms[amongNew](bytes, 0, bytes.length);

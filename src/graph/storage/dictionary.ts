@@ -62,6 +62,10 @@ export class Dictionary {
     return this.text.toString(undefined, this.starts[index], this.starts[index + 1]);
   }
 
+  firstByteAt(index: number): number {
+    return index < this.ownCount ? this.text[this.starts[index]!]! : this.later!.firstByteAt(index - this.ownCount);
+  }
+
   /** -1 if it is not there. */
   indexOf(key: string): number {
     const bytes = 3 * key.length <= scratch.length ? scratch : Buffer.allocUnsafe(Buffer.byteLength(key));

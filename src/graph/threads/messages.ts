@@ -4,6 +4,7 @@ import { BusyError } from '../limits.js';
 import type { MemoryLimits } from '../memory.js';
 import type { Table } from '../model/table.js';
 import type { Plan, QuerySource } from '../query/plan.js';
+import type { UpdatePlan } from '../query/update-plan.js';
 import type { Step } from '../storage/explore.js';
 import type { Partition, Statistics } from '../storage/partition.js';
 
@@ -38,12 +39,13 @@ export type RemoteCall =
 
 export type ToWorker =
   | { type: 'parse'; source: QuerySource; limits: MemoryLimits }
+  | { type: 'parse update'; source: QuerySource; limits: MemoryLimits }
   | { type: 'data'; partition: Partition; statistics: Statistics }
   /** The worker keeps a plan in its `slot`, if it has one, and is sent only the slot from then on. */
   | { type: 'query'; prepared: Prepared | undefined; slot: number | undefined; request: Request; hasRemote: boolean }
   | { type: 'answer'; callId: number; value: unknown };
 
 export type FromWorker =
-  | { type: 'done'; value: Outcome | Plan }
+  | { type: 'done'; value: Outcome | Plan | UpdatePlan }
   | { type: 'failed'; failure: Failure }
   | { type: 'call'; callId: number; call: RemoteCall };

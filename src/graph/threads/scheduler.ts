@@ -2,13 +2,17 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 import { createContext, Script, type Context } from 'node:vm';
 import { FarlaneError, hasCode, Semaphore, type Deadline } from '../../core/index.js';
 import { Budget, WORK_PER_CHECK } from '../execution/budget.js';
+import type { Data } from '../execution/context.js';
 import { execute } from '../execution/execute.js';
+import { lookUp } from '../execution/term-table.js';
 import type { Outcome, Prepared, Request } from '../execution/types.js';
 import { BusyError, queryLimits } from '../limits.js';
 import { QueryMemory, sharedLimits, type MemoryLimits } from '../memory.js';
-import { planHere } from '../query/plan-cache.js';
+import { FIRST_TRANSIENT } from '../model/ids.js';
+import { planHere, type CachedPlan } from '../query/plan-cache.js';
 import type { Plan, QuerySource } from '../query/plan.js';
-import type { Snapshot } from '../storage/backend.js';
+import type { UpdatePlan } from '../query/update-plan.js';
+import { planUpdateHere } from '../query/update-request.js';
 import type { Partition } from '../storage/partition.js';
 import { queryErrorOf } from './messages.js';
 import { Thread } from './thread.js';
@@ -29,6 +33,15 @@ export interface Allowance extends Request {
 
 /** The parser's time grows with the square of a word's length. */
 const isQuickToParse = (text: string): boolean => text.length <= 4096 && !/\S{256}/.test(text);
+
+/** Data is read much more quickly. */
+const QUICK_DATA_LENGTH = 16_384;
+
+async function prepare({ plan, prepared }: CachedPlan, { partition, statistics, remote }: Data): Promise<Prepared> {
+  const constants = (await lookUp(partition, remote, plan.constants)).map((id, at) => id || FIRST_TRANSIENT + at);
+  prepared.set(statistics, { plan, constants, orders: new Map(), isHeavy: false });
+  return prepared.get(statistics)!;
+}
 
 function giveUp(): never {
   throw TOO_HEAVY;
@@ -56,7 +69,24 @@ export class Scheduler {
     return this.#onThread(2 * source.text.length, limits, deadline, (thread) => thread.parse(source, limits, deadline));
   }
 
-  async run(prepared: Prepared, snapshot: Snapshot, allowance: Allowance): Promise<Outcome> {
+  async parseUpdate(source: QuerySource, { limits, deadline, endsAtMs }: Allowance): Promise<UpdatePlan> {
+    const { text } = source;
+    try {
+      if (isQuickToParse(text)) return await planUpdateHere(source, limits);
+      if (this.#threadLimit === 0) return await planUpdateHere(source, limits, (work) => runUntil(endsAtMs, work));
+      if (text.length <= QUICK_DATA_LENGTH) return await planUpdateHere(source, limits, undefined, giveUp);
+    } catch (error) {
+      if (error !== TOO_HEAVY) throw queryErrorOf(error);
+    }
+    return this.#onThread(2 * text.length, limits, deadline, async (thread) => {
+      const plan = await thread.parseUpdate(source, limits, deadline);
+      if (text.length > MAX_GARBAGE_BYTES / 16) void thread.end();
+      return plan;
+    });
+  }
+
+  async run(cached: CachedPlan, snapshot: Data, allowance: Allowance): Promise<Outcome> {
+    const prepared = cached.prepared.get(snapshot.statistics) ?? (await prepare(cached, snapshot));
     if (this.#threadLimit === 0) return this.#runInTurns(prepared, snapshot, allowance);
     const { limits, explains, deadline } = allowance;
     if (!prepared.isHeavy && !prepared.plan.hasRegex) {
@@ -86,7 +116,7 @@ export class Scheduler {
     await Promise.all(this.#idle.splice(0).map((thread) => thread.end()));
   }
 
-  async #runInTurns(prepared: Prepared, snapshot: Snapshot, allowance: Allowance): Promise<Outcome> {
+  async #runInTurns(prepared: Prepared, snapshot: Data, allowance: Allowance): Promise<Outcome> {
     const { limits, deadline, endsAtMs } = allowance;
     using budget = new Budget(limits, (own) => {
       deadline.throwIfExpired();

@@ -8,10 +8,12 @@ import {
   type Deadline,
   type Deferred,
 } from '../../core/index.js';
+import type { Data } from '../execution/context.js';
 import type { Outcome, Prepared, Request } from '../execution/types.js';
 import { releaseSlabCounts, slabCountsForWorker, type MemoryLimits } from '../memory.js';
 import type { Plan, QuerySource } from '../query/plan.js';
-import type { Explored, Remote, Snapshot } from '../storage/backend.js';
+import type { UpdatePlan } from '../query/update-plan.js';
+import type { Explored, Remote } from '../storage/backend.js';
 import { flatOf } from '../storage/layer.js';
 import type { Partition, Statistics } from '../storage/partition.js';
 import { errorOf, queryErrorOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
@@ -20,7 +22,7 @@ import { errorOf, queryErrorOf, type FromWorker, type RemoteCall, type ToWorker 
 const [KEPT_PLANS, KEPT_PLAN_BYTES] = [16, 128 * 1024];
 
 interface Job {
-  result: Deferred<Outcome | Plan>;
+  result: Deferred<Outcome | Plan | UpdatePlan>;
   remote: Remote | undefined;
   cursors: Map<number, AsyncIterator<Explored>>;
 }
@@ -73,9 +75,13 @@ export class Thread {
     return this.#work({ type: 'parse', source, limits }, undefined, deadline) as Promise<Plan>;
   }
 
+  parseUpdate(source: QuerySource, limits: MemoryLimits, deadline: Deadline): Promise<UpdatePlan> {
+    return this.#work({ type: 'parse update', source, limits }, undefined, deadline) as Promise<UpdatePlan>;
+  }
+
   run(
     prepared: Prepared,
-    { partition, statistics, remote }: Snapshot,
+    { partition, statistics, remote }: Data,
     request: Request,
     deadline: Deadline,
   ): Promise<Outcome> {
@@ -96,7 +102,7 @@ export class Thread {
     return this.#work(message, remote, deadline) as Promise<Outcome>;
   }
 
-  async #work(message: ToWorker, remote: Remote | undefined, deadline: Deadline): Promise<Outcome | Plan> {
+  async #work(message: ToWorker, remote: Remote | undefined, deadline: Deadline): Promise<Outcome | Plan | UpdatePlan> {
     const job: Job = (this.#job = { result: deferred(), remote, cursors: new Map() });
     this.#worker.ref();
     try {

@@ -7,6 +7,8 @@ import { buffersOf, execute } from '../execution/execute.js';
 import type { Outcome, Prepared } from '../execution/types.js';
 import { useSlabCounts, type SlabCounts } from '../memory.js';
 import { planHere } from '../query/plan-cache.js';
+import type { UpdatePlan } from '../query/update-plan.js';
+import { planUpdateHere } from '../query/update-request.js';
 import type { Explored, Remote } from '../storage/backend.js';
 import { failureOf, type FromWorker, type RemoteCall, type ToWorker } from './messages.js';
 
@@ -54,6 +56,9 @@ function takeData({ partition, statistics }: Data): void {
   data = { partition: isKnown ? { ...partition, layer: { ...layer, arrays: known } } : partition, statistics };
 }
 
+const buffersOfUpdate = ({ terms, quads }: UpdatePlan): ArrayBuffer[] =>
+  [terms.text, terms.starts, quads].map(({ buffer }) => buffer as ArrayBuffer);
+
 port.on('message', (message: ToWorker) => {
   if (message.type === 'data') takeData(message);
   else if (message.type === 'answer') {
@@ -62,6 +67,10 @@ port.on('message', (message: ToWorker) => {
   } else if (message.type === 'parse') {
     planHere(message.source, message.limits)
       .then((plan) => post({ type: 'done', value: plan }))
+      .catch(postFailure);
+  } else if (message.type === 'parse update') {
+    planUpdateHere(message.source, message.limits)
+      .then((plan) => post({ type: 'done', value: plan }, buffersOfUpdate(plan)))
       .catch(postFailure);
   } else {
     waiting.clear();
