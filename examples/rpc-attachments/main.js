@@ -4,9 +4,9 @@ import assert from 'node:assert/strict';
 import { fork } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { Client, implement, RpcError, Server } from 'farlane/rpc';
-import { Blobs } from './blobs_pb.js';
+import { Client, implement, loadProto, RpcError, Server } from 'farlane/rpc';
 
+const Blobs = (await loadProto(new URL('blobs.proto', import.meta.url))).service('Blobs');
 const MIB = 2 ** 20;
 const NOT_FOUND = 404;
 

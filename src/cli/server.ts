@@ -34,7 +34,7 @@ export function stopSignal(failure: Failure): { signal: AbortSignal; stopped: Pr
 
 /** An advertised address says nothing of who can connect, so then `listen` decides. */
 export function isLocalOnly(address: string, { listen, advertise }: ListenFlags): boolean {
-  if (advertise === undefined) return isLoopback(address);
+  if (advertise === undefined) return address.startsWith('unix:') || isLoopback(address);
   return listen === undefined || isLoopback(formatAddress(parseAddress('--listen', listen)));
 }
 

@@ -1,4 +1,4 @@
-import { FarlaneError, wholeNumber, type ErrorCode, type FarlaneErrorOptions } from '../core/index.js';
+import { FarlaneError, printable, wholeNumber, type ErrorCode, type FarlaneErrorOptions } from '../core/index.js';
 
 /** brpc's error numbers. Linux's errno values and a program's own numbers share their range. */
 export const Status = {
@@ -78,6 +78,10 @@ export const tooLarge = (what: string, byteLength: number | string, limitBytes: 
   );
 
 export const notUtf8 = (what: string): MessageError => new MessageError('INVALID_ARGUMENT', `${what} is not UTF-8`);
+
+/** For a .proto file, or a name that is not in it. */
+export const badSchema = (message: string, hint?: string): FarlaneError =>
+  new FarlaneError('INVALID_ARGUMENT', printable(message), { hint });
 
 /** For an error of a layer below. */
 export function statusOf(error: FarlaneError): number {

@@ -4,9 +4,17 @@ export type { WaitOptions } from '../core/index.js';
 export { FarlaneError, type ErrorCode } from '../core/index.js';
 export { Client } from './client/client.js';
 export type { ServerState } from './client/endpoint.js';
-export type { Balancing, BreakerOptions, ClientOptions, Servers, ServiceOptions } from './client/options.js';
+export type {
+  Balancing,
+  BreakerOptions,
+  ClientOptions,
+  MemberServers,
+  Servers,
+  ServiceOptions,
+} from './client/options.js';
 export { RpcError, Status } from './errors.js';
 export type { RdmaMode } from './options.js';
+export { loadProto, type Proto, type ProtoOptions } from './proto/load.js';
 export type { MethodLimit, MethodLimits } from './server/method-limits.js';
 export type { ServerOptions } from './server/options.js';
 export { implement, type Implementation } from './server/routes.js';

@@ -4,8 +4,6 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { after, test } from 'node:test';
-import { fromBinary, toJsonString, type DescField, type DescMessage, type Registry } from '@bufbuild/protobuf';
-import { FileDescriptorSetSchema } from '@bufbuild/protobuf/wkt';
 import { Client, implement, Server } from 'farlane/rpc';
 import { PerfTestService } from '#src/cli/rpc/echo-server.js';
 import { runLoad, type LoadResult } from '#src/cli/rpc/load.js';
@@ -27,92 +25,6 @@ function save(name: string, content: string | Buffer) {
 }
 
 const fromWindows = (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le');
-
-/** All that bears on the bytes and the JSON of a call. */
-function outline(registry: Registry) {
-  const traits = [
-    'name',
-    'jsonName',
-    'number',
-    'fieldKind',
-    'presence',
-    'scalar',
-    'mapKey',
-    'packed',
-    'delimitedEncoding',
-  ];
-  const field = (each: DescField) => [
-    ...traits.map((trait) => Reflect.get(each, trait) as unknown),
-    ...[
-      each.oneof?.name,
-      each.message?.typeName,
-      each.enum?.typeName,
-      (each.fieldKind === 'scalar' || each.fieldKind === 'enum') && each.getDefaultValue(),
-    ],
-  ];
-  const nameOf = ({ typeName }: DescMessage) => typeName;
-  const own = [...registry].filter(({ typeName }) => typeName.startsWith('shop.'));
-  return new Map<string, unknown>(
-    own.map((type) => {
-      if (type.kind === 'message') return [type.typeName, type.fields.map(field)];
-      if (type.kind === 'enum')
-        return [type.typeName, [type.open, type.values.map(({ name, number }) => [name, number])]];
-      if (type.kind === 'extension')
-        return [type.typeName, [nameOf(type.extendee), field(type as unknown as DescField)]];
-      return [
-        type.typeName,
-        type.methods.map((each) => [
-          each.name,
-          each.methodKind,
-          each.idempotency,
-          nameOf(each.input),
-          nameOf(each.output),
-        ]),
-      ];
-    }),
-  );
-}
-
-test('.proto files give what a compiler makes of them, however they were saved', async () => {
-  const expected = outline(await loadSchema([shopSet], []));
-  assert.equal(expected.size, 11);
-  for (const name of ['shop', 'kinds', 'options']) {
-    const text = readFileSync(join(fixtures, `shop/${name}.proto`), 'utf8');
-    save(`windows/shop/${name}.proto`, fromWindows(text));
-    save(`old/shop/${name}.proto`, text.replaceAll('\n', '\r'));
-  }
-  const json = toJsonString(FileDescriptorSetSchema, fromBinary(FileDescriptorSetSchema, readFileSync(shopSet)));
-  const ways: [string[], string[]][] = [
-    [[shopSource], []],
-    [['shop/shop.proto', 'shop/kinds.proto'], [fixtures]],
-    [[save('alone.proto', readFileSync(shopSource))], [scratch, fixtures]],
-    [[join(scratch, 'windows/shop/shop.proto')], []],
-    [[join(scratch, 'old/shop/shop.proto')], []],
-    [[save('set.json', fromWindows(json))], []],
-  ];
-  for (const [paths, importPaths] of ways) assert.deepEqual(outline(await loadSchema(paths, importPaths)), expected);
-});
-
-test('a file that cannot be used is named, with the cause', async () => {
-  const set = fromBinary(FileDescriptorSetSchema, readFileSync(shopSet));
-  const partial = toJsonString(FileDescriptorSetSchema, { ...set, file: set.file.slice(-1) });
-  const cases: [string, RegExp][] = [
-    [join(scratch, 'none.proto'), /none.proto: there is no such file/],
-    [
-      save('ansi.proto', Buffer.from('message A {\noptional string a = 1 [default = "café"]; }', 'latin1')),
-      /ansi.proto, line 2: the text is not valid UTF-8/,
-    ],
-    [scratch, /it is a folder/],
-    [save('a.proto', 'syntax = "proto3";\nmessage A {\n  int32 a = ;\n}'), /a.proto: .*line 3/],
-    [save('b.proto', 'import "lost/c.proto";'), /cannot find lost\/c.proto, which .*b.proto imports/],
-    [save('c.proto', 'message C { optional D d = 1; }'), /C.d uses D, which is neither defined nor imported/],
-    [save('d.proto', 'import "d.proto";'), /d.proto imports itself/],
-    [save('cut.binpb', readFileSync(shopSet).subarray(0, 500)), /nor a whole descriptor set/],
-    [save('partial.json', partial), /lacks shop\/kinds.proto/],
-  ];
-  for (const [path, message] of cases)
-    await assert.rejects(loadSchema([path], []), { code: 'INVALID_ARGUMENT', message });
-});
 
 test('a method is found by its full or its short name', async () => {
   const registry = await loadSchema([shopSet], []);

@@ -14,6 +14,7 @@ const outputs: Record<string, RegExp> = {
   'sharded-weights.js':
     /^step 1: .* moved (2050,? ){4}KiB.*\n(step [23]: .* moved (1024,? ){4}KiB, and kept (1026,? ){4}KiB\n){2}$/,
   'rpc-attachments/main.js': /^small: 1 MiB came back intact.*\nlarge: 32 MiB came back intact.*\n$/,
+  'rpc-cores/main.js': /^64 calls to one port were served by [234] processes\n$/,
   'sparql-cluster.js': /^(http:\S+ answers: Person 4, Person 5, Person 6, Person 7\n){3}$/,
 };
 

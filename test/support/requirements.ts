@@ -85,6 +85,7 @@ const probes = {
   'ibverbs-utils': () => hasProgram('ibv_rc_pingpong'),
   nftables: () => hasProgram('nft'),
   openssl: () => hasProgram('openssl'),
+  'protobuf-compiler': () => hasProgram('protoc'),
   'redis-server': () => hasProgram('redis-server') && hasProgram('redis-cli'),
   'qemu-system-x86': () => hasProgram('qemu-system-x86_64'),
   'xz-utils': () => hasProgram('xz'),

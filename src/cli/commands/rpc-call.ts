@@ -33,7 +33,7 @@ function addField(text: string, earlier: Fields = {}): Fields {
 export function defineCall(command: Command): void {
   command
     .description('Call one method, and print its reply as JSON.')
-    .argument('<server>', 'HOST:PORT, list://A,B, file://PATH or dns://HOST:PORT')
+    .argument('<server>', 'HOST:PORT, unix:PATH, list://A,B, file://PATH or dns://HOST:PORT')
     .argument('<method>', 'Service/Method, with or without the package')
     .argument('[request]', 'JSON, @FILE, or "-" for standard input', '{}')
     .option(

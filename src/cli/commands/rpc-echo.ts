@@ -15,7 +15,10 @@ interface EchoFlags extends ConnectionFlags, MetricsFlags {
 export function defineEcho(command: Command): void {
   command
     .description('Serve example.EchoService/Echo and test.PerfTestService/Test, until stopped.')
-    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
+    .option(
+      '--listen <address>',
+      'HOST:PORT, :PORT for all interfaces, or unix:PATH (default: a free port on loopback)',
+    )
     .option('--tls-cert <file>', 'use TLS, with this certificate in PEM')
     .option('--tls-key <file>', "the certificate's key (default: in the same file)");
   addConnectionOptions(addMetricsOptions(command)).option('--json', 'print the address as JSON').action(echo);

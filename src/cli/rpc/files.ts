@@ -5,8 +5,8 @@ import { decodeText, messageOf } from '../../core/index.js';
 import { CommandError } from '../failure.js';
 import { formatSize, MIB } from '../units.js';
 
-/** For a .proto file, a descriptor set or a certificate. */
-export const MAX_FILE_BYTES = 64 * MIB;
+/** For a certificate or a key. */
+const MAX_FILE_BYTES = 64 * MIB;
 
 const faults: Record<string, string> = {
   ENOENT: 'there is no such file or folder',
@@ -38,7 +38,7 @@ export async function readInput(path: string, limitBytes = MAX_FILE_BYTES): Prom
 }
 
 /** With LF for every line end. */
-export const textOf = (path: string, bytes: Buffer): string => decodeText(bytes, nameOf(path)).replace(/\r\n?/g, '\n');
+const textOf = (path: string, bytes: Buffer): string => decodeText(bytes, nameOf(path)).replace(/\r\n?/g, '\n');
 
 export const readTextFile = async (path: string, limitBytes?: number): Promise<string> =>
   textOf(path, await readInput(path, limitBytes));

@@ -3,20 +3,25 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { unescape } from 'node:querystring';
 import {
+  Deadline,
   decodeText,
   FarlaneError,
   inContext,
   invalid,
   listOf,
+  messageOf,
   OptionNames,
+  parseAddress,
   printable,
   readSmallFile,
+  STALL_LIMIT_MS,
+  text,
   wholeNumber,
   type Address,
 } from '../../core/index.js';
 import { formatRpcAddress, isUnixAddress, parseRpcAddress, type RpcAddress } from '../address.js';
 import { rpcLimits } from '../limits.js';
-import type { Servers } from './options.js';
+import type { MemberServers, Servers } from './options.js';
 
 const MAX_WEIGHT = 1_000_000;
 const MAX_FILE_BYTES = 16 * 2 ** 20;
@@ -24,7 +29,11 @@ const MAX_LINES = 10 * rpcLimits.servers;
 /** A file is read again rather than watched, since watching misses network file systems and swapped links. */
 const FILE_PERIOD_MS = 500;
 
-const itemNames = OptionNames.of<Exclude<Servers[number], string>>()(['address', 'weight']);
+const itemNames = OptionNames.of<Exclude<Extract<Servers, readonly unknown[]>[number], string>>()([
+  'address',
+  'weight',
+]);
+const memberOptionNames = OptionNames.of<MemberServers>()(['engine', 'labels', 'addressLabel']);
 
 export interface ServerEntry {
   address: RpcAddress;
@@ -36,9 +45,12 @@ export interface ServerEntry {
 /** Where a client's servers come from. */
 export interface Naming {
   readonly title: string;
-  /** Undefined for a list that never changes. */
+  /** Undefined for a list that does not change any more. */
   readonly periodMs?: number;
+  /** An empty list is the truth, and not one that is being written. */
+  readonly mayBeEmpty?: boolean;
   read(): Promise<ServerEntry[]>;
+  close?(): void;
 }
 
 function addressOf(value: unknown): RpcAddress {
@@ -106,7 +118,76 @@ function fixed(entries: ServerEntry[]): Naming {
   return { title: entries.length > 3 ? `${title} and others` : title, read: () => Promise.resolve(entries) };
 }
 
+export function warnOfList(message: string, detail: string): void {
+  process.emitWarning(`Farlane: ${message}`, { code: 'FARLANE_BAD_SERVER_LIST', detail });
+}
+
+type Member = { address: string; labels: Readonly<Record<string, string>> };
+
+/** Each read after the first waits for a change. */
+class MemberNaming implements Naming {
+  readonly title: string;
+  /** Undefined once the watch has ended. */
+  periodMs: number | undefined = 0;
+  readonly mayBeEmpty = true;
+  readonly #addressLabel: string;
+  readonly #stop = new AbortController();
+  readonly #lists: AsyncIterator<readonly Member[]>;
+  #next: Promise<IteratorResult<readonly Member[]>> | undefined;
+  #hasList = false;
+  #complaints = new Set<string>();
+
+  constructor(servers: MemberServers) {
+    memberOptionNames.check(servers, 'the servers');
+    const { engine, labels = {}, addressLabel = 'rpc' } = servers;
+    if (typeof engine?.watchMembers !== 'function') throw invalid('engine', 'an Engine', engine);
+    this.#addressLabel = text('addressLabel', addressLabel, 4096);
+    this.title = printable(`the cluster (labels ${JSON.stringify(labels)}, addresses in "${addressLabel}")`);
+    this.#lists = engine.watchMembers({ labels, signal: this.#stop.signal })[Symbol.asyncIterator]();
+  }
+
+  async read(): Promise<ServerEntry[]> {
+    using deadline = new Deadline('listing the members', this.#hasList ? {} : { timeoutMs: STALL_LIMIT_MS });
+    const next = await deadline.race((this.#next ??= this.#lists.next())).catch((error: unknown) => {
+      if (!deadline.expired) this.periodMs = undefined;
+      throw error;
+    });
+    if (next.done) {
+      this.periodMs = undefined;
+      throw new FarlaneError('CLOSED', `${this.title} is no longer followed: the engine has closed`);
+    }
+    [this.#next, this.#hasList] = [undefined, true];
+    const complaints = new Set<string>();
+    const entries = next.value.flatMap((member) => {
+      try {
+        return this.#entryOf(member) ?? [];
+      } catch (error) {
+        complaints.add(
+          printable(`the label ${this.#addressLabel} of the member ${member.address}: ${messageOf(error)}`),
+        );
+        return [];
+      }
+    });
+    for (const each of complaints)
+      if (!this.#complaints.has(each)) warnOfList(each, 'The client leaves that member out.');
+    this.#complaints = complaints;
+    return entries;
+  }
+
+  close(): void {
+    this.#stop.abort();
+  }
+
+  #entryOf({ address: engineAddress, labels }: Member): ServerEntry | undefined {
+    if (!Object.hasOwn(labels, this.#addressLabel)) return undefined;
+    const entry = parseEntry(labels[this.#addressLabel]!);
+    if ('host' in entry.address) entry.address.host ||= parseAddress('its address', engineAddress).host;
+    return entry;
+  }
+}
+
 export function namingOf(servers: Servers, refreshMs: number): Naming {
+  if (typeof servers === 'object' && servers !== null && 'engine' in servers) return new MemberNaming(servers);
   if (typeof servers !== 'string') return fixed(listOf('the servers', servers, readItem));
   if (isUnixAddress(servers) && !servers.includes(',unix:')) return fixed([parseEntry(servers)]);
   const [, scheme = 'list', rest = ''] = /^(?:(?!unix:)(\w+):\/\/)?(.*)$/s.exec(servers.trim())!;

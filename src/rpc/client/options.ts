@@ -23,8 +23,22 @@ import {
 } from '../options.js';
 import { compressions, type CallOptions, type CallSettings, type ClientInterceptor } from '../types.js';
 
-/** An address, `unix:PATH`, `list://a,b`, `file://PATH` or `dns://host:port`; or a list of addresses, with or without weights. */
-export type Servers = string | readonly (string | { address: string; weight?: number })[];
+/** The members of an engine's cluster that have these labels, as they come and go. */
+export interface MemberServers {
+  /** An `Engine` with a metadata service. */
+  engine: {
+    watchMembers(options: {
+      labels?: Readonly<Record<string, string>>;
+      signal?: AbortSignal;
+    }): AsyncIterable<readonly { address: string; labels: Readonly<Record<string, string>> }[]>;
+  };
+  labels?: Readonly<Record<string, string>>;
+  /** The label that holds a member's RPC address, or `:port` on its engine's host. By default `rpc`. */
+  addressLabel?: string;
+}
+
+/** An address, `unix:PATH`, `list://a,b`, `file://PATH` or `dns://host:port`; a list of addresses, with or without weights; or members. */
+export type Servers = string | readonly (string | { address: string; weight?: number })[] | MemberServers;
 
 export const balancings = ['round-robin', 'weighted', 'least-loaded', 'consistent-hash'] as const;
 export type Balancing = (typeof balancings)[number];

@@ -5,7 +5,7 @@ import { RpcError, Status } from '../errors.js';
 import { rpcLimits } from '../limits.js';
 import { balancerOf, type Balancer } from './balancers.js';
 import { Endpoint, type EndpointHost } from './endpoint.js';
-import type { Naming, ServerEntry } from './naming.js';
+import { warnOfList, type Naming, type ServerEntry } from './naming.js';
 import type { ClientSettings } from './options.js';
 
 const DIALS_AT_START = 8;
@@ -38,14 +38,15 @@ export class Pool implements EndpointHost {
   /** Resolves once one server is connected, unless the client is lazy. */
   async open(deadline: Deadline): Promise<void> {
     const { isLazy } = this.#settings;
-    const { periodMs, title } = this.#naming;
+    const { title } = this.#naming;
     await deadline.race(this.#refresh()).catch((error: unknown) => {
       if (!isLazy || deadline.expired) throw error;
       this.#complain(error);
     });
-    if (periodMs !== undefined) this.#timer = setTimeout(() => void this.#refreshAgain(), periodMs).unref();
+    this.#refreshLater();
     for (let start = 0; !isLazy; start += DIALS_AT_START) {
       const some = this.endpoints.slice(start, start + DIALS_AT_START);
+      if (this.endpoints.length === 0) throw new FarlaneError('PEER_UNREACHABLE', `${title} lists no server`);
       if (some.length === 0) throw inContext(`cannot connect to ${title}`, this.endpoints[0]!.trouble);
       if (await deadline.allow(Promise.any(some.map((endpoint) => endpoint.connect())))) return;
       deadline.throwIfExpired();
@@ -71,13 +72,15 @@ export class Pool implements EndpointHost {
 
   /** Why `pick` gives none. */
   noServer(): RpcError {
-    const why = this.endpoints.length > 0 ? 'the circuit breaker has taken all out' : this.#lastComplaint;
+    const why =
+      this.endpoints.length > 0 ? 'the circuit breaker has taken all out' : (this.#lastComplaint ?? 'it lists none');
     return new RpcError(Status.serverDown, `no server of ${this.#naming.title} can be used: ${why}`);
   }
 
   async close(reason: FarlaneError, deadline: Deadline, isHurried: boolean): Promise<void> {
     this.#isClosed = true;
     clearTimeout(this.#timer);
+    this.#naming.close?.();
     await Promise.all(
       [...this.endpoints, ...this.#leaving].map((endpoint) => endpoint.close(reason, deadline, isHurried)),
     );
@@ -85,8 +88,8 @@ export class Pool implements EndpointHost {
 
   async #refresh(): Promise<void> {
     const entries = await this.#naming.read();
-    const { title } = this.#naming;
-    if (entries.length === 0) throw new FarlaneError('INVALID_ARGUMENT', `${title} lists no server`);
+    const { title, mayBeEmpty } = this.#naming;
+    if (entries.length === 0 && !mayBeEmpty) throw new FarlaneError('INVALID_ARGUMENT', `${title} lists no server`);
     if (entries.length > rpcLimits.servers) {
       throw new FarlaneError(
         'LIMIT_EXCEEDED',
@@ -99,15 +102,20 @@ export class Pool implements EndpointHost {
 
   async #refreshAgain(): Promise<void> {
     await this.#refresh().catch((error: unknown) => this.#complain(error));
-    if (!this.#isClosed) this.#timer!.refresh();
+    this.#refreshLater();
+  }
+
+  #refreshLater(): void {
+    const { periodMs } = this.#naming;
+    if (periodMs !== undefined && !this.#isClosed)
+      this.#timer = setTimeout(() => void this.#refreshAgain(), periodMs).unref();
   }
 
   /** A list that cannot be read, or is empty, may only be in the middle of being written. */
   #complain(error: unknown): void {
     if (messageOf(error) === this.#lastComplaint || this.#isClosed) return;
     this.#lastComplaint = messageOf(error);
-    const detail = 'The client goes on with the servers that it had.';
-    process.emitWarning(`Farlane: ${this.#lastComplaint}`, { code: 'FARLANE_BAD_SERVER_LIST', detail });
+    warnOfList(this.#lastComplaint, 'The client goes on with the servers that it had.');
   }
 
   #adopt(entries: Map<string, ServerEntry>): void {
@@ -119,7 +127,7 @@ export class Pool implements EndpointHost {
     this.endpoints = [...entries].map(([address, entry]) =>
       Object.assign(known.get(address) ?? new Endpoint(entry, this.#settings, this), { weight: entry.weight }),
     );
-    this.#balancer = balancerOf(this.#settings.balancing, this.endpoints);
+    this.#balancer = entries.size > 0 ? balancerOf(this.#settings.balancing, this.endpoints) : () => undefined;
     for (const [address, endpoint] of known) {
       if (entries.has(address)) continue;
       this.#leaving.add(endpoint);
