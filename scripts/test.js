@@ -1,4 +1,5 @@
 // Runs the built tests, each file in its own process. Arguments keep only the files whose path contains one of them.
+//   --all                  also the slow ones, which CI runs
 //   --quick                only the quick subset, which CI runs on each version of Node
 //   PYTHON=PATH            the Python for python/tests
 //   FARLANE_STRICT=1       a skipped test is a failure, unless it only lacks another project's program or data
@@ -7,6 +8,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
+import { Progress } from '../dist/cli/progress.js';
 import { isAllowedSkip, needs, python } from '../build/test/support/requirements.js';
 import { readResults, reporterFlags } from '../build/test/support/results.js';
 import { filesIn, root } from './lib/files.js';
@@ -14,6 +16,8 @@ import { filesIn, root } from './lib/files.js';
 const FILE_LIMIT_MS = 180_000;
 const SLOW_FILE_SECONDS = 20;
 const LONG_FILE_LIMIT_MS = 1_560_000;
+/** Where there is no terminal, the progress is a line this often. */
+const PROGRESS_INTERVAL_MS = 60_000;
 
 // A few files of each layer, for what differs between versions of Node: buffers, workers, sockets, streams and exits.
 const QUICK = [
@@ -24,6 +28,12 @@ const QUICK = [
   ...['graph/graph', 'graph/loading-files', 'graph/lubm', 'graph/protocol'],
   ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
 ].map((name) => `build/test/${name}.test.js`);
+
+// These boot a guest, fuzz, build with sanitizers, or press and break things at length. `npm test` leaves them to `--all`.
+const SLOW = [
+  ...['soft-roce/', 'native/', 'faults/input/', 'faults/network/', 'hosts/', 'cache/promises/'],
+  ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls', 'graph/memory'],
+].map((name) => `build/test/${name}`);
 
 // These need the npm registry, so they run only when a word asks for them.
 const installsPackage = (file) => file.startsWith('build/test/install/');
@@ -101,12 +111,17 @@ function printSummary(results) {
   process.exitCode = failedCount > 0 ? 1 : 0;
 }
 
-const { values, positionals } = parseArgs({ options: { quick: { type: 'boolean' } }, allowPositionals: true });
+const { values, positionals } = parseArgs({
+  options: { quick: { type: 'boolean' }, all: { type: 'boolean' } },
+  allowPositionals: true,
+});
 const filters = positionals.map((filter) => filter.replace(/\.ts$/, '.js'));
 // The guest takes longest, so it starts first and the rest runs beside it.
 const allFiles = [...filesIn('build/test', /\.test\.js$/), ...filesIn('python/tests', /(^|\/)test_\w+\.py$/)];
+const isSlow = (file) => SLOW.some((start) => file.startsWith(start));
+const isWanted = (file) => !installsPackage(file) && (values.all || !isSlow(file));
 const queue = (values.quick ? QUICK : allFiles)
-  .filter((file) => (filters.length === 0 ? !installsPackage(file) : filters.some((filter) => file.includes(filter))))
+  .filter((file) => (filters.length === 0 ? isWanted(file) : filters.some((filter) => file.includes(filter))))
   .sort((left, right) => bootsGuest(right) - bootsGuest(left));
 if (queue.length === 0) {
   console.error(`test: no test file matches ${filters.join(' or ')}`);
@@ -121,15 +136,35 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
 }
 
 const results = [];
+const progress = new Progress();
+const fileCount = queue.length;
+let [doneCount, toldAtMs] = [0, performance.now()];
+
+function showProgress() {
+  const failedCount = results.filter(({ outcome }) => outcome === 'failed').length;
+  const text = `${doneCount} of ${fileCount} files, ${results.length} tests, ${failedCount} failed`;
+  progress.show(text, doneCount / fileCount);
+  if (progress.isShown || performance.now() - toldAtMs < PROGRESS_INTERVAL_MS) return;
+  toldAtMs = performance.now();
+  console.log(text);
+}
+
 async function drainQueue() {
   for (let file; (file = queue.shift());) {
     const startedAtMs = performance.now();
     const report = await runFile(file);
     const seconds = (performance.now() - startedAtMs) / 1000;
+    progress.clear();
     if (seconds > SLOW_FILE_SECONDS) console.log(`${file} took ${Math.round(seconds)} s`);
     printFailures(file, report);
     results.push(...report.results);
+    doneCount++;
+    showProgress();
   }
 }
+showProgress();
 await Promise.all(Array.from({ length: Math.min(Math.max(availableParallelism(), 2), 4) }, drainQueue));
+progress.clear();
+if (filters.length === 0 && !values.all && !values.quick)
+  console.log(`${allFiles.filter(isSlow).length} slow files were left out. \`npm test -- --all\` runs them too.`);
 printSummary(results);

@@ -29,9 +29,11 @@ let lastNumber = 0;
 function nextTriple(): string {
   const number = ++lastNumber;
   const old = (number * 7919) % PRODUCTS['100,000'];
-  return [`:new${number} a :Offer`, `:p${old} :label "label ${number}"`, `:u${old} :likes :p${Math.floor(number / 2000)}`][
-    number % 3
-  ]!;
+  return [
+    `:new${number} a :Offer`,
+    `:p${old} :label "label ${number}"`,
+    `:u${old} :likes :p${Math.floor(number / 2000)}`,
+  ][number % 3]!;
 }
 
 async function change(graph: Graph, verb: 'INSERT' | 'DELETE', triple: string): Promise<number> {

@@ -207,7 +207,8 @@ async function runUnmerged(report: Report): Promise<void> {
     changed: [...earlier.map(({ path }) => path), await files.writeJson(earlier.map(({ updates }) => updates))],
   };
   const shapes = Object.keys(shopQueries).map((name) => {
-    const seriesOf = (state: string): Series => report.series({ label: `${name}, ${state}`, unit: 'ms', method: METHOD });
+    const seriesOf = (state: string): Series =>
+      report.series({ label: `${name}, ${state}`, unit: 'ms', method: METHOD });
     return { name, flat: seriesOf('flat'), changed: seriesOf('changed') };
   });
   const answers = new Map<string, unknown>();
@@ -224,7 +225,12 @@ async function runUnmerged(report: Report): Promise<void> {
   await report.runRounds();
   const ratios = shapes.map(({ flat, changed }) => median(changed.samples) / median(flat.samples));
   const [worst, logarithms] = [Math.max(...ratios), ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0)];
-  report.judge(`changed / flat, the geometric mean of ${shapes.length}`, Math.exp(logarithms / shapes.length), 'x', FLAT);
+  report.judge(
+    `changed / flat, the geometric mean of ${shapes.length}`,
+    Math.exp(logarithms / shapes.length),
+    'x',
+    FLAT,
+  );
   report.judge(`changed / flat, the worst shape, ${shapes[ratios.indexOf(worst)]!.name}`, worst, 'x', FLAT);
 }
 

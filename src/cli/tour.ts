@@ -91,7 +91,12 @@ async function showCache(transports: Transport[], secret: string, hints: string[
   const values = `batches of ${CACHE_LOAD.batch} values of ${formatSize(CACHE_LOAD.sizesBytes[0]!)}`;
   printResult(`The KV cache: ${values}, in ${formatSize(LEND_BYTES)} that a second process lends.`);
   await using holder = await SecondProcess.start({ holder: { lendBytes: LEND_BYTES, secret } });
-  await showEach(transports, ['put', 'get', 'hits'], (transport) => putAndGet(transport, holder.address, secret), hints);
+  await showEach(
+    transports,
+    ['put', 'get', 'hits'],
+    (transport) => putAndGet(transport, holder.address, secret),
+    hints,
+  );
 }
 
 async function tour(): Promise<void> {
