@@ -19,6 +19,15 @@ export const Status = {
   rdmaFailed: 3001,
   /** Linux's EHOSTDOWN. */
   serverDown: 112,
+  // Values of errno, for the codes of gRPC that brpc has no number for.
+  permissionDenied: 1,
+  notFound: 2,
+  alreadyExists: 17,
+  outOfRange: 34,
+  aborted: 35,
+  dataLoss: 74,
+  failedPrecondition: 77,
+  cancelled: 125,
 } as const;
 
 const codesByStatus = new Map<number, ErrorCode>([

@@ -40,4 +40,10 @@ export const httpLimits = {
   bodyMs: 60_000,
   /** Requests that a connection has sent ahead of their turn. */
   waitingRequests: 64,
+  /** Of one HTTP/2 connection. A client keeps further calls back. */
+  streams: 1024,
+  /** How far the client of an HTTP/2 stream may send ahead of its reader. */
+  streamWindowBytes: 256 * 1024,
+  /** A reply up to this size is not counted as unsent: the number of streams bounds those. */
+  shortReplyBytes: 16 * 1024,
 };

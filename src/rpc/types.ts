@@ -72,7 +72,7 @@ export interface ReplyExtras {
 export interface CallContext {
   readonly method: DescMethod;
   readonly peerAddress: string;
-  readonly transport: RpcTransport | 'http';
+  readonly transport: RpcTransport | 'http' | 'grpc' | 'grpc-web' | 'connect';
   /** What `authenticate` returned for this connection. */
   readonly principal: unknown;
   /** Empty if there is none. */
@@ -102,24 +102,55 @@ export type Handler<Input extends DescMessage = DescMessage, Output extends Desc
   context: CallContext,
 ) => MessageInitShape<Output> | Promise<MessageInitShape<Output>>;
 
-/** baidu_std has no streaming methods: its streams go beside an ordinary call. */
-type UnaryName<
-  Service extends DescService,
-  Name extends keyof Service['method'],
-> = 'unary' extends Service['method'][Name]['methodKind'] ? Name : never;
+/** A stream of messages that a program gives. The next one is taken only once the reader has room for it. */
+export type Messages<Shape> = AsyncIterable<Shape> | Iterable<Shape>;
+
+/** The replies of a streaming call, which begins with the first read. Leaving the loop early cancels it. */
+export interface Replies<Shape = Message> extends AsyncIterableIterator<Shape> {
+  /** What the handler has set, as of its first reply, and once the stream has ended as of then. */
+  readonly fields: Fields;
+  /** Empty until the stream has ended. */
+  readonly attachment: Buffer;
+}
+
+interface HandlersByKind<Input extends DescMessage, Output extends DescMessage> {
+  unary: Handler<Input, Output>;
+  server_streaming: (request: MessageShape<Input>, context: CallContext) => Messages<MessageInitShape<Output>>;
+  client_streaming: (
+    requests: AsyncIterable<MessageShape<Input>>,
+    context: CallContext,
+  ) => MessageInitShape<Output> | Promise<MessageInitShape<Output>>;
+  bidi_streaming: (
+    requests: AsyncIterable<MessageShape<Input>>,
+    context: CallContext,
+  ) => Messages<MessageInitShape<Output>>;
+}
+
+interface CallersByKind<Input extends DescMessage, Output extends DescMessage> {
+  unary: (request: MessageInitShape<Input>, options?: CallOptions) => Promise<Reply<MessageShape<Output>>>;
+  server_streaming: (request: MessageInitShape<Input>, options?: CallOptions) => Replies<MessageShape<Output>>;
+  client_streaming: (
+    requests: Messages<MessageInitShape<Input>>,
+    options?: CallOptions,
+  ) => Promise<Reply<MessageShape<Output>>>;
+  bidi_streaming: (requests: Messages<MessageInitShape<Input>>, options?: CallOptions) => Replies<MessageShape<Output>>;
+}
+
+/** A method whose descriptor's type does not tell its kind is taken for a unary one. */
+type KindOf<Method extends DescMethod> = 'unary' extends Method['methodKind'] ? 'unary' : Method['methodKind'];
 
 export type Handlers<Service extends DescService> = {
-  [Name in keyof Service['method'] as UnaryName<Service, Name>]?: Handler<
+  [Name in keyof Service['method']]?: HandlersByKind<
     Service['method'][Name]['input'],
     Service['method'][Name]['output']
-  >;
+  >[KindOf<Service['method'][Name]>];
 };
 
 export type ServiceClient<Service extends DescService> = {
-  [Name in keyof Service['method'] as UnaryName<Service, Name>]: (
-    request: MessageInitShape<Service['method'][Name]['input']>,
-    options?: CallOptions,
-  ) => Promise<Reply<MessageShape<Service['method'][Name]['output']>>>;
+  [Name in keyof Service['method']]: CallersByKind<
+    Service['method'][Name]['input'],
+    Service['method'][Name]['output']
+  >[KindOf<Service['method'][Name]>];
 };
 
 /** A call before it is sent. An interceptor may pass on a changed copy. */
@@ -132,6 +163,7 @@ export interface OutgoingCall {
 /** It runs once for a call, around all its retries. */
 export type ClientInterceptor = (call: OutgoingCall, next: (call: OutgoingCall) => Promise<Reply>) => Promise<Reply>;
 
+/** It runs around the whole of a streaming call. A stream of requests is its `request`, and a stream of replies resolves as `{}`. */
 export type ServerInterceptor = (
   request: Message,
   context: CallContext,

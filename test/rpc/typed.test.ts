@@ -21,8 +21,8 @@ test('types come from the descriptor, and what does not compile fails when it ru
   assert.deepEqual(typed, ['tea', 2n ** 60n, ['new']]);
   // @ts-expect-error A reply has only its own fields.
   assert.equal(message.price, undefined);
-  // @ts-expect-error A streaming method is left out.
-  assert.equal(stub.watch, undefined);
+  // @ts-expect-error A stream of replies is no promise.
+  assert.equal(stub.watch({}).then, undefined);
   // @ts-expect-error A request is an object.
   await assert.rejects(stub.getItem('tea'), withCode('INVALID_ARGUMENT'));
   // @ts-expect-error A field has its type.
@@ -30,7 +30,7 @@ test('types come from the descriptor, and what does not compile fails when it ru
   // @ts-expect-error Only a method can be idempotent.
   assert.throws(() => client.service(Shop, { idempotent: ['sell'] }), withCode('INVALID_ARGUMENT'));
   // @ts-expect-error Only a method has a handler.
-  assert.throws(() => implement(Shop, { sell: () => ({}) }), /no unary method "sell"; it has getItem, buy/);
+  assert.throws(() => implement(Shop, { sell: () => ({}) }), /no method "sell"; it has getItem, buy, watch/);
   assert.equal((await failureOf(stub.buy({}))).status, Status.noMethod);
 });
 

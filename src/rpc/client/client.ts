@@ -9,14 +9,17 @@ import {
   inContext,
   invalid,
   OptionNames,
+  WorkSet,
   type WaitOptions,
 } from '../../core/index.js';
 import { isHurried } from '../connection/receipts.js';
 import { rpcLimits } from '../limits.js';
 import { bytesOf } from '../options.js';
+import { streamsRequests } from '../streaming/handlers.js';
+import { bindStreaming } from '../streaming/streaming-call.js';
 import { clientCalls, traceCall } from '../tracing.js';
 import { compressions, type CallOptions, type OutgoingCall, type Reply, type ServiceClient } from '../types.js';
-import { Codec } from '../wire/codec.js';
+import { Codec, emptyCodec } from '../wire/codec.js';
 import { compress } from '../wire/compression.js';
 import { encodeRoute } from '../wire/encode-meta.js';
 import { Meta } from '../wire/meta.js';
@@ -43,8 +46,9 @@ function planOf(method: DescMethod, isDeclaredIdempotent: boolean): Plan {
   return {
     name: `${method.parent.typeName}/${method.name}`,
     route: encodeRoute(method.parent.typeName, method.name),
-    input: Codec.of(method.input),
-    output: Codec.of(method.output),
+    // The messages of a stream go apart from the call that opens it.
+    input: streamsRequests(method) ? emptyCodec : Codec.of(method.input),
+    output: method.methodKind === 'unary' ? Codec.of(method.output) : emptyCodec,
     isIdempotent: isDeclaredIdempotent || method.idempotency !== MethodOptions_IdempotencyLevel.IDEMPOTENCY_UNKNOWN,
   };
 }
@@ -87,6 +91,7 @@ function requestOf(plan: Plan, init: Init, options: CallOptions, { calls }: Clie
 export class Client implements AsyncDisposable {
   readonly #host: CallHost;
   readonly #calls = new Calls();
+  readonly #streamingCalls = new WorkSet<Deadline>();
   readonly #closing = new Closing();
 
   private constructor(naming: Naming, settings: ClientSettings) {
@@ -118,7 +123,7 @@ export class Client implements AsyncDisposable {
   ): ServiceClient<Service> {
     if (service?.kind !== 'service') throw invalid('the service', 'a descriptor of @bufbuild/protobuf', service);
     serviceOptionNames.check(options);
-    const methods = service.methods.filter(({ methodKind }) => methodKind === 'unary');
+    const { methods } = service;
     const names = methods.map(({ localName }) => localName);
     const idempotent: unknown = options.idempotent ?? [];
     if (!Array.isArray(idempotent) || idempotent.some((name: string) => !names.includes(name))) {
@@ -126,7 +131,7 @@ export class Client implements AsyncDisposable {
     }
     const entries = methods.map((method) => [
       method.localName,
-      this.#bind(method, idempotent.includes(method.localName)),
+      this.#callerOf(method, idempotent.includes(method.localName)),
     ]);
     return Object.fromEntries(entries) as ServiceClient<Service>;
   }
@@ -145,7 +150,9 @@ export class Client implements AsyncDisposable {
     const isInHurry = isHurried(options);
     await closeWithin(options, (closeDeadline) =>
       this.#closing.run(closeDeadline, async (deadline) => {
-        await drainCalls(this.#calls, deadline, 'the client');
+        await Promise.all(
+          [this.#streamingCalls, this.#calls].map((calls) => drainCalls(calls, deadline, 'the client')),
+        );
         await pool.close(new FarlaneError('CLOSED', 'the client is closed'), deadline, isInHurry);
       }),
     );
@@ -154,6 +161,12 @@ export class Client implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  #callerOf(method: DescMethod, isIdempotent: boolean): unknown {
+    const call = this.#bind(method, isIdempotent);
+    if (method.methodKind === 'unary') return call;
+    return bindStreaming({ method, settings: this.#host.settings, calls: this.#streamingCalls, open: call });
   }
 
   #bind(method: DescMethod, isIdempotent: boolean): (request: Init, options?: CallOptions) => Promise<Reply> {

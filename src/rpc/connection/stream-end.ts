@@ -111,6 +111,7 @@ export class StreamEnd implements Stream {
   #consumedBytes = 0;
   #isFeedbackDue = false;
   #hasOverstepped = false;
+  #onEnd: ((error: FarlaneError) => void) | undefined;
   #end: { error: FarlaneError; isOrderly: boolean } | undefined;
 
   constructor(connection: StreamHost, id: bigint) {
@@ -130,6 +131,12 @@ export class StreamEnd implements Stream {
   /** Why nothing more can be written. */
   get #writeError(): FarlaneError | undefined {
     return this.#end?.error ?? (this.#lastFrame === undefined ? this.#connection.closeReason : closedError());
+  }
+
+  /** It has one listener, which is called at once if it has ended already. */
+  whenEnded(listener: (error: FarlaneError) => void): void {
+    if (this.#end) listener(this.#end.error);
+    else this.#onEnd = listener;
   }
 
   wake(): void {
@@ -426,5 +433,6 @@ export class StreamEnd implements Stream {
     this.#connection.streams.remove(this);
     this.#change.announce();
     this.#connection.sent.announce();
+    this.#onEnd?.(error);
   }
 }

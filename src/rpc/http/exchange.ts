@@ -10,9 +10,11 @@ import type { Stream } from '../types.js';
 import { ContentType } from '../wire/codec.js';
 import { writeJson } from '../wire/json.js';
 import type { Meta } from '../wire/meta.js';
+import type { ExchangeOwner, Served } from './carrier.js';
 import { isPage, type HttpHost, type Page, type Pages } from './pages.js';
 import {
   headersOf,
+  hostOf,
   HttpRefusal,
   mediaTypeOf,
   metaOf,
@@ -25,14 +27,8 @@ import {
 const unreadable = (error: unknown): RpcError =>
   error instanceof RpcError ? error : new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`);
 
-/** What an exchange needs of its connection. */
-export interface ExchangeOwner {
-  readonly peerAddress: string;
-  allow(limitMs: number | undefined): void;
-}
-
 /** One request and its response. */
-export class Exchange implements Origin {
+export class Exchange implements Origin, Served {
   readonly transport = 'http';
   principal: unknown;
   readonly #host: HttpHost;
@@ -41,6 +37,7 @@ export class Exchange implements Origin {
   readonly #response: ServerResponse;
   #call: ServerCall | undefined;
   #isAbandoned = false;
+  #heldBytes = 0;
 
   constructor(host: HttpHost, connection: ExchangeOwner, request: IncomingMessage, response: ServerResponse) {
     this.#host = host;
@@ -62,7 +59,7 @@ export class Exchange implements Origin {
     const { url = '', method, headers } = this.#request;
     const path = unescape(url.split('?')[0]!).toString();
     try {
-      const refusal = this.#host.checkHost(headers.host);
+      const refusal = this.#host.checkHost(hostOf(headers));
       if (refusal) throw new HttpRefusal(403, refusal);
       // Balancers and orchestrators ask for the health, and have no credentials.
       if (path !== '/health') {
@@ -77,6 +74,8 @@ export class Exchange implements Origin {
       if (error instanceof RpcError) return this.#send(refusalPage(error));
       this.#host.dispatcher.report(error, undefined, `the page ${printable(path)}`);
       this.#send(refusalPage(new RpcError(Status.internal, "the page failed; the server's `onError` has the cause")));
+    } finally {
+      this.#hold(0);
     }
   }
 
@@ -116,7 +115,11 @@ export class Exchange implements Origin {
       throw new RpcError(Status.noMethod, 'this server has POST /Service/Method, /health, /status and /metrics');
     }
     const route = dispatcher.routes.find(service, method);
+    if (route.isStreaming)
+      throw new RpcError(Status.noMethod, `${route.name} is a streaming method: call it with gRPC or Connect`);
+    const { room } = this.#connection;
     const { meta, body } = await this.#receive(route);
+    while (!this.#isAbandoned && !room.mayStart) await room.freed.next();
     if (this.#isAbandoned) return;
     dispatcher.admit(service, method);
     let message: Message;
@@ -126,17 +129,26 @@ export class Exchange implements Origin {
       route.errorCount++;
       throw unreadable(error);
     }
-    dispatcher.run((this.#call = new ServerCall(route, this, meta, NO_BYTES, body.length)), message);
+    const call = (this.#call = new ServerCall(route, this, meta, NO_BYTES, body.length));
+    room.runningCount++;
+    dispatcher.run(call, message);
+    await call.finished;
+    room.runningCount--;
   }
 
   async #receive(route: Route): Promise<{ meta: Meta; body: Buffer }> {
     const { maxFrameBytes } = this.#host.settings;
     try {
       const meta = metaOf(this.#request, maxFrameBytes);
+      const { room } = this.#connection;
+      while (!room.mayReceive(0)) await room.freed.next();
+      if (this.#isAbandoned) throw new Error('its caller is gone');
+      this.#hold(Number(this.#request.headers['content-length'] ?? maxFrameBytes));
       if (this.#request.headers.expect !== undefined) this.#response.writeContinue();
       this.#connection.allow(httpLimits.bodyMs);
       const body = await readBody(this.#request, meta, maxFrameBytes);
       this.#connection.allow(undefined);
+      this.#hold(body.length);
       return { meta, body };
     } catch (error) {
       route.errorCount++;
@@ -144,10 +156,18 @@ export class Exchange implements Origin {
     }
   }
 
+  #hold(byteLength: number): void {
+    const { room } = this.#connection;
+    room.requestBytes += byteLength - this.#heldBytes;
+    this.#heldBytes = byteLength;
+    room.freed.announce();
+  }
+
   #send({ httpStatus = 200, contentType = 'text/plain; charset=utf-8', headers, body }: Page): void {
     if (this.#isAbandoned) return;
     this.#connection.allow(httpLimits.bodyMs);
-    if (this.#host.dispatcher.isStopping) this.#response.setHeader('connection', 'close');
+    if (this.#host.dispatcher.isStopping && this.#request.httpVersionMajor === 1)
+      this.#response.setHeader('connection', 'close');
     this.#response.writeHead(httpStatus, {
       ...headers,
       'content-type': contentType,
@@ -156,6 +176,7 @@ export class Exchange implements Origin {
       'x-content-type-options': 'nosniff',
       'cache-control': 'no-store',
     });
+    this.#connection.room.countUnsent(Buffer.byteLength(body), this.#response);
     this.#response.end(body);
   }
 }

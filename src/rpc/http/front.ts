@@ -1,27 +1,36 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Condition, FarlaneError, ignore, type Deadline } from '../../core/index.js';
+import { BuiltIns } from '../grpc/built-ins.js';
+import { GrpcExchange, type GrpcHost } from '../grpc/exchange.js';
+import { formatOf } from '../grpc/protocols.js';
 import { httpLimits } from '../limits.js';
 import { peerAddressOf } from '../server/acceptor.js';
-import { Exchange, type ExchangeOwner } from './exchange.js';
+import { Http1Carrier, type ExchangeOwner, type Served } from './carrier.js';
+import { Exchange } from './exchange.js';
+import { Http2Connection } from './http2-connection.js';
 import type { Figures } from './metrics.js';
 import { Pages, type HttpHost } from './pages.js';
+import { Room } from './room.js';
 
 /**
  * Serves one request at a time, and the next only once the last reply has gone. So a client that sends ahead and never
  * reads makes us hold one reply. Node's own time limits work only for a server that listens, so this has its own.
  */
-class HttpConnection implements ExchangeOwner {
+class Http1Connection implements ExchangeOwner {
   readonly peerAddress: string;
+  readonly room = new Room();
+  readonly streamCount = 0;
   readonly #socket: Socket;
-  readonly #host: HttpHost;
+  readonly #host: GrpcHost;
   readonly #pages: Pages;
   /** The first is being served. */
-  readonly #exchanges: Exchange[] = [];
+  readonly #exchanges: Served[] = [];
   readonly #change = new Condition();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(socket: Socket, host: HttpHost, pages: Pages) {
+  constructor(socket: Socket, host: GrpcHost, pages: Pages) {
     this.peerAddress = peerAddressOf(socket);
     this.#socket = socket;
     this.#host = host;
@@ -38,7 +47,12 @@ class HttpConnection implements ExchangeOwner {
     request.on('error', ignore);
     if (this.#socket.destroyed) return;
     if (this.#exchanges.length > httpLimits.waitingRequests) return this.#end('it sent too many requests ahead');
-    this.#exchanges.push(new Exchange(this.#host, this, request, response));
+    const format = formatOf(request.method!, request.url!, request.headers);
+    this.#exchanges.push(
+      format
+        ? new GrpcExchange(this.#host, this, new Http1Carrier(request, response), format)
+        : new Exchange(this.#host, this, request, response),
+    );
     response.on('finish', () => {
       this.#exchanges.shift();
       this.#serveNext();
@@ -55,6 +69,9 @@ class HttpConnection implements ExchangeOwner {
 
   /** Lets a reply that has begun go out, until the deadline. Resolves with an error if it did not. */
   async close(reason: FarlaneError, deadline: Deadline): Promise<FarlaneError | undefined> {
+    this.#exchanges[0]?.stop?.(reason);
+    // Node holds what is written until the next tick.
+    await nextTurn();
     while (this.#exchanges[0]?.isReplying && (await deadline.allow(this.#change.next())));
     const isCut = this.#exchanges[0]?.isReplying;
     this.#end(reason.message);
@@ -81,16 +98,17 @@ class HttpConnection implements ExchangeOwner {
   }
 }
 
-/** HTTP/1 on a server's port. Node's server never listens: it only parses the sockets that it is handed. */
+/** HTTP/1 and HTTP/2 on a server's port. Node's server of HTTP/1 never listens: it only parses the sockets that it is handed. */
 export class HttpFront {
-  readonly #host: HttpHost;
+  readonly #host: GrpcHost;
   readonly #pages: Pages;
   // brpc's health check, like ours, may come without a Host header.
   readonly #parser = createServer({ maxHeaderSize: httpLimits.headBytes, requireHostHeader: false });
-  readonly #connections = new Map<Socket, HttpConnection>();
+  readonly #connections = new Map<Socket, Http1Connection>();
+  readonly #sessions = new Set<Http2Connection>();
 
   constructor(host: HttpHost) {
-    this.#host = host;
+    this.#host = { ...host, builtIns: new BuiltIns(host.settings, host.dispatcher) };
     this.#pages = new Pages(host, () => this.figures());
     const take = (request: IncomingMessage, response: ServerResponse): void =>
       this.#connections.get(request.socket)?.take(request, response);
@@ -98,25 +116,39 @@ export class HttpFront {
     this.#parser.on('request', take).on('checkContinue', take).on('checkExpectation', take);
   }
 
-  adopt(socket: Socket): void {
+  adopt(socket: Socket, isHttp2: boolean): void {
     if (socket.destroyed) return;
-    this.#connections.set(socket, new HttpConnection(socket, this.#host, this.#pages));
+    if (isHttp2) {
+      const session = new Http2Connection(socket, this.#host, this.#pages);
+      this.#sessions.add(session);
+      return void socket.on('close', () => this.#sessions.delete(session));
+    }
+    this.#connections.set(socket, new Http1Connection(socket, this.#host, this.#pages));
     socket.on('close', () => this.#connections.delete(socket));
     this.#parser.emit('connection', socket);
     socket.resume();
   }
 
-  close(reason: FarlaneError, deadline: Deadline): Promise<(FarlaneError | undefined)[]> {
-    return Promise.all([...this.#connections.values()].map((connection) => connection.close(reason, deadline)));
+  sayGoAway(): void {
+    this.#host.builtIns.noteStop();
+    for (const session of this.#sessions) session.sayGoAway();
+  }
+
+  close(reason: FarlaneError, deadline: Deadline, isInHurry: boolean): Promise<(FarlaneError | undefined)[]> {
+    return Promise.all(this.#all().map((connection) => connection.close(reason, deadline, isInHurry)));
+  }
+
+  #all(): (Http1Connection | Http2Connection)[] {
+    return [...this.#connections.values(), ...this.#sessions];
   }
 
   figures(): Figures {
     const { methods, connections } = this.#host.stats();
     const transport = this.#host.settings.tls ? 'https' : 'http';
-    const own = [...this.#connections.values()].map(({ peerAddress, unsentBytes }) => ({
+    const own = this.#all().map(({ peerAddress, streamCount, unsentBytes }) => ({
       peerAddress,
       transport,
-      streams: 0,
+      streams: streamCount,
       unsentBytes,
       spilledBytes: 0,
     }));

@@ -1,21 +1,21 @@
 // What a call takes from an HTTP request, and gives to the response.
 import { isUtf8 } from 'node:buffer';
-import type { IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { constants } from 'node:os';
 import { charsetOf, hasCode, printable, readHttpBody } from '../../core/index.js';
 import { notUtf8, RpcError, Status, tooLarge } from '../errors.js';
-import { compressions, type Fields } from '../types.js';
+import { compressions, type Compression, type Fields } from '../types.js';
 import { ContentType } from '../wire/codec.js';
 import { inflate } from '../wire/compression.js';
 import { Meta } from '../wire/meta.js';
 import type { Page } from './pages.js';
 
-const FIELD_PREFIX = 'x-field-';
+export const FIELD_PREFIX = 'x-field-';
 
-const compressionsByEncoding = new Map([
-  ['identity', compressions.indexOf('none')],
-  ['gzip', compressions.indexOf('gzip')],
-  ['deflate', compressions.indexOf('zlib')],
+export const compressionsByEncoding = new Map<string, Compression>([
+  ['identity', 'none'],
+  ['gzip', 'gzip'],
+  ['deflate', 'zlib'],
 ]);
 
 const MAX_ERROR_LENGTH = 4000;
@@ -25,7 +25,7 @@ const httpStatuses = new Map<number, number>([
   [Status.badRequest, 400],
   [constants.errno.EINVAL, 400],
   [Status.notAuthenticated, 401],
-  [constants.errno.EPERM, 403],
+  [Status.permissionDenied, 403],
   [Status.noService, 404],
   [Status.noMethod, 404],
   [Status.stopping, 503],
@@ -59,6 +59,9 @@ export function refusalPage(error: RpcError): Page {
 const bodyTooLarge = (byteLength: number | string, limitBytes: number): HttpRefusal =>
   new HttpRefusal(413, tooLarge('the body', byteLength, limitBytes).message);
 
+export const hostOf = (headers: IncomingHttpHeaders): string | undefined =>
+  (headers[':authority'] as string | undefined) ?? headers.host;
+
 export const mediaTypeOf = ({ headers }: IncomingMessage): string =>
   (headers['content-type'] ?? '').split(';')[0]!.trim().toLowerCase();
 
@@ -68,13 +71,13 @@ export function unescape(text: string): Buffer {
   return Buffer.from(text.replace(/%([\da-f]{2})/gi, toByte), 'latin1');
 }
 
-function textOf(header: string, bytes: Buffer): string {
+export function textOf(header: string, bytes: Buffer): string {
   if (!isUtf8(bytes)) throw notUtf8(`the header ${header}`);
   return bytes.toString();
 }
 
 /** What is left is fit for a header's name as well as for its value. */
-function escape(text: string): string {
+export function escape(text: string): string {
   return text.replace(/[^\w.~-]+/g, (run) => Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'));
 }
 
@@ -102,6 +105,9 @@ export function metaOf(request: IncomingMessage, limitBytes: number): Meta {
   if (method !== 'POST') throw new HttpRefusal(405, 'a method is called with POST', { allow: 'POST' });
   if (Number(headers['content-length']) > limitBytes) throw bodyTooLarge(Number(headers['content-length']), limitBytes);
   const mediaType = mediaTypeOf(request);
+  if (mediaType.startsWith('application/grpc')) {
+    throw new HttpRefusal(415, 'gRPC and gRPC-Web are served with protobuf or JSON, and not as base64 text');
+  }
   const isProtobuf = mediaType === 'application/proto' || mediaType === 'application/x-protobuf';
   // A browser posts forms and plain text anywhere, for any page. Before other types it asks, and we never agree.
   if (headers.origin !== undefined && !isProtobuf && mediaType !== 'application/json') {
@@ -110,20 +116,27 @@ export function metaOf(request: IncomingMessage, limitBytes: number): Meta {
   const compression = compressionsByEncoding.get(headers['content-encoding']?.toLowerCase() ?? 'identity');
   if (compression === undefined)
     throw new HttpRefusal(415, 'a body can be encoded with gzip or deflate, or not at all');
-  const idIn = (name: string): bigint | undefined =>
-    /^-?\d{1,20}$/.test(String(headers[name])) ? BigInt.asIntN(64, BigInt(String(headers[name]))) : undefined;
-  const traceId = idIn('x-bd-trace-id');
   const meta = new Meta();
-  meta.compression = compression;
+  meta.compression = compressions.indexOf(compression);
   meta.contentType = isProtobuf ? ContentType.protobuf : ContentType.json;
   meta.fields = fieldsOf(request);
+  readLabels(headers, meta);
+  return meta;
+}
+
+/** The ids of a call, as brpc reads them. */
+export function readLabels(headers: IncomingHttpHeaders, meta: Meta): void {
+  const idIn = (name: string): bigint | undefined => {
+    const text = headers[name] as string | undefined;
+    return text && /^-?\d{1,20}$/.test(text) ? BigInt.asIntN(64, BigInt(text)) : undefined;
+  };
+  const traceId = idIn('x-bd-trace-id');
   const requestId = headers['x-request-id'] as string | undefined;
   meta.requestId = requestId && textOf('x-request-id', Buffer.from(requestId, 'latin1'));
   meta.logId = idIn('log-id');
   if (traceId !== undefined) {
     meta.trace = { traceId, spanId: idIn('x-bd-span-id') ?? 0n, parentSpanId: idIn('x-bd-parent-span-id') ?? 0n };
   }
-  return meta;
 }
 
 /** JSON in the charset that the Content-Type names, as UTF-8. An empty body stands for a message with no field set. */

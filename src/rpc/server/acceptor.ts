@@ -11,7 +11,7 @@ export interface AcceptorHost {
   readonly address: string;
   adopt(pipe: Pipe, peerAddress: string): void;
   /** The socket is paused, and has lost none of its bytes. */
-  adoptHttp(socket: Socket): Promise<void>;
+  adoptHttp(socket: Socket, isHttp2: boolean): Promise<void>;
 }
 
 /** The client of a Unix socket has no address, so it goes by the server's. */
@@ -19,6 +19,10 @@ const unixPeers = new WeakMap<Socket, string>();
 
 export const peerAddressOf = (socket: Socket): string =>
   unixPeers.get(socket) ?? formatAddress({ host: remoteHostOf(socket), port: socket.remotePort ?? 0 });
+
+/** gRPC's clients insist on `h2`. No other offer is refused, since the first bytes tell what a connection speaks. */
+const chooseProtocol = ({ protocols }: { protocols: string[] }): string | undefined =>
+  ['h2', 'http/1.1'].find((name) => protocols.includes(name)) ?? protocols[0];
 
 /** Tells from its first bytes what a new connection speaks, and hands it on. */
 export class Acceptor {
@@ -31,8 +35,10 @@ export class Acceptor {
   constructor(settings: ServerSettings, host: AcceptorHost) {
     this.#settings = settings;
     this.#host = host;
+    const negotiation = settings.tls?.ALPNProtocols ? undefined : { ALPNCallback: chooseProtocol };
     try {
-      this.#tls = settings.tls && createTlsServer({ handshakeTimeout: rpcLimits.handshakeMs, ...settings.tls });
+      this.#tls =
+        settings.tls && createTlsServer({ handshakeTimeout: rpcLimits.handshakeMs, ...negotiation, ...settings.tls });
     } catch (error) {
       throw inContext('cannot use `tls`', error, 'INVALID_ARGUMENT');
     }
@@ -75,7 +81,8 @@ export class Acceptor {
       await peek(socket, 1, new Deadline('waiting for a first byte'));
       using deadline = new Deadline('the handshake', { timeoutMs: rpcLimits.handshakeMs });
       const word = (await peek(socket, 4, deadline)).toString('latin1');
-      if (/^(GET |POST|HEAD|PUT |DELE|OPTI|PATC)$/.test(word)) return await this.#host.adoptHttp(socket);
+      if (/^(GET |POST|HEAD|PUT |DELE|OPTI|PATC|PRI )$/.test(word))
+        return await this.#host.adoptHttp(socket, word === 'PRI ');
       if (whyNotRdma !== undefined || !/^RDM[A3]$/.test(word)) {
         return this.#host.adopt(new SocketPipe(socket, transport, whyNotRdma), peerAddress);
       }

@@ -2,6 +2,7 @@ import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf'
 import { Condition, deferred, FarlaneError, hasCode, messageOf, printable } from '../../core/index.js';
 import { MessageError, RpcError, Status } from '../errors.js';
 import { rpcLimits } from '../limits.js';
+import { UnsentReply } from '../streaming/handlers.js';
 import { serverCalls, traceHandler, traceOutcome } from '../tracing.js';
 import type { ServerSettings } from './options.js';
 import type { Route, Routes } from './routes.js';
@@ -99,7 +100,8 @@ export class Dispatcher {
       return this.#succeed(call, result as Answer);
     (result as Promise<Answer>).then(
       (answer) => this.#succeed(call, answer),
-      (error: unknown) => this.#fail(call, error),
+      (error: unknown) =>
+        error instanceof UnsentReply ? this.#failToSend(call, error.cause) : this.#fail(call, error),
     );
   }
 
@@ -118,14 +120,18 @@ export class Dispatcher {
     try {
       call.origin.answer(call, answer);
     } catch (error) {
-      const failure = new FarlaneError('INVALID_ARGUMENT', `cannot send its reply: ${textOf(error)}`, { cause: error });
-      if (!(error instanceof MessageError)) return this.#fail(call, failure);
-      this.report(failure, call);
-      const status = error.code === 'LIMIT_EXCEEDED' ? Status.badReply : Status.internal;
-      return this.#fail(call, new RpcError(status, `cannot send the reply: ${error.message}`, { cause: error }));
+      return this.#failToSend(call, error);
     }
     if (call.traced) traceOutcome(call.traced, { result: answer });
     this.#count(call, true);
+  }
+
+  #failToSend(call: ServerCall, error: unknown): void {
+    const failure = new FarlaneError('INVALID_ARGUMENT', `cannot send its reply: ${textOf(error)}`, { cause: error });
+    if (!(error instanceof MessageError)) return this.#fail(call, failure);
+    this.report(failure, call);
+    const status = error.code === 'LIMIT_EXCEEDED' ? Status.badReply : Status.internal;
+    this.#fail(call, new RpcError(status, `cannot send the reply: ${error.message}`, { cause: error }));
   }
 
   #fail(call: ServerCall, error: unknown): void {

@@ -1,8 +1,9 @@
 import type { DescMethod, DescService } from '@bufbuild/protobuf';
 import { FarlaneError, Histogram, invalid, printable } from '../../core/index.js';
 import { RpcError, Status } from '../errors.js';
+import { sendingReplies, streamsReplies, streamsRequests, type RouteHandler } from '../streaming/handlers.js';
 import type { Handler, Handlers } from '../types.js';
-import { Codec } from '../wire/codec.js';
+import { Codec, emptyCodec } from '../wire/codec.js';
 
 /** A service with its handlers, as `implement` makes it. */
 export interface Implementation {
@@ -14,7 +15,7 @@ export interface Implementation {
 export function implement<Service extends DescService>(service: Service, handlers: Handlers<Service>): Implementation {
   if (service?.kind !== 'service') throw invalid('the service', 'a descriptor of @bufbuild/protobuf', service);
   if (typeof handlers !== 'object' || handlers === null) throw invalid('the handlers', 'an object', handlers);
-  const names = service.methods.filter(({ methodKind }) => methodKind === 'unary').map(({ localName }) => localName);
+  const names = service.methods.map(({ localName }) => localName);
   const isPlain = Object.getPrototypeOf(handlers) === Object.prototype;
   const stray = Object.entries(handlers).find(
     ([name, value]) => isPlain && typeof value === 'function' && !names.includes(name),
@@ -22,7 +23,7 @@ export function implement<Service extends DescService>(service: Service, handler
   if (stray) {
     throw new FarlaneError(
       'INVALID_ARGUMENT',
-      `${service.typeName} has no unary method "${stray[0]}"; it has ${names.join(', ')}`,
+      `${service.typeName} has no method "${stray[0]}"; it has ${names.join(', ')}`,
     );
   }
   return { service, handlers };
@@ -31,8 +32,13 @@ export function implement<Service extends DescService>(service: Service, handler
 /** One method of a server, and its counts. */
 export class Route {
   readonly name: string;
+  /** Of the messages in baidu_std's call and reply. Those of a stream go apart from these. */
   readonly input: Codec;
   readonly output: Codec;
+  readonly streamsRequests: boolean;
+  readonly streamsReplies: boolean;
+  readonly isStreaming: boolean;
+  readonly handler: RouteHandler;
   readonly latencies = new Histogram();
   runningCount = 0;
   /** Calls that ended with a status, also those that never reached the handler. */
@@ -44,11 +50,15 @@ export class Route {
 
   constructor(
     readonly method: DescMethod,
-    readonly handler: Handler,
+    handler: Handler,
   ) {
     this.name = `${method.parent.typeName}/${method.name}`;
-    this.input = Codec.of(method.input);
-    this.output = Codec.of(method.output);
+    this.streamsRequests = streamsRequests(method);
+    this.streamsReplies = streamsReplies(method);
+    this.isStreaming = method.methodKind !== 'unary';
+    this.input = this.streamsRequests ? emptyCodec : Codec.of(method.input);
+    this.output = this.isStreaming ? emptyCodec : Codec.of(method.output);
+    this.handler = this.streamsReplies ? sendingReplies(handler) : handler;
   }
 }
 
@@ -57,6 +67,7 @@ const shown = (name: string): string => printable(JSON.stringify(name.slice(0, 2
 /** The methods of a server, by the names that calls use. */
 export class Routes {
   readonly all: Route[] = [];
+  readonly services: DescService[] = [];
   /** By full name, and by short name where that is one service's alone. */
   readonly #services = new Map<string, Map<string, Route>>();
 
@@ -73,16 +84,20 @@ export class Routes {
         throw new FarlaneError('NAME_IN_USE', `${service.typeName} is in services twice`);
       const routes = service.methods.flatMap((method) => {
         const handler = (handlers as Record<string, Handler | undefined>)[method.localName];
-        const isServed = typeof handler === 'function' && method.methodKind === 'unary';
-        return isServed ? [new Route(method, handler.bind(handlers))] : [];
+        return typeof handler === 'function' ? [new Route(method, handler.bind(handlers))] : [];
       });
       this.#services.set(service.typeName, new Map(routes.map((route) => [route.method.name, route])));
       this.all.push(...routes);
+      this.services.push(service);
     }
     for (const { service } of list) {
       const isAlone = list.every((other) => other.service === service || other.service.name !== service.name);
       if (isAlone) this.#services.set(service.name, this.#services.get(service.typeName)!);
     }
+  }
+
+  has(service: string): boolean {
+    return this.#services.has(service);
   }
 
   get(service: string, method: string): Route | undefined {

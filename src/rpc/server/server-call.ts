@@ -14,6 +14,8 @@ export interface Origin {
   readonly transport: CallContext['transport'];
   readonly principal: unknown;
   acceptStreams(call: ServerCall): Stream[];
+  /** Sends one of a stream of replies, as `RunningCall` says. Only an origin that serves streaming methods has it. */
+  sendReply?: (call: ServerCall, reply: MessageInitShape<DescMessage>) => Promise<void> | undefined;
   /** If it throws, `refuse` follows. One of the two sees to it that the call's `finish` runs. */
   answer(call: ServerCall, message: MessageInitShape<DescMessage>): void;
   refuse(call: ServerCall, error: RpcError): void;
@@ -113,6 +115,10 @@ export class ServerCall implements CallContext {
   acceptStreams(): Stream[] {
     if (this.hasEnded) throw new FarlaneError('CLOSED', 'streams must be accepted before the handler returns');
     return this.origin.acceptStreams(this);
+  }
+
+  sendReply(reply: MessageInitShape<DescMessage>): Promise<void> | undefined {
+    return this.origin.sendReply!(this, reply);
   }
 
   abandon(reason: FarlaneError): void {

@@ -20,6 +20,7 @@ import { offerOf } from '../connection/stream-table.js';
 import { MessageError, RpcError, Status, tooLarge } from '../errors.js';
 import { rpcLimits } from '../limits.js';
 import { bytesOf, NO_BYTES, readFields } from '../options.js';
+import { serveStreaming } from '../streaming/served-stream.js';
 import { compressions, type RpcTransport } from '../types.js';
 import { addChecksums, hasChecksum } from '../wire/checksum.js';
 import { compress } from '../wire/compression.js';
@@ -310,6 +311,10 @@ export class ServerConnection extends Connection implements Origin, QueueHost, P
     this.#lastRoute = route;
     this.#lastStartMs = nowMs;
     const call = new ServerCall(route, this, meta, attachment, meta.decodedBytes + attachment.length);
+    if (route.isStreaming) {
+      const refusal = serveStreaming(this.#dispatcher, this, call, request);
+      return refusal && this.#sendError(meta, refusal);
+    }
     this.#dispatcher.run(call, request);
     if (call.hasEnded) return;
     this.#running.add(call);

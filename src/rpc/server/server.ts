@@ -25,7 +25,7 @@ import { ServerConnection } from './server-connection.js';
 /** A client whose end is seen this soon after a stop began is taken to have gone before it. */
 const JUST_GONE_MS = 200;
 
-/** Serves baidu_std over TCP, TLS and RDMA, and HTTP, on one port. It keeps the process alive until it is closed. */
+/** Serves baidu_std over TCP, TLS and RDMA, and gRPC and HTTP, on one port. It keeps the process alive until it is closed. */
 export class Server implements AsyncDisposable {
   readonly #settings: ServerSettings;
   readonly #dispatcher: Dispatcher;
@@ -49,7 +49,7 @@ export class Server implements AsyncDisposable {
         return addressNow();
       },
       adopt: (pipe, peerAddress) => this.#adopt(pipe, peerAddress),
-      adoptHttp: (socket) => this.#adoptHttp(socket),
+      adoptHttp: (socket, isHttp2) => this.#adoptHttp(socket, isHttp2),
     });
   }
 
@@ -153,7 +153,7 @@ export class Server implements AsyncDisposable {
     this.#losses.add(loss, isOfStop ? undefined : streams.unreported);
   }
 
-  async #adoptHttp(socket: Socket): Promise<void> {
+  async #adoptHttp(socket: Socket, isHttp2: boolean): Promise<void> {
     const { HttpFront } = await import('../http/front.js');
     this.#http ??= new HttpFront({
       settings: this.#settings,
@@ -162,7 +162,7 @@ export class Server implements AsyncDisposable {
       checkHost: this.#checkHost,
       stats: () => this.stats(),
     });
-    this.#http.adopt(socket);
+    this.#http.adopt(socket, isHttp2);
   }
 
   async #close(deadline: Deadline, isInHurry: boolean): Promise<void> {
@@ -170,11 +170,12 @@ export class Server implements AsyncDisposable {
     this.#dispatcher.isStopping = true;
     this.#stopBeganAtMs = performance.now();
     this.#listener?.close();
+    this.#http?.sayGoAway();
     await Promise.all([...this.#connections].map((connection) => connection.sayGoAway(deadline)));
     await Promise.all([...this.#connections].map((connection) => connection.finishWork(deadline)));
     await deadline.allow(this.#dispatcher.idle());
     const [httpLosses = []] = await Promise.all([
-      this.#http?.close(reason, deadline),
+      this.#http?.close(reason, deadline, isInHurry),
       ...[...this.#connections].map((connection) => connection.close(reason, deadline, isInHurry)),
     ]);
     this.#acceptor.close();

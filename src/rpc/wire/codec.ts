@@ -11,7 +11,7 @@ import {
 } from '@bufbuild/protobuf';
 import { reflect, type ReflectMessage } from '@bufbuild/protobuf/reflect';
 import { fromText } from '@bufbuild/protobuf/txtpb';
-import { FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
+import { EmptySchema, FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
 import { notUtf8 } from '../errors.js';
 import { damagedPart } from './checksum.js';
 import { inflate } from './compression.js';
@@ -136,3 +136,6 @@ export class Codec {
     }
   }
 }
+
+/** For a call or a reply whose messages go on a stream. */
+export const emptyCodec = Codec.of(EmptySchema);

@@ -47,3 +47,7 @@ export function readJson(schema: DescMessage, text: string, options: Partial<Jso
 export function writeJson(schema: DescMessage, message: Message, registry = registryOf(schema)): JsonValue {
   return toJson(schema, message, { registry, useProtoFieldName: true });
 }
+
+/** With the names in camel case, as gRPC's JSON and Connect have them. */
+export const writeCanonicalJson = (schema: DescMessage, message: Message): string =>
+  JSON.stringify(toJson(schema, message, { registry: registryOf(schema) }));

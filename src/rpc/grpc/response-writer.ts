@@ -1,0 +1,141 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { DescMessage, MessageInitShape } from '@bufbuild/protobuf';
+import { compressedFlag } from '@connectrpc/connect/protocol';
+import { codeToHttpStatus, contentTypeUnaryJson, errorToJsonBytes } from '@connectrpc/connect/protocol-connect';
+import { oneOf } from '../../core/index.js';
+import { tooLarge, type RpcError } from '../errors.js';
+import type { Carrier } from '../http/carrier.js';
+import { compressionsByEncoding } from '../http/request.js';
+import { rpcLimits } from '../limits.js';
+import { bytesOf, readFields } from '../options.js';
+import { compressions, type ReplyExtras } from '../types.js';
+import { Codec } from '../wire/codec.js';
+import { compress } from '../wire/compression.js';
+import { writeCanonicalJson } from '../wire/json.js';
+import { ACCEPTED_ENCODINGS, connectErrorOf, encodingFor, metadataOf } from './mapping.js';
+import type { Format, Metadata } from './protocols.js';
+import { PREFIX_BYTES } from './request-reader.js';
+
+type Init = MessageInitShape<DescMessage>;
+
+const NO_METADATA: Metadata = Object.freeze({});
+
+/** Connect's `encodeEnvelope` allocates outside the heap for every message, and this takes a small one from Node's pool. */
+function envelopeOf(flags: number, message: Uint8Array): Buffer {
+  const envelope = Buffer.allocUnsafe(PREFIX_BYTES + message.length);
+  envelope.writeUInt32BE(message.length, envelope.writeUInt8(flags));
+  envelope.set(message, PREFIX_BYTES);
+  return envelope;
+}
+
+/** What the server sends for one call. A method that throws has sent nothing. */
+export class ResponseWriter {
+  /** The encoding of the request, which the replies share unless the handler chooses another. */
+  encoding = 'identity';
+  readonly #carrier: Carrier;
+  readonly #format: Format;
+  /** The fields that went with the headers, once those have gone. */
+  #sent: Metadata | undefined;
+
+  constructor(carrier: Carrier, format: Format) {
+    this.#carrier = carrier;
+    this.#format = format;
+  }
+
+  /** One of a stream of replies. Returns false if the next must wait for `drain`. */
+  write(schema: DescMessage, init: Init, extras: ReplyExtras): boolean {
+    const envelope = this.#encode(schema, init, extras);
+    if (!this.#sent) this.#begin(this.#metadataOf(extras));
+    return this.#carrier.output.write(envelope);
+  }
+
+  /** With a schema, `init` is the one reply. Returns how many bytes it has left to be sent. */
+  succeed(schema: DescMessage | undefined, init: Init, extras: ReplyExtras): number {
+    const { endingOf } = this.#format.protocol;
+    const metadata = this.#metadataOf(extras);
+    const message = schema && this.#encode(schema, init, extras);
+    if (!endingOf) return this.#sendWhole(200, this.#headersWith(metadata), message!);
+    if (!this.#sent) this.#begin(metadata);
+    const { body, trailers } = endingOf(undefined, this.#unsent(metadata));
+    const rest = message && body ? Buffer.concat([message, body]) : (message ?? body);
+    this.#carrier.end(rest, trailers);
+    return rest?.length ?? 0;
+  }
+
+  fail(error: RpcError, extras: ReplyExtras): void {
+    const { endingOf } = this.#format.protocol;
+    const failure = connectErrorOf(error);
+    const metadata = { ...this.#unsent(this.#soundMetadataOf(extras)), 'x-bd-error-code': String(error.status) };
+    if (!this.#sent) this.encoding = 'identity';
+    if (!endingOf) {
+      const headers = { ...this.#headersWith(metadata), 'content-type': contentTypeUnaryJson };
+      return void this.#sendWhole(codeToHttpStatus(failure.code), headers, errorToJsonBytes(failure, undefined));
+    }
+    const { body, trailers } = endingOf(failure, metadata);
+    // gRPC's clients try a call again only if it failed with nothing but trailers.
+    if (!this.#sent && trailers) {
+      this.#carrier.begin(200, this.#headersWith(trailers), 'nothing');
+      return this.#carrier.end(undefined, undefined);
+    }
+    if (!this.#sent) this.#begin(NO_METADATA);
+    this.#carrier.end(body, trailers);
+  }
+
+  #encode(schema: DescMessage, init: Init, extras: ReplyExtras): Uint8Array {
+    const { isBinary, protocol } = this.#format;
+    const codec = Codec.of(schema);
+    let bytes = isBinary ? codec.encode(init) : Buffer.from(writeCanonicalJson(schema, codec.messageOf(init)));
+    if (bytes.length > rpcLimits.largestFrameBytes) throw tooLarge('it', bytes.length, rpcLimits.largestFrameBytes);
+    if (!this.#sent && (extras.compression !== undefined || this.encoding !== 'identity')) {
+      const wanted = oneOf(
+        'compression',
+        extras.compression ?? compressionsByEncoding.get(this.encoding),
+        compressions,
+      );
+      this.encoding = encodingFor(wanted, String(this.#carrier.headers[protocol.acceptHeader] ?? this.encoding));
+    }
+    const isCompressed = this.encoding !== 'identity';
+    if (isCompressed) bytes = compress(compressions.indexOf(compressionsByEncoding.get(this.encoding)!), bytes);
+    return protocol.endingOf ? envelopeOf(isCompressed ? compressedFlag : 0, bytes) : bytes;
+  }
+
+  #metadataOf({ fields, attachment }: ReplyExtras): Metadata {
+    const metadata = fields === undefined ? NO_METADATA : metadataOf(readFields("the reply's fields", fields)!);
+    const omittedBytes = bytesOf("the reply's attachment", attachment).length;
+    return omittedBytes > 0 ? { ...metadata, 'x-omitted-attachment-bytes': String(omittedBytes) } : metadata;
+  }
+
+  /** The fields may be why the call has failed. */
+  #soundMetadataOf({ fields }: ReplyExtras): Metadata {
+    try {
+      return this.#metadataOf({ fields });
+    } catch {
+      return NO_METADATA;
+    }
+  }
+
+  #unsent(metadata: Metadata): Metadata {
+    if (metadata === this.#sent) return NO_METADATA;
+    return Object.fromEntries(Object.entries(metadata).filter(([name, value]) => this.#sent?.[name] !== value));
+  }
+
+  #headersWith(metadata: Metadata): OutgoingHttpHeaders {
+    const { contentType, protocol } = this.#format;
+    const headers: OutgoingHttpHeaders = { ...metadata, 'content-type': contentType };
+    headers[protocol.acceptHeader] = ACCEPTED_ENCODINGS;
+    if (this.encoding !== 'identity') headers[protocol.encodingHeader] = this.encoding;
+    return headers;
+  }
+
+  #begin(metadata: Metadata): void {
+    this.#carrier.begin(200, this.#headersWith(metadata), this.#format.protocol.name === 'grpc' ? 'trailers' : 'body');
+    this.#sent = metadata;
+  }
+
+  #sendWhole(httpStatus: number, headers: OutgoingHttpHeaders, body: Uint8Array): number {
+    const own = { 'content-length': body.length, 'x-content-type-options': 'nosniff' };
+    this.#carrier.begin(httpStatus, { ...headers, ...own }, 'body');
+    this.#carrier.end(body, undefined);
+    return body.length;
+  }
+}

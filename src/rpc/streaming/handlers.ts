@@ -1,0 +1,59 @@
+// What makes a streaming method's handler look like a unary one, so that one dispatcher runs both.
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { DescMessage, DescMethod, Message, MessageInitShape } from '@bufbuild/protobuf';
+import { invalid, type FarlaneError } from '../../core/index.js';
+import type { CallContext, Messages } from '../types.js';
+
+type Init = MessageInitShape<DescMessage>;
+
+/** A writer that never has to wait gives the event loop a turn after this long. */
+export const TURN_MS = 1;
+
+export const streamsRequests = ({ methodKind }: DescMethod): boolean =>
+  methodKind === 'client_streaming' || methodKind === 'bidi_streaming';
+
+export const streamsReplies = ({ methodKind }: DescMethod): boolean =>
+  methodKind === 'server_streaming' || methodKind === 'bidi_streaming';
+
+export const isIterable = (value: unknown): value is Messages<Init> =>
+  typeof value === 'object' && value !== null && (Symbol.asyncIterator in value || Symbol.iterator in value);
+
+/** A call, as the sender of its replies sees it. */
+export interface RunningCall extends CallContext {
+  readonly abandonment: FarlaneError | undefined;
+  /** It throws if the reply cannot be encoded, and returns a promise if the next one has to wait. */
+  sendReply(reply: Init): Promise<void> | undefined;
+}
+
+export type RouteHandler = (request: Message, call: RunningCall) => Init | Promise<Init>;
+
+/** A handler has yielded something that cannot be sent. The `cause` says why. */
+export class UnsentReply extends Error {}
+
+/** The one argument that interceptors and handlers get for a stream of requests. It names their type, as a message does. */
+export function requestStreamOf({ input }: DescMethod, requests: AsyncIterable<Message>): Message {
+  return Object.assign(requests[Symbol.asyncIterator](), { $typeName: input.typeName });
+}
+
+/** The handler that it returns ends once the last reply has been sent. */
+export function sendingReplies(handler: (request: Message, call: CallContext) => unknown): RouteHandler {
+  return async (request, call) => {
+    const replies = await handler(request, call);
+    if (!isIterable(replies)) throw invalid('what the handler returns', 'an async iterable of replies', typeof replies);
+    let turnEndsAtMs = performance.now() + TURN_MS;
+    for await (const reply of replies) {
+      if (call.abandonment) throw call.abandonment;
+      let sending;
+      try {
+        if (typeof reply !== 'object' || reply === null) throw invalid('a reply', 'an object', reply);
+        sending = call.sendReply(reply);
+      } catch (cause) {
+        throw new UnsentReply('a reply cannot be sent', { cause });
+      }
+      if (sending) await sending;
+      if (performance.now() > turnEndsAtMs) turnEndsAtMs = (await nextTurn(TURN_MS)) + performance.now();
+      if (call.abandonment) throw call.abandonment as FarlaneError;
+    }
+    return {};
+  };
+}
