@@ -23,7 +23,7 @@ const commands: Record<string, CommandEntry> = {
   list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },
   members: { summary: 'list the engines of a cluster, with labels', load: () => import('./commands/members.js') },
   rpc: { summary: 'serve, call and measure RPC that speaks brpc', load: () => import('./commands/rpc.js') },
-  graph: { summary: 'query and serve RDF files with SPARQL', load: () => import('./commands/graph.js') },
+  graph: { summary: 'query, serve and update RDF with SPARQL', load: () => import('./commands/graph.js') },
 };
 
 /** Only the commands that are wanted are loaded, so that none pays for the others' imports. */

@@ -49,6 +49,7 @@ const loadOptionNames = OptionNames.of<LoadOptions>()([
   'format',
   'baseIri',
   'graph',
+  'oneGraph',
   'replace',
   'skipBadLines',
   'onProgress',
@@ -126,4 +127,5 @@ export function checkLoadOptions(options: LoadOptions): void {
   loadOptionNames.check(options);
   checkWaitOptions(options);
   flagOr(false, 'replace', options.replace);
+  flagOr(false, 'oneGraph', options.oneGraph);
 }

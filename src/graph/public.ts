@@ -1,7 +1,8 @@
 export type { WaitOptions } from '../core/index.js';
 export { FarlaneError, type ErrorCode } from '../core/index.js';
 export { Graph } from './graph.js';
-export { serveSparql, type SparqlServer, type SparqlServerOptions } from './protocol/server.js';
+export type { SparqlServerOptions } from './protocol/options.js';
+export { serveSparql, type SparqlServer } from './protocol/server.js';
 export type { Strategy } from './storage/backend.js';
 export type {
   ClusterOptions,

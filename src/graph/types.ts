@@ -53,6 +53,8 @@ export interface LoadOptions extends WaitOptions {
   baseIri?: string;
   /** The IRI of a named graph, for what would go into the default graph. */
   graph?: string;
+  /** Refuses input that has quads in another graph than `graph`, or without it than the default graph. */
+  oneGraph?: boolean;
   /**
    * Goes on past bad lines of N-Triples and N-Quads, and past keys and names of JSON-LD that are no IRIs. The result lists them.
    * The other formats stay strict.

@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
-import { on } from 'node:events';
+import { on, once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { after, before, describe, test } from 'node:test';
 import { Graph, serveSparql, type SparqlServer } from 'farlane/graph';
@@ -8,6 +10,7 @@ import { DataFactory } from 'rdf-data-factory';
 import { openBrowser } from '../support/browser.js';
 import { needs } from '../support/requirements.js';
 import { waitUntil } from '../support/waiting.js';
+import { startEndpoint, UNCHANGED } from './endpoint-rig.js';
 
 const make = new DataFactory();
 const MARKUP = '<img src="/image" onerror="document.title = 1"></td><b>é😀</b>';
@@ -71,6 +74,7 @@ describe('the page, in a browser', needs('chromium'), () => {
 
   test('runs its first query on Ctrl+Enter', async () => {
     assert.deepEqual(await textsOf('#facts'), ['43 quads']);
+    assert.equal((await textsOf('#update[hidden], #token[hidden]')).length, 2);
     await browser.send('Input.dispatchKeyEvent', { type: 'keyDown', key: 'Enter', modifiers: 2 });
     await waitUntil('there is a table', async () => (await textsOf('th')).length > 0);
     assert.deepEqual(await textsOf('th'), ['?subject', '?predicate', '?object']);
@@ -130,5 +134,50 @@ describe('the page, in a browser', needs('chromium'), () => {
     await browser.go(`${server.url}#${new URLSearchParams({ query: OBJECTS }).toString()}`);
     assert.equal(await browser.evaluate(`document.querySelector('#query').value`), OBJECTS);
     assert.deepEqual(await textsOf('#status'), ['']);
+  });
+
+  test('only its Update button changes the graph, and only with the token', async (context) => {
+    const { server: own, contents } = await startEndpoint(context, { token: 'token' });
+    const change = 'DROP GRAPH <urn:g>; INSERT DATA { <urn:s> <urn:p> "c", "d" }';
+    await browser.go(own.url);
+    await run(change, { button: 'Update' });
+    assert.match((await textsOf('#error'))[0]!, /needs the token/);
+    await browser.evaluate(`document.querySelector('#token').value = 'token'`);
+    await run(change);
+    assert.deepEqual(await contents(), UNCHANGED);
+    await run(change, { button: 'Update' });
+    assert.deepEqual(await textsOf('#facts, #status'), ['3 quads', 'Added 2 quads, and deleted 1.']);
+    assert.deepEqual(await contents(), ['a', 'c', 'd']);
+  });
+
+  test('a page of another origin may read, and cannot write by fetch, beacon or form', async (context) => {
+    const { server: own, contents } = await startEndpoint(context, { allowOrigins: ['*'] });
+    const other = createServer((_, response) =>
+      response.setHeader('content-type', 'text/html').end('<form method="post"></form>'),
+    );
+    await once(other.listen(0, '127.0.0.1'), 'listening');
+    context.after(() => other.close().closeAllConnections());
+    await browser.go(`http://127.0.0.1:${(other.address() as AddressInfo).port}/`);
+    const statuses = await browser.evaluate(`(async () => {
+      const [sparql, store] = ['${own.url}', 'http://${own.address}/store?default'];
+      const [update, triple] = [new URLSearchParams({ update: 'CLEAR ALL' }), '<urn:s> <urn:p> "c" .'];
+      const post = (url, body, more) => fetch(url, { method: 'POST', body, ...more }).then(({ status }) => status, () => 'blocked');
+      const statuses = await Promise.all([
+        post(sparql, new URLSearchParams({ query: 'ASK {}' })),
+        post(sparql, update),
+        post(sparql, 'CLEAR ALL', { headers: { 'content-type': 'application/sparql-update' } }),
+        post(store, new Blob([triple]), { mode: 'no-cors', referrerPolicy: 'no-referrer' }),
+        post(store, triple, { method: 'PUT' }),
+        post(store, undefined, { method: 'DELETE' }),
+      ]);
+      navigator.sendBeacon(store, triple);
+      const field = Object.assign(document.createElement('input'), { name: 'update', value: 'CLEAR ALL' });
+      Object.assign(document.forms[0], { action: sparql }).append(field);
+      setTimeout(() => document.forms[0].submit());
+      return statuses;
+    })()`);
+    assert.deepEqual(statuses, [200, 403, 403, 0, 'blocked', 'blocked']);
+    await waitUntil('all five are refused', async () => (await own.metrics()).includes('{status="403"} 5'));
+    assert.deepEqual(await contents(), UNCHANGED);
   });
 });

@@ -5,6 +5,7 @@ import { promisify } from 'node:util';
 import { Graph, serveSparql } from 'farlane/graph';
 import { needs, python } from '../support/requirements.js';
 import { quadsOf } from './cluster-rig.js';
+import { startEndpoint } from './endpoint-rig.js';
 
 const AWKWARD = 'a "b", <c> & \\ \t\n é😀';
 const graph = await Graph.open({ threads: 0 });
@@ -25,9 +26,9 @@ const TRIPLES = [
   ['urn:s', 'urn:says', AWKWARD, 'en'],
 ];
 
-async function printedBy(program: string): Promise<unknown> {
+async function printedBy(program: string, url = server.url): Promise<unknown> {
   const options = { env: { ...process.env, no_proxy: '*' } };
-  return JSON.parse((await promisify(execFile)(python, ['-c', PRELUDE + program, server.url], options)).stdout);
+  return JSON.parse((await promisify(execFile)(python, ['-c', PRELUDE + program, url], options)).stdout);
 }
 
 test('SPARQLWrapper gets all four forms with its defaults', needs('python3-sparqlwrapper'), async () => {
@@ -68,4 +69,27 @@ print(json.dumps({
     named: [['urn:s', 'urn:count', 6, null]],
     endpoints: [server.url],
   });
+});
+
+test('both write with a token as their password', needs('python3-rdflib', 'python3-sparqlwrapper'), async (context) => {
+  const { server: own, contents } = await startEndpoint(context, { token: 'token' });
+  const program = `
+from rdflib import Graph, Literal, URIRef
+from rdflib.plugins.stores.sparqlstore import SPARQLUpdateStore
+from SPARQLWrapper import SPARQLWrapper, POST, POSTDIRECTLY, URLENCODED
+s, p = URIRef('urn:s'), URIRef('urn:p')
+graph = Graph(SPARQLUpdateStore(url, url, auth=('user', 'token')), identifier=URIRef('urn:g'))
+graph.add((s, p, Literal(${JSON.stringify(AWKWARD)})))
+graph.remove((s, p, Literal('b')))
+graph.update('INSERT { ?s ?p "copy" } WHERE { ?s ?p ?o }')
+for way in [URLENCODED, POSTDIRECTLY]:
+    client = SPARQLWrapper(url)
+    client.setCredentials('user', 'token')
+    client.setMethod(POST)
+    client.setRequestMethod(way)
+    client.setQuery('INSERT DATA { <urn:s> <urn:p> "%s é" }' % way)
+    client.query()
+print(len(graph))`;
+  assert.equal(await printedBy(program, own.url), 2);
+  assert.deepEqual(await contents(), ['a', `${AWKWARD} in urn:g`, 'copy in urn:g', 'postdirectly é', 'urlencoded é']);
 });

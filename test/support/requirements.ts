@@ -76,6 +76,7 @@ const probes = {
   'busybox-static': () => hasProgram('busybox') && spawnSync('sh', ['-c', 'ldd "$(command -v busybox)"']).status !== 0,
   chromium: () => hasProgram('chromium'),
   cpio: () => hasProgram('cpio'),
+  curl: () => hasProgram('curl'),
   'etcd-server': () => hasProgram('etcd'),
   'ibverbs-providers': () => existsSync('/etc/libibverbs.d/rxe.driver'),
   iproute2: () => hasProgram('ip') && hasProgram('rdma'),

@@ -32,7 +32,7 @@ export function defineBench(command: Command): void {
   command
     .description('Run a weighted mix of query templates, and print the rate and latency of each.')
     .argument('<mix-file>', "in the format of Wukong's emulator");
-  addDataOptions(command, { isRequired: false })
+  addDataOptions(command)
     .option('--url <url>', 'measure this SPARQL endpoint, and load nothing')
     .option('--seconds <seconds>', 'how long to measure', secondsValue, 10)
     .option('--warm-up <seconds>', 'how long to run before that', secondsOrNone, 5)

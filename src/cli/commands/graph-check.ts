@@ -1,17 +1,17 @@
 import type { Command } from 'commander';
 import { EXIT_FAILURE } from '../failure.js';
-import { addDataOptions, loadData, openGraph, type DataFlags } from '../graph/data.js';
+import { addSourceOptions, checkSource, openSource, type SourceFlags } from '../graph/store.js';
 import { printJson, printResult } from '../output.js';
 import { formatQuantity, formatSize } from '../units.js';
 
 export function defineCheck(command: Command): void {
-  command.description('Load the data, and check the indexes against the edges.');
-  addDataOptions(command).option('--json', 'print the result as JSON').action(check);
+  command.description('Load files or open a stored graph, and check the indexes against the edges.');
+  addSourceOptions(command).option('--json', 'print the result as JSON').action(check);
 }
 
-async function check(flags: DataFlags): Promise<void> {
-  await using graph = await openGraph({});
-  await loadData(graph, flags);
+async function check(flags: SourceFlags): Promise<void> {
+  checkSource(flags);
+  await using graph = await openSource(flags);
   const problems = await graph.check();
   const { quadCount, termCount, byteLength } = graph.stats();
   if (problems.length > 0) process.exitCode = EXIT_FAILURE;

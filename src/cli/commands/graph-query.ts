@@ -1,25 +1,17 @@
-import { existsSync } from 'node:fs';
-import { pathToFileURL } from 'node:url';
 import { Option, type Command } from 'commander';
 import { formatsFor, writeResult, type QueryResult, type ResultFormat } from '../../graph/index.js';
-import { namingFile } from '../failure.js';
-import {
-  addDataOptions,
-  addLimitOptions,
-  loadData,
-  openGraph,
-  type DataFlags,
-  type LimitFlags,
-} from '../graph/data.js';
+import { addLimitOptions, openGraph, type LimitFlags } from '../graph/data.js';
 import { printExplanation, printPieces } from '../graph/printing.js';
+import { readSparql } from '../graph/sparql-text.js';
+import { addSourceOptions, checkSource, openSource, type SourceFlags } from '../graph/store.js';
 import { printJson } from '../output.js';
-import { readTextFile, wrongCall } from '../rpc/files.js';
+import { wrongCall } from '../rpc/files.js';
 
 const QUERY_FORMS = { select: 'SELECT', ask: 'ASK', graph: 'CONSTRUCT or DESCRIBE' } as const;
 
 type Format = ResultFormat | 'table';
 
-interface QueryFlags extends DataFlags, LimitFlags {
+interface QueryFlags extends SourceFlags, LimitFlags {
   readonly query?: string;
   readonly format?: Format;
   readonly explain?: boolean;
@@ -28,10 +20,10 @@ interface QueryFlags extends DataFlags, LimitFlags {
 export function defineQuery(command: Command): void {
   const format = new Option('--format <name>', 'of the result (default: table, and turtle for a graph)');
   command
-    .description('Load the data, run one SPARQL query, and print its result.')
+    .description('Run one SPARQL query on files or on a stored graph, and print its result.')
     .argument('[query-file]', 'a file with the query, or - for standard input')
     .option('--query <text>', 'the query itself, in place of a file');
-  addDataOptions(command)
+  addSourceOptions(command)
     .addOption(format.choices(['table', ...formatsFor.select, ...formatsFor.graph]))
     .option('--explain', 'run it, and print the plan with estimated and real rows');
   addLimitOptions(command)
@@ -47,26 +39,17 @@ function chooseFormat(wanted: Format | undefined, type: QueryResult['type'] | 'p
   throw wrongCall(`${what} cannot be printed as ${wanted}`, `Give --format one of ${formats.join(', ')}.`);
 }
 
-async function readQuery(path: string | undefined, flags: QueryFlags): Promise<string> {
-  if ((path === undefined) === (flags.query === undefined)) throw wrongCall('give either a query file or --query');
-  if (path === undefined) return flags.query!;
-  if (/\{|^\s*describe\s/i.test(path) && !existsSync(path)) {
-    throw wrongCall('the argument is a query, and not the name of a file', 'Put --query before it.');
-  }
+async function query(path: string | undefined, flags: QueryFlags): Promise<void> {
+  checkSource(flags);
   if (path === '-' && flags.data?.includes('-'))
     throw wrongCall('standard input cannot be both the query and the data');
-  return readTextFile(path);
-}
-
-async function query(path: string | undefined, flags: QueryFlags): Promise<void> {
-  const text = await readQuery(path, flags);
-  const options = { baseIri: flags.base ?? pathToFileURL(path ?? './').href };
-  const fail = namingFile(path === '-' ? 'standard input' : (path ?? 'the query'));
-  await using graph = await openGraph(flags);
-  // It runs on the empty graph first, so that a mistake in the query or the format does not cost a whole load.
-  const { type } = await graph.query(text, options).catch(fail);
+  const { text, fail, baseIri } = await readSparql('query', path, flags.query);
+  const options = { baseIri: flags.base ?? baseIri };
+  // It runs on an empty graph first, so that a mistake in the query or the format does not cost a whole load.
+  await using empty = await openGraph(flags);
+  const { type } = await empty.query(text, options).catch(fail);
   const format = chooseFormat(flags.json ? 'json' : flags.format, flags.explain ? 'plan' : type);
-  await loadData(graph, flags);
+  await using graph = await openSource(flags);
   if (flags.explain) {
     const explanation = await graph.explain(text, options).catch(fail);
     return format === 'json' ? printJson(explanation) : printExplanation(explanation);

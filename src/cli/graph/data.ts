@@ -28,6 +28,8 @@ export interface DataFlags {
   readonly dataFormat?: DataFormat;
   readonly base?: string;
   readonly skipBadLines?: boolean;
+  readonly graph?: string;
+  readonly replace?: boolean;
   readonly json?: boolean;
 }
 
@@ -39,13 +41,18 @@ export interface LimitFlags {
   readonly unionDefaultGraph?: boolean;
 }
 
-export function addDataOptions(command: Command, { isRequired = true } = {}): Command {
+export function addDataOptions(command: Command): Command {
   const data = new Option('--data <path>', 'a file or a folder of RDF, or - for standard input; may be repeated');
   return command
-    .addOption(data.argParser(addToList).makeOptionMandatory(isRequired))
+    .addOption(data.argParser(addToList))
     .addOption(new Option('--data-format <name>', 'for all the data (default: by extension)').choices(dataFormats))
     .option('--base <iri>', "for relative IRIs in the files (default: each file's own URL)")
     .option('--skip-bad-lines', 'go on past them in N-Triples, N-Quads and JSON-LD, and report them');
+}
+
+/** For a command that takes files as its arguments too. */
+export function withFiles<Flags extends DataFlags>(flags: Flags, files: readonly string[]): Flags {
+  return files.length === 0 ? flags : { ...flags, data: [...(flags.data ?? []), ...files] };
 }
 
 function threadsValue(text: string): number {
@@ -55,7 +62,7 @@ function threadsValue(text: string): number {
 
 export function addLimitOptions(command: Command): Command {
   return command
-    .option('--timeout <seconds>', 'for one query (default: 30)', secondsValue)
+    .option('--timeout <seconds>', 'for one query or update (default: 30)', secondsValue)
     .option('--memory <size>', 'what one query may hold (default: 1GiB)', sizeValue)
     .option(
       '--process-memory <size>',
@@ -119,15 +126,14 @@ function printSkipped({ count, first }: SkippedLines): void {
   if (count > 0) printNote(`Skipped ${formatQuantity(count, 'bad line')}${listed}.`);
 }
 
-export async function loadData(graph: Graph, flags: DataFlags, signal?: AbortSignal): Promise<void> {
-  const { data = [], dataFormat: format, base: baseIri, skipBadLines } = flags;
+export async function loadData(graph: Graph, flags: DataFlags, signal?: AbortSignal): Promise<LoadResult> {
+  const { data = [], dataFormat: format, base: baseIri, skipBadLines, replace } = flags;
   using bar = new Progress();
   const onProgress = bar.isShown ? (progress: LoadProgress): void => draw(bar, progress) : undefined;
-  const options = { format, baseIri, skipBadLines, onProgress, signal };
+  const options = { format, baseIri, skipBadLines, graph: flags.graph, replace, onProgress, signal };
   if (data.filter((path) => path === '-').length > 1) throw wrongCall('standard input can be read only once');
-  const { skipped } = await (data.includes('-')
-    ? loadWithStandardInput(graph, data, options)
-    : graph.load(data, options));
+  const result = await (data.includes('-') ? loadWithStandardInput(graph, data, options) : graph.load(data, options));
   bar.clear();
-  if (skipped) printSkipped(skipped);
+  if (result.skipped) printSkipped(result.skipped);
+  return result;
 }

@@ -1,5 +1,5 @@
 import { createHash, type Hash } from 'node:crypto';
-import { FarlaneError } from '../../core/index.js';
+import { FarlaneError, printable } from '../../core/index.js';
 import type { Addition } from '../indexing/rebuild.js';
 import { DEFAULT_GRAPH, FIRST_TRANSIENT, idOf, isStored } from '../model/ids.js';
 import { TYPE_KEY } from '../model/terms.js';
@@ -65,8 +65,12 @@ export class Collector {
   readonly #digest: Hash;
   readonly #hashes = new Uint32Array(DIGEST_BATCH_WORDS);
   #hashCount = 0;
+  readonly #isOneGraph: boolean;
+  /** The first that is not allowed. It is refused only at the end, so that no reader takes it for a bad line. */
+  #otherGraph: string | undefined;
 
-  constructor(base: Partition, graphIri: string | undefined) {
+  constructor(base: Partition, graphIri: string | undefined, isOneGraph = false) {
+    this.#isOneGraph = isOneGraph;
     this.#base = base;
     this.#defaultGraph = Buffer.from(graphIri === undefined ? '' : `<${graphIri}>`);
     this.#known = dictionaryOf(base);
@@ -85,6 +89,8 @@ export class Collector {
   add(): void {
     const { graph } = this;
     if (graph.start === graph.end) graph.point(this.#defaultGraph, 0, this.#defaultGraph.length);
+    else if (this.#isOneGraph && this.#defaultGraph.compare(graph.bytes, graph.start, graph.end) !== 0)
+      this.#otherGraph ??= Buffer.from(graph.bytes.subarray(graph.start, graph.end)).toString();
     const subjectId = this.#meet(this.subject);
     const predicateId = this.#meet(this.predicate);
     const objectId = this.#meet(this.object);
@@ -97,6 +103,16 @@ export class Collector {
   }
 
   stage(): Staged {
+    if (this.#otherGraph !== undefined) {
+      const [other, own] = [
+        printable(this.#otherGraph.slice(0, 200)),
+        this.#defaultGraph.toString() || 'the default graph',
+      ];
+      throw new FarlaneError(
+        'INVALID_ARGUMENT',
+        `the data has quads in the graph ${other}, and may change only ${own}`,
+      );
+    }
     const generation = this.#digest.update(this.#hashes.subarray(0, this.#hashCount)).digest('hex').slice(0, 32);
     const { text, starts } = this.#foreign.share();
     return { generation, terms: this.#own.share(), foreign: { text, starts } };

@@ -68,7 +68,7 @@ export async function loadPartition(
 ): Promise<Built & Omit<Loaded, 'outcome'>> {
   checkOptions(options);
   deadline.throwIfExpired();
-  const { format, baseIri, graph, skipBadLines, onProgress } = options;
+  const { format, baseIri, graph, oneGraph, skipBadLines, onProgress } = options;
   const isPathList = Array.isArray(input) && typeof input[0] === 'string';
   const batches = !isPathList && isQuads(input) ? batchesOf(input, scopeOf(base, 0), deadline) : undefined;
   const progress = new ProgressReporter(onProgress, deadline);
@@ -81,9 +81,10 @@ export async function loadPartition(
     resolve,
   };
   try {
+    const common = { base, baseIri, graph, oneGraph, skipBadLines };
     const task: LoadTask = batches
-      ? { base, baseIri, graph, skipBadLines, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
-      : { base, baseIri, graph, skipBadLines, sources: await deadline.race(findSources(pathsOf(input), format)) };
+      ? { ...common, sources: [], firstBatch: await deadline.race(host.nextBatch()) }
+      : { ...common, sources: await deadline.race(findSources(pathsOf(input), format)) };
     const { outcome, ...report } = await (isSmall(task)
       ? deadline.race(runLoadTask(task, host))
       : loadOnThread(task, host, deadline));

@@ -39,6 +39,9 @@ const EXTENSIONS = '.nt, .ttl, .nq, .trig, .n3, .rdf, .owl or .jsonld';
 // What is packed in a way that is not read counts too, so that it is refused and not passed over.
 const extensionOf = (path: string): string => extname(path.toLowerCase().replace(/\.(gz|bz2|xz|zst|zip)$/, ''));
 
+export const formatByName = (name: string): DataFormat | undefined =>
+  formats.get(extensionOf(name)) ?? formatsIfNamed.get(extensionOf(name));
+
 const refusal = (path: string, words: string, hint?: string): FarlaneError =>
   new FarlaneError('INVALID_ARGUMENT', `${printable(path)} ${words}`, { hint });
 
@@ -54,7 +57,7 @@ async function look<Result>(path: string, action: (path: string) => Promise<Resu
 async function formatOf(file: DataFile, isPipe: boolean): Promise<DataFormat> {
   const { path } = file;
   const extension = extensionOf(path);
-  const format = formats.get(extension) ?? formatsIfNamed.get(extension);
+  const format = formatByName(path);
   if (formats.get(extension) === 'rdf-xml' && !isPipe) {
     // Editors of ontologies save any syntax under these names.
     const head = await readHead(file);

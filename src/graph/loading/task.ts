@@ -19,6 +19,7 @@ export interface LoadTask {
   firstBatch?: KeyBatch;
   baseIri: string | undefined;
   graph: string | undefined;
+  oneGraph?: boolean;
   skipBadLines?: boolean;
 }
 
@@ -107,7 +108,7 @@ function quadsOf({ quads, labels }: Addition): Uint32Array {
 
 export async function runLoadTask(task: LoadTask, host: LoadHost): Promise<Loaded> {
   const { base } = task;
-  const collector = new Collector(base, task.graph);
+  const collector = new Collector(base, task.graph, task.oneGraph);
   const skipped = await read(task, collector, host);
   const staged = withinMemory(() => collector.stage());
   const { terms, generation } = staged;

@@ -3,7 +3,7 @@ import { setImmediate } from 'node:timers/promises';
 import Negotiator from 'negotiator';
 import { Deadline, hasCode } from '../../core/index.js';
 import { formatsFor, inChunks, writeResult, type ResultFormat } from '../formats/index.js';
-import type { QueryResult } from '../types.js';
+import type { QueryResult, UpdateResult } from '../types.js';
 import { Refusal } from './refusal.js';
 
 const UNREAD_LIMIT_MS = 60_000;
@@ -33,6 +33,14 @@ export interface Document {
 export function sendDocument(response: ServerResponse, { contentType, body, headers }: Document): void {
   const own = { 'content-type': contentType, 'content-length': Buffer.byteLength(body), 'cache-control': 'no-cache' };
   response.writeHead(200, { ...headers, ...own }).end(body);
+}
+
+/** Clients of the protocols expect no body, so only one that names JSON gets the counts. */
+export function sendChange(response: ServerResponse, counts: UpdateResult, { isCreated = false } = {}): void {
+  const wantsCounts = new Negotiator(response.req).mediaTypes().includes('application/json');
+  response.statusCode = isCreated ? 201 : wantsCounts ? 200 : 204;
+  if (wantsCounts) response.setHeader('content-type', JSON_TYPE).end(`${JSON.stringify(counts)}\n`);
+  else response.end();
 }
 
 /** Whether it would rather have a page than RDF, as a browser would. */
@@ -83,6 +91,22 @@ export async function sendPieces(
   } catch (error) {
     throw hasCode(error, 'UNSUPPORTED') ? new Refusal(406, `${error.message}. ${error.hint ?? ''}`.trim()) : error;
   }
+}
+
+/** The same, for text that comes in chunks already. */
+export async function sendChunks(
+  response: ServerResponse,
+  contentType: string,
+  chunks: AsyncIterable<string>,
+  signal: AbortSignal,
+): Promise<void> {
+  response.setHeader('content-type', contentType);
+  if (response.req.method === 'HEAD') return void response.end();
+  for await (const text of chunks) {
+    await taken(signal, (done) => response.write(text, done));
+    await setImmediate();
+  }
+  await taken(signal, (done) => response.end(done));
 }
 
 /** In the format that the request accepts best. */

@@ -7,6 +7,7 @@ import { datatypeOf } from '../formats/term-text.js';
 import { factory, XSD } from '../model/terms.js';
 import type { GraphStats, QueryResult } from '../types.js';
 import { MEDIA_TYPES, type Document } from './answer.js';
+import type { ServiceTraits } from './description.js';
 
 const previewLimits = { rows: 1000, cells: 10_000, termLength: 1000 } as const;
 
@@ -46,12 +47,18 @@ async function assemble(): Promise<{ html: string; policy: string }> {
   };
 }
 
-export async function pageFor(stats: GraphStats | undefined, isUnion: boolean): Promise<Document> {
+export async function pageFor(
+  stats: GraphStats | undefined,
+  { isUnion, takesUpdates, needsToken }: ServiceTraits & { needsToken: boolean },
+): Promise<Document> {
   const { html, policy } = (assembled ??= await assemble());
   const counts = stats ? `&amp;quads=${stats.quadCount}&amp;nodes=${stats.nodeCount}` : '';
   return {
     contentType: 'text/html; charset=utf-8',
-    body: html.replace('data-facts=""', `data-facts="union=${isUnion}${counts}"`),
+    body: html.replace(
+      'data-facts=""',
+      `data-facts="union=${isUnion}&amp;updates=${takesUpdates}&amp;token=${needsToken}${counts}"`,
+    ),
     headers: { 'content-security-policy': policy },
   };
 }

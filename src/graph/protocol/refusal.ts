@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { FarlaneError, messageOf, printable, type ErrorCode } from '../../core/index.js';
+import { errnoName, FarlaneError, hasCode, messageOf, printable, type ErrorCode } from '../../core/index.js';
 import { BusyError } from '../limits.js';
 
 const MAX_REASON_LENGTH = 4000;
@@ -14,6 +14,11 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
   CLOSED: 503,
 };
 
+const ACCIDENTS: Record<number, string> = {
+  500: 'the server failed to answer',
+  507: "the server's disk has no room for the change",
+};
+
 /** What the protocol itself has against a request. */
 export class Refusal extends Error {
   constructor(
@@ -25,8 +30,18 @@ export class Refusal extends Error {
   }
 }
 
+/** The name of the system's own error behind a failure, if there is one. */
+function errnoBehind(error: unknown): string | undefined {
+  if (!(error instanceof Error)) return undefined;
+  return 'syscall' in error ? errnoName(error) : errnoBehind(error.cause);
+}
+
 function headOf(error: unknown): { status: number; headers?: OutgoingHttpHeaders } {
   if (error instanceof Refusal) return error;
+  const errno = errnoBehind(error);
+  if (errno === 'ENOSPC' || errno === 'EDQUOT' || errno === 'EFBIG') return { status: 507 };
+  // Whatever its code, a failure of the host's files is not the client's mistake, and its message has a path.
+  if (errno && !hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT')) return { status: 500 };
   if (error instanceof BusyError) return { status: 503, headers: { 'retry-after': '1' } };
   return { status: (error instanceof FarlaneError ? STATUSES[error.code] : undefined) ?? 500 };
 }
@@ -34,7 +49,7 @@ function headOf(error: unknown): { status: number; headers?: OutgoingHttpHeaders
 export const statusOf = (error: unknown): number => headOf(error).status;
 
 /** Whether it is a fault of ours or of the host. Its text may hold anything, so it is not for clients. */
-export const isAccident = (error: unknown): boolean => statusOf(error) === 500;
+export const isAccident = (error: unknown): boolean => statusOf(error) in ACCIDENTS;
 
 export function refuse(response: ServerResponse, error: unknown): void {
   if (response.writableFinished) return;
@@ -46,7 +61,7 @@ export function refuse(response: ServerResponse, error: unknown): void {
   }
   const known = error instanceof FarlaneError && !isAccident(error) ? error : undefined;
   const { status, headers } = headOf(error);
-  const message = isAccident(error) ? 'the server failed to answer' : messageOf(error).slice(0, MAX_REASON_LENGTH);
+  const message = ACCIDENTS[status] ?? messageOf(error).slice(0, MAX_REASON_LENGTH);
   const lines = [known ? `${known.code}: ${message}` : message, ...(known?.hint ? [`hint: ${known.hint}`] : [])];
   const body = lines.map((line) => `${printable(line)}\n`).join('');
   response

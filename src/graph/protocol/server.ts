@@ -1,7 +1,6 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import {
-  AllowedHosts,
   closeWithin,
   Closing,
   errnoName,
@@ -9,171 +8,204 @@ import {
   formatAddress,
   invalid,
   listenOn,
-  listOf,
-  messageOf,
-  OptionNames,
-  parseAddress,
-  printable,
   PROMETHEUS_CONTENT_TYPE,
   reachableAddress,
   socketOptions,
-  wholeNumber,
   WorkSet,
   type WaitOptions,
 } from '../../core/index.js';
 import { formatsFor } from '../formats/index.js';
-import type { Graph } from '../graph.js';
 import { whileHolding } from '../results.js';
-import { chooseFormat, JSON_TYPE, prefersPage, sendDocument, sendPieces, sendResult, type Document } from './answer.js';
+import {
+  chooseFormat,
+  JSON_TYPE,
+  prefersPage,
+  sendChange,
+  sendDocument,
+  sendPieces,
+  sendResult,
+  type Document,
+} from './answer.js';
 import { describeService } from './description.js';
+import { Exchange } from './exchange.js';
+import { GraphStore, STORE_PATH, type ServedGraph } from './graph-store.js';
 import { EndpointMetrics } from './metrics.js';
+import { readServerSettings, type ServerSettings, type SparqlServerOptions } from './options.js';
 import { pageFor, writePreview } from './page.js';
 import { isAccident, Refusal, refuse, statusOf } from './refusal.js';
 import { readOperation, type Operation } from './request.js';
 
 const PATH = '/sparql';
-const PATHS = [PATH, '/', '/health', '/metrics'];
+const PATHS = [PATH, STORE_PATH, '/', '/health', '/metrics'];
+const READ_METHODS = ['GET', 'HEAD', 'OPTIONS'];
+const WRITE_METHODS = ['PUT', 'POST', 'DELETE'];
 const MAX_CONNECTIONS = 1024;
-const DEFAULT_MAX_QUERIES = 64;
+const MAX_UPDATES = 256;
+const MAX_UPLOADS = 64;
+const HEALTH_LIMIT_MS = 2000;
 const ALL_FORMATS = [...formatsFor.select, ...formatsFor.graph];
+const READ_ONLY =
+  'this endpoint answers queries, and takes no updates: it was started without allowUpdates or --allow-updates';
 const HTTP_LIMITS = {
   maxHeaderSize: 64 * 1024,
   headersTimeout: 10_000,
-  requestTimeout: 60_000,
+  // Each exchange bounds the time of its own body.
+  requestTimeout: 0,
   connectionsCheckingInterval: 5_000,
 };
-
-export interface SparqlServerOptions {
-  /** `host:port`, or `:port` for all interfaces. By default a free port on loopback. */
-  listen?: string;
-  /** Queries that run or are being sent at once. One more gets 503. By default 64. */
-  maxQueries?: number;
-  /** Web pages of these origins may read answers, and with `*` all may. By default none. */
-  allowOrigins?: readonly string[];
-  /** Host names to answer to besides loopback's. Beyond loopback all names are answered, unless some are given. */
-  allowHosts?: readonly string[];
-  /** Gets each accidental error, whose client is told only that the server failed. By default the first is a warning. */
-  onError?: (error: unknown) => void;
-}
 
 export interface SparqlServer extends AsyncDisposable {
   readonly address: string;
   readonly url: string;
   /** The text of `/metrics`. */
   metrics(): Promise<string>;
-  /** Lets answers finish until the deadline, then cuts them off. The graph stays open. */
+  /** Lets answers and changes finish until the deadline, then cuts them off. The graph stays open. */
   close(options?: WaitOptions): Promise<void>;
 }
 
-type Queryable = Pick<Graph, 'query'> & Partial<Pick<Graph, 'explain' | 'stats' | 'unionDefaultGraph'>>;
-
-const optionNames = OptionNames.of<SparqlServerOptions>()([
-  'listen',
-  'maxQueries',
-  'allowOrigins',
-  'allowHosts',
-  'onError',
-]);
-
-export function readOrigin(value: unknown): string {
-  if (value === '*') return value;
-  const url = typeof value === 'string' && URL.canParse(value) ? new URL(value) : undefined;
-  if (url && url.href === `${url.origin}/`) return url.origin;
-  throw invalid('an allowed origin', `'*', or one such as 'https://example.org'`, value);
+/** Requests of one kind that are being served. Each kind has its own limit, so that writers that wait keep no reader out. */
+class Admitted extends WorkSet<Exchange> {
+  constructor(
+    readonly what: string,
+    readonly limit: number,
+  ) {
+    super();
+  }
 }
 
-function warnOnce(): (error: unknown) => void {
-  let hasWarned = false;
-  return (error) => {
-    if (hasWarned) return;
-    hasWarned = true;
-    process.emitWarning(`Farlane: the SPARQL endpoint failed to answer: ${printable(messageOf(error))}`, {
-      code: 'FARLANE_HANDLER_FAILED',
-      detail: 'This is said once. Give the server `onError` to see every failure.',
-    });
-  };
-}
+const stopping = (): Refusal => new Refusal(503, 'the server is stopping', { connection: 'close' });
 
 class SparqlEndpoint {
   readonly server: Server;
-  /** The base of relative IRIs in queries. */
+  /** The base of relative IRIs in queries and updates. */
   url = '';
-  /** Gives the reason to refuse a `Host` header. It is set as soon as the server listens. */
-  checkHost!: (header: string | undefined) => string | undefined;
+  /** These two are set as soon as the server listens. */
+  #checkHost!: (header: string | undefined) => string | undefined;
+  #store!: GraphStore;
   readonly #closing = new Closing();
   readonly #metrics = new EndpointMetrics();
-  readonly #answering = new WorkSet<ServerResponse>();
-  /** By connection, since an answer that is queued behind another is not told when the client goes. */
-  readonly #departures = new WeakMap<Socket, AbortSignal>();
+  readonly #queries: Admitted;
+  readonly #updates = new Admitted('updates', MAX_UPDATES);
+  readonly #uploads = new Admitted('uploads', MAX_UPLOADS);
+  readonly #endings = new WeakMap<Socket, AbortController>();
 
   constructor(
-    private readonly graph: Queryable,
-    private readonly maxQueries: number,
-    private readonly origins: readonly string[],
-    private readonly onError: (error: unknown) => void,
+    private readonly graph: ServedGraph,
+    private readonly settings: ServerSettings,
   ) {
-    this.server = createServer({ ...socketOptions, ...HTTP_LIMITS }, (request, response) => {
-      this.#serve(request, response).catch((error: unknown) => this.#fail(request, response, error));
-    });
+    this.#queries = new Admitted('queries', settings.maxQueries);
+    const take = (request: IncomingMessage, response: ServerResponse): void => {
+      const exchange = new Exchange(request, response, this.#endings.get(request.socket)!);
+      this.#serve(exchange).catch((error: unknown) => this.#fail(exchange, error));
+    };
+    this.server = createServer({ ...socketOptions, ...HTTP_LIMITS }, take).on('checkContinue', take);
     this.server.maxConnections = MAX_CONNECTIONS;
     this.server.on('connection', (socket) => {
-      const controller = new AbortController();
-      this.#departures.set(socket, controller.signal);
-      socket.once('close', () => controller.abort(new FarlaneError('CLOSED', 'the client has gone')));
+      const ending = new AbortController();
+      this.#endings.set(socket, ending);
+      socket.once('close', () => ending.abort(new FarlaneError('CLOSED', 'the client has gone')));
     });
   }
 
-  #fail({ socket }: IncomingMessage, response: ServerResponse, error: unknown): void {
-    const isBrokenRequest = socket.destroyed && errnoName(error) === 'ECONNRESET';
-    if (isAccident(error) && !isBrokenRequest) queueMicrotask(() => this.onError(error));
-    if (!socket.destroyed) this.#metrics.countFailure(statusOf(error));
+  /** Gives the address. */
+  async listen(): Promise<string> {
+    const { listen, hosts, maxUploadBytes } = this.settings;
+    await listenOn(this.server, listen);
+    const address = formatAddress(reachableAddress(this.server));
+    this.url = `http://${address}${PATH}`;
+    this.#checkHost = hosts.checkFor(this.server);
+    this.#store = new GraphStore(this.graph, `http://${address}${STORE_PATH}`, this.#metrics, maxUploadBytes);
+    return address;
+  }
+
+  #fail({ request, response }: Exchange, error: unknown): void {
+    const isGone = request.socket.destroyed;
+    const isBrokenRequest = isGone && errnoName(error) === 'ECONNRESET';
+    if (isAccident(error) && !isBrokenRequest) queueMicrotask(() => this.settings.onError(error));
+    if (!isGone) this.#metrics.countFailure(statusOf(error));
     refuse(response, error);
   }
 
+  /** A preflight is allowed no method and no header that a write needs. */
   #setCommonHeaders({ headers: { origin }, method }: IncomingMessage, response: ServerResponse): void {
+    const { origins } = this.settings;
     response.setHeader('x-content-type-options', 'nosniff');
     // A browser that opens RDF/XML would run an element that the data puts in XHTML's namespace.
     response.setHeader('content-security-policy', "default-src 'none'; sandbox allow-downloads");
-    response.setHeader('vary', this.origins.length > 0 ? 'Accept, Origin' : 'Accept');
-    const allowed = this.origins.find((candidate) => candidate === '*' || candidate === origin);
+    response.setHeader('vary', origins.length > 0 ? 'Accept, Origin' : 'Accept');
+    const allowed = origins.find((candidate) => candidate === '*' || candidate === origin);
     if (allowed === undefined) return;
     response.setHeader('access-control-allow-origin', allowed);
     if (method === 'OPTIONS') response.setHeader('access-control-allow-headers', 'Accept, Content-Type');
   }
 
-  async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+  async #serve(exchange: Exchange): Promise<void> {
+    const { request, response, search } = exchange;
     this.#setCommonHeaders(request, response);
-    const wrongHost = this.checkHost(request.headers.host);
+    const wrongHost = this.#checkHost(request.headers.host);
     if (wrongHost) throw new Refusal(403, wrongHost);
-    const { method = '', url = '' } = request;
-    // Through a proxy, the target may come with its scheme and host.
-    const [, path, search = ''] = /^(?:https?:\/\/[^/?]*)?([^?]*)(?:\?(.*))?$/is.exec(url)!;
-    if (!PATHS.includes(path!)) throw new Refusal(404, `this server has ${PATH}, /health and /metrics`);
-    const methods = path === PATH ? ['GET', 'HEAD', 'POST', 'OPTIONS'] : ['GET', 'HEAD', 'OPTIONS'];
+    const { method = '' } = request;
+    const path = exchange.path.startsWith(`${STORE_PATH}/`) ? STORE_PATH : exchange.path;
+    if (!PATHS.includes(path)) throw new Refusal(404, `this server has ${PATH}, ${STORE_PATH}, /health and /metrics`);
+    const methods = this.#methodsOf(path);
     const allow = methods.join(', ');
     if (method === 'OPTIONS') return void response.writeHead(204, { allow }).end();
     if (!methods.includes(method)) {
+      const isWrite = path === STORE_PATH && WRITE_METHODS.includes(method);
       const advice =
-        path === PATH ? 'send a query with GET or POST' : `read ${path} with GET, or send queries to ${PATH}`;
-      throw new Refusal(405, `${advice}, not ${method}`, { allow });
+        path === PATH ? `, and graphs are at ${STORE_PATH}` : path === STORE_PATH ? '' : `, and queries go to ${PATH}`;
+      throw new Refusal(405, isWrite ? READ_ONLY : `${path} takes ${allow} but not ${method}${advice}`, { allow });
     }
     // It is relative, since a proxy may have put the server under a path.
     if (path === '/') return void response.writeHead(302, { location: `.${PATH}${search && `?${search}`}` }).end();
     if (path === '/health') return sendDocument(response, await this.#health());
     if (path === '/metrics')
       return sendDocument(response, { contentType: PROMETHEUS_CONTENT_TYPE, body: await this.metrics() });
-    if (method !== 'POST' && search === '') return this.#introduce(request, response);
-    await this.#answer(request, response, await readOperation(request, search));
+    if (path === STORE_PATH) return this.#serveStore(exchange, method);
+    if (method !== 'POST' && search === '') return this.#introduce(exchange);
+    const operation = await readOperation(exchange, () => this.#writeRefusal(request));
+    await (operation.kind === 'update'
+      ? this.#admit(this.#updates, exchange, () => this.#update(exchange, operation))
+      : this.#admit(this.#queries, exchange, () => this.#answer(exchange, operation)));
   }
 
-  #throwIfStopping(): void {
-    if (this.#closing.hasBegun) throw new Refusal(503, 'the server is stopping', { connection: 'close' });
+  #methodsOf(path: string): string[] {
+    if (path === PATH) return ['GET', 'HEAD', 'POST', 'OPTIONS'];
+    return path === STORE_PATH && this.settings.guard ? [...READ_METHODS, ...WRITE_METHODS] : READ_METHODS;
   }
 
-  /** The empty query fails if the graph is closed, or if this node lacks loads that its cluster has. */
+  #writeRefusal(request: IncomingMessage): Refusal | undefined {
+    const { guard } = this.settings;
+    return guard ? guard.refusalOf(request) : new Refusal(400, READ_ONLY);
+  }
+
+  #serveStore(exchange: Exchange, method: string): Promise<void> {
+    if (READ_METHODS.includes(method)) return this.#admit(this.#queries, exchange, () => this.#store.read(exchange));
+    const refusal = this.#writeRefusal(exchange.request);
+    if (refusal) throw refusal;
+    return method === 'DELETE'
+      ? this.#admit(this.#updates, exchange, () => this.#store.delete(exchange))
+      : this.#admit(this.#uploads, exchange, () => this.#store.write(exchange));
+  }
+
+  async #admit(admitted: Admitted, exchange: Exchange, serve: () => Promise<void>): Promise<void> {
+    const { size, limit, what } = admitted;
+    if (this.#closing.hasBegun) throw stopping();
+    if (size >= limit)
+      throw new Refusal(503, `the server is at its limit of ${limit} ${what} at once`, { 'retry-after': '1' });
+    admitted.add(exchange);
+    try {
+      await serve();
+    } catch (error) {
+      this.#fail(exchange, error);
+    } finally {
+      admitted.delete(exchange);
+    }
+  }
+
   async #health(): Promise<Document> {
-    this.#throwIfStopping();
-    await this.graph.query('ASK {}');
+    if (this.#closing.hasBegun) throw stopping();
+    await (this.graph.ping?.({ timeoutMs: HEALTH_LIMIT_MS }) ?? this.graph.query('ASK {}'));
     return { contentType: 'text/plain; charset=utf-8', body: 'OK' };
   }
 
@@ -182,75 +214,76 @@ class SparqlEndpoint {
   }
 
   /** A browser gets the page, and a program the service description. */
-  async #introduce(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const isUnion = this.graph.unionDefaultGraph === true;
-    if (prefersPage(request)) return sendDocument(response, await pageFor(this.graph.stats?.(), isUnion));
-    const named = `http://${request.headers.host}${PATH}`;
-    const url = request.headers.host && URL.canParse(named) ? new URL(named).href : this.url;
-    const quads = describeService(url, isUnion);
-    await sendResult(response, { type: 'graph', quads }, this.#departures.get(request.socket)!);
+  async #introduce(exchange: Exchange): Promise<void> {
+    const { request, response, signal } = exchange;
+    const { guard } = this.settings;
+    const traits = { isUnion: this.graph.unionDefaultGraph === true, takesUpdates: guard !== undefined };
+    if (prefersPage(request))
+      return sendDocument(
+        response,
+        await pageFor(this.graph.stats?.(), { ...traits, needsToken: guard?.needsToken === true }),
+      );
+    const quads = describeService(exchange.urlOf(PATH) ?? this.url, traits);
+    await sendResult(response, { type: 'graph', quads }, signal);
   }
 
-  async #answer(request: IncomingMessage, response: ServerResponse, operation: Operation): Promise<void> {
+  async #answer({ request, response, signal }: Exchange, { text, view, dataset }: Operation): Promise<void> {
     const { graph } = this;
-    const { text, view, ...dataset } = operation;
     if (view !== 'table' && view !== 'plan') chooseFormat(request, ALL_FORMATS);
-    this.#throwIfStopping();
-    if (this.#answering.size >= this.maxQueries) {
-      throw new Refusal(503, `the server is at its limit of ${this.maxQueries} queries at once`, {
-        'retry-after': '1',
-      });
-    }
-    const signal = this.#departures.get(request.socket)!;
     const options = { ...dataset, baseIri: this.url, signal };
-    this.#answering.add(response);
-    try {
-      if (view === 'plan') {
-        if (!graph.explain) throw new Refusal(400, 'this endpoint shows no plans');
-        const plan = await this.#metrics.measure(() => graph.explain!(text, options));
-        return await sendPieces(response, JSON_TYPE, [JSON.stringify(plan)], signal);
-      }
-      const result = await this.#metrics.measure(() => graph.query(text, options));
-      await whileHolding(result, () =>
-        view === 'table'
-          ? sendPieces(response, JSON_TYPE, writePreview(result), signal)
-          : sendResult(response, result, signal, { defusesCsv: view === 'spreadsheet' }),
-      );
-    } catch (error) {
-      this.#fail(request, response, error);
-    } finally {
-      this.#answering.delete(response);
+    if (view === 'plan') {
+      if (!graph.explain) throw new Refusal(400, 'this endpoint shows no plans');
+      const plan = await this.#metrics.queries.measure(() => graph.explain!(text, options));
+      return sendPieces(response, JSON_TYPE, [JSON.stringify(plan)], signal);
     }
+    const result = await this.#metrics.queries.measure(() => graph.query(text, options));
+    await whileHolding(result, () =>
+      view === 'table'
+        ? sendPieces(response, JSON_TYPE, writePreview(result), signal)
+        : sendResult(response, result, signal, { defusesCsv: view === 'spreadsheet' }),
+    );
+  }
+
+  async #update({ response, signal }: Exchange, { text, dataset }: Operation): Promise<void> {
+    const options = { ...dataset, baseIri: this.url, allowLoad: false, signal };
+    sendChange(response, await this.#metrics.measureChange(() => this.graph.update!(text, options)));
   }
 
   close(options: WaitOptions = {}): Promise<void> {
+    const emptied = (...kinds: Admitted[]): Promise<unknown> => Promise.all(kinds.map((kind) => kind.emptied()));
     return closeWithin(options, (own) =>
       this.#closing.run(own, async (deadline) => {
         const closed = new Promise((resolve) => this.server.close(resolve));
-        await deadline.allow(this.#answering.emptied());
-        for (const response of this.#answering) refuse(response, new Refusal(503, 'the server is stopping'));
+        await deadline.allow(emptied(this.#queries, this.#updates, this.#uploads));
+        for (const { response } of this.#queries) refuse(response, stopping());
+        // A change may be past calling off, so each tells its client itself how it has ended.
+        for (const { ending } of [...this.#updates, ...this.#uploads]) ending.abort(stopping());
+        await emptied(this.#updates, this.#uploads);
         this.server.closeAllConnections();
-        await Promise.all([closed, this.#answering.emptied()]);
+        await Promise.all([closed, this.#queries.emptied()]);
       }),
     );
   }
 }
 
-/** Serves a graph's queries at `/sparql`, by the SPARQL 1.1 Protocol, with a page for browsers, `/health` and `/metrics`. */
-export async function serveSparql(graph: Queryable, options: SparqlServerOptions = {}): Promise<SparqlServer> {
-  if (typeof (graph as Partial<Queryable> | undefined)?.query !== 'function') throw invalid('graph', 'a Graph', graph);
-  optionNames.check(options);
-  const { listen = '127.0.0.1:0', maxQueries = DEFAULT_MAX_QUERIES, allowOrigins = [], onError = warnOnce() } = options;
-  if (typeof onError !== 'function') throw invalid('onError', 'a function', onError);
-  const isEmpty = Array.isArray(allowOrigins) && allowOrigins.length === 0;
-  const origins = isEmpty ? [] : listOf('allowOrigins', allowOrigins, readOrigin);
-  const endpoint = new SparqlEndpoint(graph, wholeNumber('maxQueries', maxQueries, 1), origins, onError);
-  const listenAddress = parseAddress('listen', listen);
-  const hosts = new AllowedHosts(options.allowHosts, listenAddress);
-  await listenOn(endpoint.server, listenAddress);
-  endpoint.checkHost = hosts.checkFor(endpoint.server);
-  const address = formatAddress(reachableAddress(endpoint.server));
-  endpoint.url = `http://${address}${PATH}`;
+function checkWritable(graph: ServedGraph): void {
+  if (typeof graph.update !== 'function' || typeof graph.load !== 'function') throw invalid('graph', 'a Graph', graph);
+  if ((graph.stats?.().nodeCount ?? 1) > 1) {
+    throw new FarlaneError('UNSUPPORTED', 'a graph in a cluster takes no updates', { hint: 'Leave out allowUpdates.' });
+  }
+}
+
+/**
+ * Serves a graph by the SPARQL 1.1 Protocol at `/sparql` and the Graph Store Protocol at `/store`, with a page for browsers,
+ * `/health` and `/metrics`. It is read-only without `allowUpdates`.
+ */
+export async function serveSparql(graph: ServedGraph, options: SparqlServerOptions = {}): Promise<SparqlServer> {
+  if (typeof (graph as Partial<ServedGraph> | undefined)?.query !== 'function')
+    throw invalid('graph', 'a Graph', graph);
+  const settings = readServerSettings(options);
+  if (settings.guard) checkWritable(graph);
+  const endpoint = new SparqlEndpoint(graph, settings);
+  const address = await endpoint.listen();
   return {
     address,
     url: endpoint.url,

@@ -1,5 +1,5 @@
 // Runs in the browser. Whatever comes from the data is put into the page as text, and nothing in it is a link.
-const [query, union, status, error, result, downloads, stop] = [
+const [query, union, status, error, result, downloads, stop, token] = [
   'query',
   'union',
   'status',
@@ -7,6 +7,7 @@ const [query, union, status, error, result, downloads, stop] = [
   'result',
   'downloads',
   'stop',
+  'token',
 ].map((id) => document.getElementById(id));
 
 const XSD = 'http://www.w3.org/2001/XMLSchema#';
@@ -55,15 +56,15 @@ function cellOf(term, shorten) {
   return element('td', { className: termType, title: isIri ? value : '' }, element('bdi', {}, text), ...small);
 }
 
-async function send(parameters, view, accept, signal) {
+async function send(parameters, view, headers, signal) {
   const body = new URLSearchParams({ ...parameters, ...(view && { 'farlane-view': view }) });
-  const response = await fetch('', { method: 'POST', headers: { accept }, body, signal });
+  const response = await fetch('', { method: 'POST', headers, body, signal });
   if (!response.ok) throw new Error((await response.text()).trim() || `The endpoint answered ${response.status}.`);
   return response;
 }
 
 /** One piece of work at a time: a new one stops the last. `work` gives the status to show when it is done. */
-async function perform(doing, work) {
+async function perform(doing, work, stopped = 'Stopped.') {
   running?.abort();
   const own = (running = new AbortController());
   [status.textContent, error.textContent, stop.hidden] = [doing, '', false];
@@ -71,7 +72,7 @@ async function perform(doing, work) {
   try {
     outcome = await work(own.signal);
   } catch (failure) {
-    if (own.signal.aborted) outcome = 'Stopped.';
+    if (own.signal.aborted) outcome = stopped;
     else if (failure instanceof TypeError) reason = 'The endpoint cannot be reached, or it broke off its answer.';
     else reason = failure.message;
   }
@@ -80,7 +81,7 @@ async function perform(doing, work) {
 
 function download(parameters, { format, mediaType, extension }) {
   return perform('Downloading…', async (signal) => {
-    const response = await send(parameters, format === 'csv' && 'spreadsheet', mediaType, signal);
+    const response = await send(parameters, format === 'csv' && 'spreadsheet', { accept: mediaType }, signal);
     const href = URL.createObjectURL(await response.blob());
     element('a', { href, download: `result.${extension}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_KEPT_MS);
@@ -119,10 +120,35 @@ function ask(view, show) {
   return perform('Running…', async (signal) => {
     if (!query.value.trim()) throw new Error('Write a query first.');
     const startMs = performance.now();
-    const answer = await (await send(parameters, view, 'application/json', signal)).json();
+    const answer = await (await send(parameters, view, { accept: 'application/json' }, signal)).json();
     const tookMs = performance.now() - startMs;
     return `${show(answer, parameters)} · ${numberText(tookMs)} ms`;
   });
+}
+
+function showFacts() {
+  const nodes = Number(facts.get('nodes')) > 1 ? ` on ${facts.get('nodes')} nodes` : '';
+  if (facts.has('quads'))
+    document.getElementById('facts').textContent = quantity(Number(facts.get('quads')), 'quad') + nodes;
+}
+
+/** Only its own button sends an update, so that Run never changes anything, whatever a link has put into the editor. */
+function update() {
+  const parameters = { update: query.value, 'union-default-graph': union.checked };
+  const headers = {
+    accept: 'application/json',
+    ...(!token.hidden && { authorization: `Bearer ${token.value.trim()}` }),
+  };
+  result.replaceChildren();
+  downloads.replaceChildren();
+  const work = async (signal) => {
+    if (!parameters.update.trim()) throw new Error('Write an update first.');
+    const { addedCount, deletedCount } = await (await send(parameters, undefined, headers, signal)).json();
+    if (facts.has('quads')) facts.set('quads', Number(facts.get('quads')) + addedCount - deletedCount);
+    showFacts();
+    return `Added ${quantity(addedCount, 'quad')}, and deleted ${numberText(deletedCount)}.`;
+  };
+  return perform('Updating…', work, 'Stopped. The update has taken effect whole, or not at all.');
 }
 
 /** A link fills in the editor, and never runs its query. */
@@ -133,8 +159,9 @@ function readLink() {
 }
 
 const facts = new URLSearchParams(document.body.dataset.facts);
-const nodes = Number(facts.get('nodes')) > 1 ? ` on ${facts.get('nodes')} nodes` : '';
-if (facts.has('quads')) document.getElementById('facts').append(quantity(Number(facts.get('quads')), 'quad'), nodes);
+showFacts();
+token.hidden = facts.get('token') !== 'true';
+Object.assign(document.getElementById('update'), { hidden: facts.get('updates') !== 'true', onclick: update });
 union.checked = facts.get('union') === 'true';
 readLink();
 
