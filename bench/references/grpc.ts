@@ -1,11 +1,13 @@
-// An echo over @grpc/grpc-js. Its messages are raw bytes, so it pays nothing for protobuf.
+// An echo over @grpc/grpc-js. Its one message is encoded beforehand, so it pays nothing for protobuf.
 import { promisify } from 'node:util';
+import { create, toBinary } from '@bufbuild/protobuf';
 import { Client, credentials, Server, ServerCredentials, type handleUnaryCall } from '@grpc/grpc-js';
 import { runCalls, type RunResult } from '#src/cli/load/run-calls.js';
 import type { Load } from '#src/cli/rpc/load.js';
+import { NoteSchema } from '../../test/fixtures/rpc/notes_pb.js';
 import { assertBytes, pattern } from '../../test/support/bytes.js';
 
-const PATH = '/bench.Echo/Echo';
+const PATH = '/notes.v1.Notes/One';
 const asItIs = (bytes: Buffer): Buffer => bytes;
 
 /** Resolves with its address. */
@@ -18,10 +20,10 @@ export async function startGrpcEcho(): Promise<string> {
 }
 
 /** Warms up, and then measures, on one connection. */
-export async function runGrpcLoad(address: string, load: Load): Promise<RunResult> {
+export async function runGrpcLoad(address: string, load: Load, onWarm?: () => Promise<void>): Promise<RunResult> {
   const { sizeBytes, inFlight, seconds, checkEvery = 1 } = load;
   const client = new Client(address, credentials.createInsecure(), { 'grpc.enable_http_proxy': 0 });
-  const sent = Buffer.from(pattern(sizeBytes, 1));
+  const sent = Buffer.from(toBinary(NoteSchema, create(NoteSchema, { data: pattern(sizeBytes, 1) })));
   let replyCount = 0;
   async function call(): Promise<void> {
     const reply = await new Promise<Buffer>((resolve, reject) => {
@@ -31,6 +33,7 @@ export async function runGrpcLoad(address: string, load: Load): Promise<RunResul
   }
   try {
     await runCalls(call, { seconds: Math.min(seconds / 4, 0.5), concurrency: inFlight });
+    await onWarm?.();
     return await runCalls(call, { seconds, concurrency: inFlight });
   } finally {
     client.close();

@@ -11,6 +11,7 @@ import { gpuRows } from './gpu.js';
 import { graphRows } from './graph.js';
 import { graphUpdateRows } from './graph-updates.js';
 import { graphCluster } from './graph-cluster.js';
+import { grpcRows } from './grpc.js';
 import { idle } from './idle.js';
 import { latencyRows } from './latency.js';
 import { mooncakeProtocol } from './mooncake-protocol.js';
@@ -45,6 +46,7 @@ export const rows: readonly Row[] = [
   ...requestRows,
   softRoce,
   ...rpcOverTcp,
+  ...grpcRows,
   rpcRoce,
   ownCost,
   ...simulatedPorts,

@@ -87,6 +87,13 @@ export function startEchoClient(address: string, flags: readonly string[] = []):
   return new Program(commandLine('echo_client', [`-server=${address}`, ...patient, ...flags]));
 }
 
+/** Calls helloworld.Greeter over gRPC until it is stopped, and logs each outcome to stderr. */
+export function startGrpcClient(address: string, flags: readonly string[] = []): Program {
+  return new Program(
+    commandLine('grpc_client', [`-server=${address}`, '-interval_ms=20', '-timeout_ms=20000', ...flags]),
+  );
+}
+
 /** Opens a stream, and writes the alphabet and the digits to it once a second. */
 export function startStreamClient(address: string): Program {
   return new Program(commandLine('stream_client', [`-server=${address}`, '-timeout_ms=20000']));

@@ -26,6 +26,9 @@ function hasProgram(name: string): boolean {
 /** Debian's packages are for its own Python, which may not be the first on the path. */
 export const python = process.env.PYTHON || (existsSync('/usr/bin/python3') ? '/usr/bin/python3' : 'python3');
 
+/** `scripts/install-grpcurl.js` puts it into the build, since Debian has none. */
+export const grpcurl = hasProgram('grpcurl') ? 'grpcurl' : join(projectRoot, 'build/grpcurl/bin/grpcurl');
+
 function hasPythonModule(name: string): boolean {
   const source = `import importlib.util, sys; sys.exit(not importlib.util.find_spec('${name}'))`;
   return spawnSync(python, ['-c', source]).status === 0;
@@ -47,6 +50,8 @@ const optionalProbes = {
   transfer_engine_validator: () => existsSync(mooncakeExample('validator')),
   transfer_engine_bench_with_notify: () => existsSync(mooncakeExample('bench_with_notify')),
   BRPC_BIN: () => Boolean(process.env.BRPC_BIN),
+  // CI installs it wherever there is micromamba.
+  grpcurl: () => hasProgram('grpcurl') || existsSync(grpcurl),
   // MADV_COLLAPSE came with Linux 6.1.
   'huge-pages': () =>
     release().localeCompare('6.1', 'en', { numeric: true }) >= 0 && existsSync('/sys/kernel/mm/transparent_hugepage'),
@@ -67,6 +72,7 @@ const optionalProbes = {
 const probes = {
   ...optionalProbes,
   python3: () => hasProgram('python3'),
+  'python3-grpcio': () => hasPythonModule('grpc'),
   'python3-numpy': () => hasPythonModule('numpy'),
   'python3-pip': () => ['pip', 'setuptools', 'wheel'].every(hasPythonModule),
   'python3-pytest': () => hasPythonModule('pytest'),

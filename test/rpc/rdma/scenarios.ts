@@ -2,10 +2,11 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { test, type TestContext } from 'node:test';
-import { Engine } from 'farlane';
+import { Engine, type FarlaneError } from 'farlane';
 import { Client, implement, Server, type ClientOptions, type Handlers, type ServerOptions } from 'farlane/rpc';
 import { EchoService, echoServices } from '#src/cli/rpc/echo-server.js';
 import { deferred } from '#src/core/async.js';
+import { Notes } from '../../fixtures/rpc/notes_pb.js';
 import { assertBytes, KiB, MiB, pattern } from '../../support/bytes.js';
 
 export type Echo = NonNullable<Handlers<typeof EchoService>['echo']>;
@@ -41,6 +42,37 @@ export function declareScenarios(card: string): void {
       server.stats().connections.map(({ transport }) => transport),
       ['rdma'],
     );
+  });
+
+  test('typed streams pass both ways through more than a window, and a cancel reaches the handler', async (context) => {
+    const ended = deferred<string>();
+    const service = implement(Notes, {
+      async *chat(notes, { transport }) {
+        for await (const { data } of notes) yield { data, noteText: transport };
+      },
+      *spread(_, { signal }) {
+        try {
+          for (;;) yield { data: pattern(KiB, 1) };
+        } finally {
+          ended.resolve((signal.reason as FarlaneError).code);
+        }
+      },
+    });
+    const ends = { streamWindowBytes: 64 * KiB };
+    const { client } = await startPair(context, card, { server: { ...ends, services: [service] }, client: ends });
+    const sent = [0, 1, 8160, 300_000, ...Array<number>(20).fill(10_000)].map((size, seed) => ({
+      data: pattern(size, seed),
+    }));
+    let count = 0;
+    for await (const { data, noteText } of client.service(Notes).chat(sent)) {
+      assertBytes(data, sent[count++]!.data);
+      assert.equal(noteText, 'rdma');
+    }
+    assert.equal(count, sent.length);
+    const replies = client.service(Notes).spread({});
+    await replies.next();
+    await replies.return!();
+    assert.equal(await ended.promise, 'CLOSED');
   });
 
   test('many small calls pass through several windows', async (context) => {
