@@ -1,18 +1,24 @@
 import assert from 'node:assert/strict';
-import { closeSync, fdatasyncSync, openSync, writeSync } from 'node:fs';
+import { closeSync, fdatasyncSync, openSync, readdirSync, statSync, writeSync } from 'node:fs';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { Graph } from 'farlane/graph';
 import { SHOP_PROLOGUE, shopText } from '../../test/graph/shop.js';
-import { median, type Report } from '../report.js';
+import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
 
 /** A product of the shop comes with about 50 triples. */
-const PRODUCTS = { '100,000': 2000, '10 M': 205_000 };
+const PRODUCTS = { '100,000': 2000, '1 M': 20_000, '10 M': 205_000 };
 const WRITERS = 64;
+/** Enough for a merge of 1 M triples, and for the collection that follows. */
+const SETTLE_MS = 3000;
 
-async function withShops(run: (folder: string, files: Record<string, string>) => Promise<void>, sizes: string[]) {
+async function withShops(
+  run: (folder: string, files: Record<string, string>) => Promise<void>,
+  sizes: string[],
+): Promise<void> {
   const folder = await mkdtemp(join(tmpdir(), 'farlane-graph-'));
   try {
     const files = Object.fromEntries(sizes.map((size, at) => [size, join(folder, `${at}.nt`)]));
@@ -49,7 +55,7 @@ async function runOneTriple(report: Report, folder: string, files: Record<string
   await using small = await Graph.open();
   await using large = await Graph.open();
   const method = 'the mean of one update after another, in memory, with parsing';
-  const [smallSeries, largeSeries] = Object.keys(PRODUCTS).map((size, at) => {
+  const [smallSeries, largeSeries] = Object.keys(files).map((size, at) => {
     const graph = [small, large][at]!;
     const series = ['inserting', 'deleting'].map((what) =>
       report.series({ label: `${what} one triple, ${size}`, unit: 'ms', method }),
@@ -120,7 +126,7 @@ async function runSharedSyncs(report: Report, folder: string, files: Record<stri
   await using kept = await Graph.open({ path: join(folder, 'kept') });
   await using inMemory = await Graph.open();
   for (const graph of [kept, inMemory]) await graph.load(files['100,000']!);
-  const enter = (label: string, graph: Graph, writerCount: number) =>
+  const enter = (label: string, graph: Graph, writerCount: number): Series =>
     report.measure({ label, unit: 'updates/s', method: 'each inserts one triple; merges go on meanwhile' }, () =>
       updatesPerSecond(graph, writerCount, report.settings.seconds),
     );
@@ -140,16 +146,47 @@ async function runSharedSyncs(report: Report, folder: string, files: Record<stri
   });
 }
 
+async function runSpace(report: Report, folder: string, files: Record<string, string>): Promise<void> {
+  const path = join(folder, 'kept');
+  const idleBytes = process.memoryUsage.rss();
+  await using graph = await Graph.open({ path });
+  const [disk, memory] = ['the folder', 'resident memory'].map((what) =>
+    ['full', 'after deleting'].map((when) =>
+      report.series({ label: `${what}, ${when}`, unit: 'MB', method: 'three quarters of 1 M triples are deleted' }),
+    ),
+  );
+  const sample = async (at: number): Promise<void> => {
+    await setTimeout(SETTLE_MS);
+    disk![at]!.samples.push(readdirSync(path).reduce((sum, name) => sum + statSync(join(path, name)).size / 1e6, 0));
+    memory![at]!.samples.push((process.memoryUsage.rss() - idleBytes) / 1e6);
+  };
+  report.everyRound(async () => {
+    await graph.load(files['1 M']!);
+    await sample(0);
+    await graph.update(
+      `${SHOP_PROLOGUE}DELETE { ?s ?p ?o } WHERE { VALUES ?t { :Offer :Review :Person } ?s a ?t; ?p ?o }`,
+    );
+    await sample(1);
+  });
+  await report.runRounds();
+  for (const [full, after] of [disk!, memory!]) report.ratio(after!, full!);
+}
+
 export const graphUpdateRows: readonly Row[] = [
   {
     name: 'graph-updates',
     title: 'One triple changed, and a folder opened, at 100,000 and 10 M triples',
-    run: (report) => withShops((...given) => runOneTriple(report, ...given), Object.keys(PRODUCTS)),
+    run: (report) => withShops((...given) => runOneTriple(report, ...given), ['100,000', '10 M']),
   },
   {
     name: 'graph-syncs',
     title: 'Small updates that are kept on disk',
     leastSeconds: 1,
     run: (report) => withShops((...given) => runSharedSyncs(report, ...given), ['100,000']),
+  },
+  {
+    name: 'graph-space',
+    title: 'The space that a deletion gives back',
+    run: (report) => withShops((...given) => runSpace(report, ...given), ['1 M']),
   },
 ];

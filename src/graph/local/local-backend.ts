@@ -3,6 +3,7 @@ import type { GraphFolder, WrittenArrays } from '../disk/folder.js';
 import { Merge } from '../indexing/merge.js';
 import type { Backend, Build, Snapshot, Transaction } from '../storage/backend.js';
 import type { Change } from '../storage/change.js';
+import { collectSoon } from '../storage/collecting.js';
 import { mergeBytesOf } from '../storage/layer.js';
 import { applyChange } from '../storage/layer-writer.js';
 import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
@@ -106,6 +107,7 @@ export class LocalBackend implements Backend {
     this.#isClosed = true;
     this.#merging?.deadline.expire(new FarlaneError('CLOSED', 'the graph is closed'));
     await this.#merging?.done;
+    collectSoon(this.partition);
     this.partition = this.#head = emptyPartition(0, 1);
     await this.#folder?.close();
   }
@@ -171,6 +173,7 @@ export class LocalBackend implements Backend {
     { partition, changes }: { partition: Partition; changes: readonly Change[] },
   ): Promise<void> {
     if (arrays) await this.#folder!.switchTo(arrays, changes);
+    collectSoon(this.partition);
     this.partition = this.#head = partition;
     this.#mergeFill = 1;
     this.onNewArrays();
