@@ -1,7 +1,7 @@
 import { Account } from '../memory.js';
 import { UNBOUND } from '../model/ids.js';
 import { chunkRowsOf, TableBuilder, type Table } from '../model/table.js';
-import { canBeEmpty, reverse } from '../query/paths.js';
+import { canBeEmpty, countEmptyWalks, reverse } from '../query/paths.js';
 import type { OperatorOf, Path } from '../query/plan.js';
 import type { Operand } from '../storage/explore.js';
 import type { Context } from './context.js';
@@ -70,9 +70,20 @@ class PathJoin {
       return await (haveGraphs ? walkFrom(starts) : search.findOrigins(path, starts, walkFrom));
     }
     // A path of no links joins a variable only to itself as a vertex of the graph, or to the very constant at its other end.
-    if (!this.isConstant(from)) await search.findOrigins(path, starts, walkFrom);
+    const emptyCount = countEmptyWalks(path, [this.isConstant(from), this.isConstant(to), false]);
+    // A walk does not ask whether it is at a vertex. Where that could make a difference, the vertices are found first.
+    const canWalkAny = emptyCount === countEmptyWalks(path, [true, true, true]);
+    if (!this.isConstant(from) || !canWalkAny) await search.findOrigins(path, starts, walkFrom);
+    const stay = async (found: Table): Promise<void> => {
+      const others = keepRows(found, (offset) => seen.addIfNew(found.ids, offset));
+      for (let count = 0; count < emptyCount && others.rowCount > 0; count++) {
+        budget.spend(20 + others.rowCount);
+        await budget.pause;
+        await this.#joinPairs(others, from, to, index);
+      }
+    };
     const constants = this.isConstant(from) ? starts : keepRows(starts, (offset) => starts.ids[offset + HERE] === to);
-    if (constants.rowCount > 0) await search.withGraphs(constants, walkFrom);
+    if (constants.rowCount > 0) await search.withGraphs(constants, canWalkAny ? walkFrom : stay);
   }
 
   async #joinPairs({ ids, rowCount }: Table, from: Operand, to: Operand, index: JoinIndex): Promise<void> {

@@ -14,6 +14,24 @@ export function firstLinks(path: Path): Link[] | undefined {
 
 export const canBeEmpty = (path: Path): boolean => firstLinks(path) === undefined;
 
+/** Whether the start of a path, its end, and the middles of its sequences may be a term that is no vertex of the graph. */
+type Freedom = [start: boolean, end: boolean, middles: boolean];
+
+/** How often a path joins such a term to itself. SPARQL lets only a constant be one, and a middle is a variable. */
+export function countEmptyWalks(path: Path, [start, end, middles]: Freedom): number {
+  if (path.type === 'repeat') {
+    if (!start && !end) return 0;
+    return path.allowsNone ? 1 : Math.min(1, countEmptyWalks(path.path, [true, middles, middles]));
+  }
+  if (!('parts' in path)) return 0;
+  if (path.type === 'alternative')
+    return path.parts.reduce((total, part) => total + countEmptyWalks(part, [start, end, middles]), 0);
+  const last = path.parts.length - 1;
+  return path.parts
+    .map((part, at) => countEmptyWalks(part, [at === 0 ? start : middles, at === last ? end : middles, middles]))
+    .reduce((total, count) => total * count);
+}
+
 export function reverse(path: Path): Path {
   switch (path.type) {
     case 'link':
