@@ -1,23 +1,23 @@
 // Random graphs, and random queries over so few terms and variables that most patterns meet.
 import fc from 'fast-check';
 
-const one = <T>(...choices: T[]) => fc.constantFrom(...choices);
+export const one = <T>(...choices: T[]) => fc.constantFrom(...choices);
 type Text = fc.Arbitrary<string>;
 
 /** A template whose holes are arbitrary texts. */
-const text = (pieces: TemplateStringsArray, ...holes: Text[]): Text =>
+export const text = (pieces: TemplateStringsArray, ...holes: Text[]): Text =>
   fc.tuple(...holes).map((fillings) => String.raw({ raw: pieces }, ...fillings));
-const several = (item: Text, minLength: number, maxLength: number, separator = ' ') =>
+export const several = (item: Text, minLength: number, maxLength: number, separator = ' ') =>
   fc.array(item, { minLength, maxLength }).map((items) => items.join(separator));
-const weighted = (...choices: [number, Text][]) =>
+export const weighted = (...choices: [number, Text][]) =>
   fc.oneof(...choices.map(([weight, arbitrary]) => ({ weight, arbitrary })));
 
 export const PROLOGUE = 'PREFIX : <http://example.org/>\n';
 
-const vertex = one(':a', ':b', ':c', ':d');
-const predicate = one(':p', ':q', 'a');
-const literal = one('1', '2', '3', '"x"', '"y"');
-const graphName = one(':g', ':a');
+export const vertex = one(':a', ':b', ':c', ':d');
+export const predicate = one(':p', ':q', 'a');
+export const literal = one('1', '2', '3', '"x"', '"y"');
+export const graphName = one(':g', ':a');
 
 const dataVertex = weighted([8, vertex], [1, one('_:n')]);
 const triple = text`${dataVertex} ${predicate} ${weighted([3, dataVertex], [1, literal])} .`;
@@ -28,10 +28,10 @@ const triples = (least: number, most: number) => text`:a :r :b . :c :r :d . ${se
 /** As TriG. */
 export const graphs = text`${triples(12, 24)} :g { ${triples(4, 10)} } :a { ${triples(1, 6)} }`;
 
-const variable = one('?w', '?x', '?y', '?z');
+export const variable = one('?w', '?x', '?y', '?z');
 const subject = weighted([6, variable], [1, vertex]);
 const object = weighted([12, variable], [2, vertex], [1, literal]);
-const triplePattern = text`${subject} ${weighted([6, predicate], [1, variable])} ${object} .`;
+export const triplePattern = text`${subject} ${weighted([6, predicate], [1, variable])} ${object} .`;
 
 /** oxigraph drops the repeats of alternatives and negated sets, which we keep. Inside `*`, `+` and `?` both drop them. */
 function path(depth: number, isSet = false): Text {
@@ -129,7 +129,7 @@ function group(place: Place): Text {
   return text`${start} ${several(weighted(...choices), 0, place.depth === 2 ? 3 : 2)}`;
 }
 
-const where = group({ depth: 2, isPlain: false });
+export const where = group({ depth: 2, isPlain: false });
 const dataset = one('', '', '', '', 'FROM :g FROM NAMED :a', 'FROM :a FROM NAMED :g FROM NAMED :a');
 
 export const queries = weighted(

@@ -2,6 +2,7 @@
 import type * as RDF from '@rdfjs/types';
 import { Parser, Store as QuadSet } from 'n3';
 import assert from 'node:assert/strict';
+import { isDeepStrictEqual } from 'node:util';
 import { Store } from 'oxigraph';
 import { messageOf } from '#src/core/errors.js';
 import { forOxigraph, forUs, PROLOGUE } from './oracle-cases.js';
@@ -23,6 +24,21 @@ function askOxigraph(store: Store, query: string): Row[] | undefined {
   return (result as Map<string, RDF.Term>[]).map(rowOf);
 }
 
+/** Gives how many rows the answer has, or nothing if oxigraph finds the query invalid. */
+export async function expectSameAnswer(store: Store, subject: Pick<Subject, 'ask'>, query: string, data: () => string) {
+  const expected = askOxigraph(store, PROLOGUE + forOxigraph(query));
+  if (!expected) return undefined;
+  // The data has at most one blank node, so its label tells nothing.
+  const show = (rows: Row[]) => rows.map(shapeOf).sort();
+  const brief = (rows: string[]) => `${rows.length} rows:\n${rows.slice(0, 20).join('\n')}`;
+  for (const result of await subject.ask(PROLOGUE + forUs(query), {})) {
+    const [ours, theirs]: [string[], string[]] = [show(answerOf(result).rows), show(expected)];
+    if (!isDeepStrictEqual(ours, theirs))
+      assert.fail(`${forUs(query)}\non ${data()}\ngave ${brief(ours)}\nand not ${brief(theirs)}`);
+  }
+  return expected.length;
+}
+
 /** Gives how many of the queries had an answer. */
 export async function expectAgreement(
   open: () => Promise<Subject>,
@@ -34,23 +50,11 @@ export async function expectAgreement(
   store.load(PROLOGUE + data, { format: 'application/trig' });
   await using subject = await open();
   await subject.load(new Parser().parse(PROLOGUE + data), {});
-  // The data has at most one blank node, so its label tells nothing.
-  const show = (rows: Row[]) => rows.map(shapeOf).sort();
   let answeredCount = 0;
   for (const query of texts) {
-    const expected = askOxigraph(store, PROLOGUE + forOxigraph(query));
-    if (!expected && mayBeInvalid) continue;
-    assert.ok(expected, query);
-    if (expected.length > 0) answeredCount++;
-    for (const result of await subject.ask(PROLOGUE + forUs(query), {})) {
-      const [ours, theirs]: [string[], string[]] = [show(answerOf(result).rows), show(expected)];
-      const brief = (rows: string[]) => `${rows.length} rows:\n${rows.slice(0, 20).join('\n')}`;
-      assert.deepEqual(
-        ours,
-        theirs,
-        `${forUs(query)}\non ${data.slice(0, 1000)}\ngave ${brief(ours)}\nand not ${brief(theirs)}`,
-      );
-    }
+    const rowCount = await expectSameAnswer(store, subject, query, () => data.slice(0, 1000));
+    assert.ok(mayBeInvalid || rowCount !== undefined, query);
+    if (rowCount) answeredCount++;
   }
   return answeredCount;
 }

@@ -79,7 +79,9 @@ function syntaxError(kind: string, text: string, line: number, error: unknown): 
     .replace(/: one of these possible Token sequences:/, ' something else,')
     .replace(/\s*\n\s*/g, ': ');
   const message = `the ${kind} is not valid SPARQL: ${printable(reason.slice(0, MAX_REASON_LENGTH))}`;
-  return new FarlaneError('SYNTAX_ERROR', message, { cause: error });
+  const deletesBlank = kind === 'update' && /DELETE/i.test(text) && /but found: '(?:[[(]|_:)/.test(reason);
+  const hint = deletesBlank ? 'What is deleted cannot have a blank node or a list. Use a variable.' : undefined;
+  return new FarlaneError('SYNTAX_ERROR', message, { hint, cause: error });
 }
 
 /** `SELECT *` lists its variables as they come in the text. */

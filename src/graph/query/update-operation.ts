@@ -76,8 +76,6 @@ function planModify(syntax: UpdateOperationModify, source: OperationSource): Mod
       .filter((terms) => terms.every(({ termType, value }) => termType !== 'Variable' || written.has(value)))
       .map((terms) => terms.map(partOf));
   const { delete: deletions, insert: insertions } = templates as Algebra.DeleteInsert;
-  if (deletions?.some(({ subject }) => subject.termType === 'BlankNode'))
-    throw new Error('a list has blank nodes, which DELETE cannot have');
   const [deleted, added] = [quadsOf(deletions), quadsOf(insertions)];
   for (const part of added.flat()) if (typeof part === 'string') checkStorable(part);
   const select: QuerySelect = {
