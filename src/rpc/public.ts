@@ -29,6 +29,7 @@ export type {
   Fields,
   Handler,
   Handlers,
+  LoadedService,
   Messages,
   MethodStats,
   OutgoingCall,

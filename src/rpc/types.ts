@@ -149,19 +149,33 @@ type KindOf<Method extends DescMethod> = DescMethod['methodKind'] extends Method
   ? 'untold'
   : Method['methodKind'];
 
-export type Handlers<Service extends DescService> = {
-  [Name in keyof Service['method']]?: HandlersByKind<
-    Service['method'][Name]['input'],
-    Service['method'][Name]['output']
-  >[KindOf<Service['method'][Name]>];
-};
+declare const isLoaded: unique symbol;
 
-export type ServiceClient<Service extends DescService> = {
-  [Name in keyof Service['method']]: CallersByKind<
-    Service['method'][Name]['input'],
-    Service['method'][Name]['output']
-  >[KindOf<Service['method'][Name]>];
-};
+/** A service that was read at run time. The compiler knows none of its methods and messages, so it takes any. */
+export type LoadedService = DescService & { readonly [isLoaded]: true };
+
+/* eslint-disable @typescript-eslint/no-explicit-any */
+type AnyHandlers = Record<string, (request: any, context: CallContext) => unknown>;
+type AnyCallers = Record<string, (request: object, options?: CallOptions) => Promise<Reply<any>> & Replies<any>>;
+/* eslint-enable @typescript-eslint/no-explicit-any */
+
+export type Handlers<Service extends DescService> = Service extends LoadedService
+  ? AnyHandlers
+  : {
+      [Name in keyof Service['method']]?: HandlersByKind<
+        Service['method'][Name]['input'],
+        Service['method'][Name]['output']
+      >[KindOf<Service['method'][Name]>];
+    };
+
+export type ServiceClient<Service extends DescService> = Service extends LoadedService
+  ? AnyCallers
+  : {
+      [Name in keyof Service['method']]: CallersByKind<
+        Service['method'][Name]['input'],
+        Service['method'][Name]['output']
+      >[KindOf<Service['method'][Name]>];
+    };
 
 /** A call before it is sent. An interceptor may pass on a changed copy. */
 export interface OutgoingCall {

@@ -4,10 +4,10 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { after, test } from 'node:test';
-import { Client, implement, Server } from 'farlane/rpc';
+import { Client, implement, loadProto, Server } from 'farlane/rpc';
 import { PerfTestService } from '#src/cli/rpc/echo-server.js';
 import { runLoad, type LoadResult } from '#src/cli/rpc/load.js';
-import { findMethod, loadSchema } from '#src/cli/rpc/schema.js';
+import { findMethod } from '#src/cli/rpc/schema.js';
 import { testCertificate } from '../support/metadata-servers.js';
 import { needs, projectRoot } from '../support/requirements.js';
 import { farlane, RunningCommand } from './run-command.js';
@@ -27,19 +27,18 @@ function save(name: string, content: string | Buffer) {
 const fromWindows = (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le');
 
 test('a method is found by its full or its short name', async () => {
-  const registry = await loadSchema([shopSet], []);
+  const registry = (await loadProto(shopSet)).registry;
   for (const name of ['Shop/Look', 'shop.Shop/Look', '/shop.Shop/Look', 'shop.Shop.Look']) {
-    assert.equal(findMethod(registry, name, true).name, 'Look');
+    assert.equal(findMethod(registry, name).name, 'Look');
   }
-  assert.throws(() => findMethod(registry, 'Shop/look', true), { hint: /shop.Shop\/Place, shop.Shop\/Look/ });
-  assert.throws(() => findMethod(registry, 'Shop/Watch', true), /streaming/);
+  assert.throws(() => findMethod(registry, 'Shop/look'), { hint: /shop.Shop\/Place, shop.Shop\/Look/ });
   const twin = save('twin.proto', 'package twin; message M {} service Shop { rpc Look(M) returns (M); }');
-  const both = await loadSchema([shopSet, twin], []);
-  assert.throws(() => findMethod(both, 'Shop/Look', true), /any of shop.Shop\/Look, twin.Shop\/Look/);
+  const both = (await loadProto([shopSet, twin])).registry;
+  assert.throws(() => findMethod(both, 'Shop/Look'), /any of shop.Shop\/Look, twin.Shop\/Look/);
 });
 
 test('rpc call carries every kind of field, fields and attachments there and back', async () => {
-  const shop = (await loadSchema([shopSet], [])).getService('shop.Shop')!;
+  const shop = (await loadProto(shopSet)).registry.getService('shop.Shop')!;
   const services = [
     implement(shop, {
       place(order, { attachment, fields, reply }) {
@@ -143,7 +142,7 @@ test("the load's check finds a changed byte, a short reply and a stale one", asy
 
 // Nothing is dialled: each of these is found first.
 const wrongCalls: [words: string, complaint: RegExp][] = [
-  ['call 127.0.0.1:0 Shop/Look', /no method is named Shop\/Look[^]*--proto/],
+  ['call 127.0.0.1:0 Shop/Look', /cannot ask the server about Shop\/Look[^]*--proto/],
   ['call 127.0.0.1:0 EchoService/Echo', /message.*required field/],
   ['call 127.0.0.1:0 EchoService/Echo {"mesage":""}', /"mesage"[^]*Its fields are: message/],
   ['call 127.0.0.1:0 EchoService/Echo {"message":""} --save-attachment /no/such/file', /cannot write \/no\/such\/file/],

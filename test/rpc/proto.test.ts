@@ -151,6 +151,20 @@ test('a loaded service and its generated twin call each other', async (t) => {
   }
 });
 
+test('a loaded service streams, and its handlers and calls compile without types', async (t) => {
+  const loaded = (await loadProto(shopSource)).service('Shop');
+  const service = implement(loaded, {
+    *watch({ orderId }: { orderId: bigint }) {
+      yield* [{ orderId }, { orderId: orderId + 1n }];
+    },
+  });
+  const { client } = await pair(t, undefined, { services: [service] });
+  const seen: bigint[] = [];
+  for await (const order of client.service(loaded).watch!({ orderId: 7n }))
+    seen.push((order as { orderId: bigint }).orderId);
+  assert.deepEqual(seen, [7n, 8n]);
+});
+
 save('odd/deep.proto', 'syntax = "proto3"; package shop; message Deep {}');
 save(
   'odd/middle.proto',

@@ -8,6 +8,6 @@ export function define(command: Command): void {
     command.command(name).summary(summary).showHelpAfterError(`See "farlane rpc ${name} --help".`);
   command.description("Serve, call and measure RPC in brpc's baidu_std protocol, over RDMA or TCP.");
   defineEcho(add('echo', "be an echo server, also for brpc's example and benchmark clients"));
-  defineCall(add('call', 'make one call from JSON, and print the reply'));
+  defineCall(add('call', 'make one call from JSON, and print the replies'));
   defineBench(add('bench', 'measure rate and latency, and check the bytes'));
 }

@@ -49,23 +49,28 @@ export function secretToken(): string | undefined {
   return secret ? createHash('sha256').update(`farlane-rpc:${secret}`).digest('hex') : undefined;
 }
 
-export async function connect(
-  servers: string,
-  flags: ClientFlags,
-  { timeoutMs, credentials }: { timeoutMs?: number; credentials?: string },
-): Promise<Client> {
-  return await Client.connect(servers, {
+type Extras = { timeoutMs?: number; credentials?: string };
+
+export async function clientOptions(flags: ClientFlags, { timeoutMs, credentials }: Extras): Promise<ClientOptions> {
+  return {
     ...connectionOptions(flags),
     tls: flags.tlsCa === undefined ? flags.tls : { ca: await readTextFile(flags.tlsCa) },
     credentials: credentials ?? (process.env.FARLANE_RPC_CREDENTIALS || secretToken()),
     timeoutMs,
-  });
+  };
 }
 
+export async function connect(servers: string, flags: ClientFlags, extras: Extras): Promise<Client> {
+  return await Client.connect(servers, await clientOptions(flags, extras));
+}
+
+export const CREDENTIALS_HINT =
+  'For "farlane rpc echo", set the same FARLANE_SECRET. For another server, set FARLANE_RPC_CREDENTIALS.';
+
 const hintsByStatus: Record<number, string | undefined> = {
-  [Status.notAuthenticated]:
-    'For "farlane rpc echo", set the same FARLANE_SECRET. For another server, set FARLANE_RPC_CREDENTIALS.',
-  [Status.connectionFailed]: 'A server also hangs up on a call that is over its frame limit, or if it expects TLS.',
+  [Status.notAuthenticated]: CREDENTIALS_HINT,
+  [Status.connectionFailed]:
+    'A server also hangs up on a call that is over its frame limit, if it expects TLS, or if it speaks only gRPC.',
 };
 
 export function explainRefusal(error: unknown): never {

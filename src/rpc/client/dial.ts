@@ -56,7 +56,7 @@ async function dialUnix(path: string, deadline: Deadline): Promise<Socket> {
 const hostOf = ({ address, hostName }: ServerEntry): string =>
   hostName ?? (('host' in address && address.host) || 'localhost');
 
-async function openSocket(server: ServerEntry, { tls }: ClientSettings, deadline: Deadline): Promise<Socket> {
+export async function openSocket(server: ServerEntry, { tls }: ClientSettings, deadline: Deadline): Promise<Socket> {
   const { address } = server;
   const plain = await ('path' in address ? dialUnix(address.path, deadline) : dial(address, deadline));
   if (!tls) return plain;
@@ -91,6 +91,12 @@ export async function openPipe(server: ServerEntry, settings: ClientSettings, de
   return dialRdma(formatAddress(server.address), open, settings, deadline);
 }
 
+/** A server on loopback answers only to loopback's names, whichever name led us there. */
+export function hostHeaderOf(server: ServerEntry, socket: Socket): string {
+  const name = isLoopbackHost(remoteHostOf(socket)) ? 'localhost' : hostOf(server);
+  return isIP(name) === 6 ? `[${name}]` : encodeURI(name);
+}
+
 /** Rejects unless the server answers a GET with 200. */
 export async function checkHealth(
   server: ServerEntry,
@@ -100,9 +106,7 @@ export async function checkHealth(
 ): Promise<void> {
   const socket = await openSocket(server, settings, deadline);
   try {
-    // A server on loopback answers only to loopback's names, whichever name led us there.
-    const name = isLoopbackHost(remoteHostOf(socket)) ? 'localhost' : hostOf(server);
-    socket.write(`GET ${path} HTTP/1.0\r\nHost: ${isIP(name) === 6 ? `[${name}]` : encodeURI(name)}\r\n\r\n`);
+    socket.write(`GET ${path} HTTP/1.0\r\nHost: ${hostHeaderOf(server, socket)}\r\n\r\n`);
     const line = (await take(socket, 'HTTP/1.1 200'.length, deadline)).toString('latin1');
     if (!line.endsWith(' 200'))
       throw new FarlaneError('PEER_UNREACHABLE', `it answers ${path} with ${printable(line)}`);

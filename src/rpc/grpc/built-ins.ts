@@ -161,7 +161,9 @@ export class BuiltIns {
   #reflection(service: (typeof reflectionServices)[number]): Implementation {
     const catalogue = (): Catalogue => (this.#catalogue ??= new Catalogue(this.#services));
     return implement(service, {
-      async *serverReflectionInfo(requests) {
+      async *serverReflectionInfo(requests, { reply }) {
+        // It tells `farlane rpc call` that the port also speaks baidu_std.
+        reply.fields = { server: 'farlane' };
         for await (const request of requests) {
           const messageResponse = catalogue().answer(request.messageRequest);
           yield { validHost: request.host, originalRequest: request, messageResponse };

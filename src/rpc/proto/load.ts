@@ -3,6 +3,7 @@ import { create, createFileRegistry, createRegistry, type DescService, type Regi
 import { FileDescriptorSetSchema, type FileDescriptorProto } from '@bufbuild/protobuf/wkt';
 import { invalid, messageOf, OptionNames } from '../../core/index.js';
 import { badSchema } from '../errors.js';
+import type { LoadedService } from '../types.js';
 import { wellKnownFiles } from '../wire/json.js';
 
 const MAX_LISTED = 20;
@@ -15,7 +16,7 @@ export interface ProtoOptions {
 /** What some .proto files define. */
 export interface Proto {
   /** By its full name, or by its short one if no other has that. It works wherever a generated service does. */
-  service<Service extends DescService = DescService>(name: string): Service;
+  service<Service extends DescService = LoadedService>(name: string): Service;
   /** Every message, enum, extension and service, also of the imports, for the functions of `@bufbuild/protobuf`. */
   readonly registry: Registry;
 }
