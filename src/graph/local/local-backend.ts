@@ -44,6 +44,8 @@ export class LocalBackend implements Backend {
   #merging: Merging | undefined;
   /** Higher after a merge has failed, so that it is not tried again for each change. */
   #mergeFill = 1;
+  /** A load is putting new arrays in place. A merge that began now would bring back the old ones. */
+  #isReplacing = false;
   #isClosed = false;
 
   constructor(partition = emptyPartition(0, 1), folder?: GraphFolder) {
@@ -164,8 +166,13 @@ export class LocalBackend implements Backend {
     await this.#drain();
     this.#checkStillValid(transaction, deadline);
     this.#merging?.deadline.expire(new FarlaneError('CLOSED', 'a load has done the merge'));
-    const arrays = await this.#folder?.writeArrays(flat, deadline);
-    await this.#switchTo(arrays, transaction);
+    this.#isReplacing = true;
+    try {
+      await this.#switchTo(await this.#folder?.writeArrays(flat, deadline), transaction);
+    } finally {
+      this.#isReplacing = false;
+      this.#mergeIfDue();
+    }
   }
 
   async #switchTo(
@@ -181,7 +188,7 @@ export class LocalBackend implements Backend {
   }
 
   #mergeIfDue(): void {
-    if (this.#isClosed || this.#merging || fillOf(this.partition) < this.#mergeFill) return;
+    if (this.#isClosed || this.#isReplacing || this.#merging || fillOf(this.partition) < this.#mergeFill) return;
     const merging: Merging = (this.#merging = { deadline: new Deadline('merging'), backlog: [] });
     merging.done = this.#merge(merging)
       .catch((error: unknown) => {
