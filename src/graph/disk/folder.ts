@@ -37,6 +37,7 @@ export interface OpenedFolder {
   base: Partition | undefined;
   /** To be applied in order. */
   changes: Change[];
+  held?: { arrays: WrittenArrays; flat: Partition };
 }
 
 function lock(root: string, descriptor: number): void {
@@ -83,9 +84,10 @@ async function create(root: string): Promise<void> {
   await rename(file.path, join(root, HEAD)).catch(failAs(`cannot write ${quote(join(root, HEAD))}`));
 }
 
-/** `append`, `switchTo` and `close` come one at a time. `writeArrays` and `discard` may go on beside the first two. */
+/** Calls come one at a time, except that `writeArrays`, and `discard` of arrays that are not held, may go on beside any but `close`. */
 export class GraphFolder {
   #arrays: Head['arrays'];
+  #held: Head['held'];
   #logNumber: number;
   #nextNumber: number;
   /** A write has failed, and the disk may still have some of it. Nothing is written until that is undone. */
@@ -103,7 +105,8 @@ export class GraphFolder {
   ) {
     this.#arrays = head.arrays;
     this.#logNumber = head.log.number;
-    this.#nextNumber = head.log.number + 1;
+    this.#held = head.held;
+    this.#nextNumber = Math.max(head.log.number, head.held?.number ?? 0) + 1;
   }
 
   /** Creates or opens, and locks. */
@@ -123,17 +126,19 @@ export class GraphFolder {
       // NFS tells other hosts of a lock on a file, but not of one on a folder.
       lock(root, headFile.descriptor);
       const head = await readHead(headFile);
-      const base =
-        head.arrays && (await readArraysFile(join(root, arraysName(head.arrays.number)), head.arrays, deadline));
+      const read = (arrays: WrittenArrays): Promise<Partition> =>
+        readArraysFile(join(root, arraysName(arrays.number)), arrays, deadline);
+      const base = head.arrays && (await read(head.arrays));
+      const held = head.held && { arrays: head.held, flat: await read(head.held) };
       const recovered = await Log.open(join(root, logName(head.log.number)), head.log, deadline);
       log = recovered.log;
       const folder = new GraphFolder(root, locked, headFile, log, head);
-      const needed = [HEAD, ...folder.#names];
+      const needed = [HEAD, ...folder.#names, ...(held ? [arraysName(held.arrays.number)] : [])];
       folder.#unneeded.push(...names.filter((name) => isOurs(name) && !needed.includes(name)));
       // What a killed owner left may be in memory only.
       await syncFolder(root);
       await folder.#syncHead();
-      return { folder, base, changes: recovered.changes };
+      return { folder, base, changes: recovered.changes, ...(held && { held }) };
     } catch (error) {
       await log?.close();
       await headFile?.close();
@@ -162,10 +167,19 @@ export class GraphFolder {
     }
   }
 
-  /** From now on the graph is those arrays and these changes. If it rejects, it is as it was, and the arrays are discarded. */
+  /** One set at a time. They outlast a restart and a failed `switchTo`, until they are switched to or discarded. */
+  async hold(arrays: WrittenArrays): Promise<void> {
+    await syncFolder(this.root);
+    this.#held = arrays;
+    await this.#syncHead();
+  }
+
+  /** From now on the graph is those arrays and these changes. If it rejects, it is as it was, and the arrays are discarded unless they are held. */
   async switchTo(arrays: WrittenArrays, changes: readonly Change[]): Promise<void> {
     const number = this.#nextNumber++;
-    const names = [logName(number), arraysName(arrays.number)];
+    const isHeld = arrays === this.#held;
+    const held = isHeld ? undefined : this.#held;
+    const names = [logName(number), ...(isHeld ? [] : [arraysName(arrays.number)])];
     let log: Log | undefined;
     try {
       if (this.#isInDoubt) await this.#undo();
@@ -177,7 +191,7 @@ export class GraphFolder {
       throw error;
     }
     try {
-      await writeHead(this.headFile, { arrays, log: { number, ...log.seal } });
+      await writeHead(this.headFile, { arrays, held, log: { number, ...log.seal } });
       await this.headFile.sync();
     } catch (error) {
       await log.close();
@@ -185,13 +199,19 @@ export class GraphFolder {
       await this.#undoAndThrow(error);
     }
     const older = { names: this.#names, log: this.log };
-    [this.#arrays, this.#logNumber, this.log] = [arrays, number, log];
+    [this.#arrays, this.#held, this.#logNumber, this.log] = [arrays, held, number, log];
     await older.log.close();
     await this.#remove(older.names);
   }
 
-  discard({ number }: WrittenArrays): Promise<void> {
-    return this.#remove([arraysName(number)]);
+  /** It can reject only for arrays that are held, and may then be called again. */
+  async discard(arrays: WrittenArrays): Promise<void> {
+    if (arrays === this.#held) {
+      await writeHead(this.headFile, { ...this.#head, held: undefined });
+      await this.headFile.sync();
+      this.#held = undefined;
+    }
+    await this.#remove([arraysName(arrays.number)]);
   }
 
   async close(): Promise<void> {
@@ -205,7 +225,7 @@ export class GraphFolder {
   }
 
   get #head(): Head {
-    return { arrays: this.#arrays, log: { number: this.#logNumber, ...this.log.seal } };
+    return { arrays: this.#arrays, held: this.#held, log: { number: this.#logNumber, ...this.log.seal } };
   }
 
   /** Those that the head has. */

@@ -13,6 +13,8 @@ const TEXT_BYTES = HEAD_BYTES - 9;
 /** The numbers are those in the files' names. */
 export interface Head {
   readonly arrays: (ArraysSeal & { readonly number: number }) | undefined;
+  /** Arrays that do not count yet, and stay all the same. */
+  readonly held?: Head['arrays'];
   readonly log: LogSeal & { readonly number: number };
 }
 
@@ -32,8 +34,10 @@ export async function readHead(file: DiskFile): Promise<Head> {
   if (!bytes.subarray(TEXT_BYTES).equals(Buffer.from(lastLine(bytes)))) {
     throw damaged(file.path, 'is damaged: it fails its checksum');
   }
-  const { format, arrays, log } = JSON.parse(bytes.toString('latin1', 0, TEXT_BYTES)) as Head & { format: number };
-  if (format === FORMAT) return { arrays, log };
+  const { format, arrays, held, log } = JSON.parse(bytes.toString('latin1', 0, TEXT_BYTES)) as Head & {
+    format: number;
+  };
+  if (format === FORMAT) return { arrays, held, log };
   const message = `the graph's file ${quote(file.path)} has format ${format}, and this release reads format ${FORMAT}`;
   throw new FarlaneError('UNSUPPORTED', message, { hint: 'Upgrade Farlane.' });
 }

@@ -1,10 +1,10 @@
-import { Deadline, deferred, FarlaneError, ignore, messageOf, Semaphore, type Deferred } from '../../core/index.js';
+import { deferred, FarlaneError, ignore, Semaphore, type Deadline, type Deferred } from '../../core/index.js';
+import { isNote, noteOf } from '../disk/cluster-notes.js';
 import type { GraphFolder, WrittenArrays } from '../disk/folder.js';
-import { Merge } from '../indexing/merge.js';
+import { fillOf, Merger } from '../indexing/merger.js';
 import type { Backend, Build, Snapshot, Transaction } from '../storage/backend.js';
 import type { Change } from '../storage/change.js';
 import { collectSoon } from '../storage/collecting.js';
-import { mergeBytesOf } from '../storage/layer.js';
 import { applyChange } from '../storage/layer-writer.js';
 import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { OpenTransaction } from './transaction.js';
@@ -15,19 +15,6 @@ interface Batch {
   partition: Partition;
   readonly synced: Deferred<void>;
 }
-
-interface Merging {
-  readonly deadline: Deadline;
-  /** What has been committed since it began, and it has not caught up with. */
-  readonly backlog: Change[];
-  done?: Promise<void>;
-}
-
-/** A merge keeps the writers waiting only for its last so many changes, unless they outrun it round after round. */
-const [LAST_CHANGES, CATCH_UP_ROUNDS] = [64, 8];
-
-/** How many times its weight for a merge the layer has. */
-const fillOf = ({ layer }: Partition): number => (layer ? layer.weightBytes / mergeBytesOf(layer.flat) : 0);
 
 /** All the data, in this process. Old arrays go when the last query or result that has them does. */
 export class LocalBackend implements Backend {
@@ -41,32 +28,39 @@ export class LocalBackend implements Backend {
   #writing: Batch | undefined;
   #waiting: Batch | undefined;
   #syncFailure: unknown;
-  #merging: Merging | undefined;
-  /** Higher after a merge has failed, so that it is not tried again for each change. */
-  #mergeFill = 1;
-  /** A load is putting new arrays in place. A merge that began now would bring back the old ones. */
-  #isReplacing = false;
-  #isClosed = false;
+  readonly #merger: Merger;
 
   constructor(partition = emptyPartition(0, 1), folder?: GraphFolder) {
     this.partition = this.#head = partition;
     this.#folder = folder;
+    this.#merger = new Merger({
+      folder,
+      committed: () => this.partition,
+      takeTurn: async (deadline) => {
+        await this.#writeTurn.acquire(deadline);
+        await this.#drain();
+        return () => this.#writeTurn.release();
+      },
+      switchTo: (arrays, merge) => this.#switchTo(arrays, merge),
+    });
   }
 
   static async inFolder(path: string, deadline: Deadline): Promise<LocalBackend> {
     const { GraphFolder } = await import('../disk/folder.js');
     const { folder, base = emptyPartition(0, 1), changes } = await GraphFolder.open(path, deadline);
     try {
-      if (base.nodeCount > 1) {
-        const message = `${path} holds only the part of node ${base.node} of a cluster of ${base.nodeCount}`;
+      const note = changes.find(isNote);
+      if (note) {
+        const { node, nodeCount } = noteOf(note).owner;
+        const message = `${path} holds only the part of node ${node} of a cluster of ${nodeCount}`;
         throw new FarlaneError('INVALID_ARGUMENT', message, { hint: 'Open it as a member of that cluster.' });
       }
       let partition = base;
       for (const change of changes) ({ partition } = await applyChange(partition, change, deadline));
       const backend = new LocalBackend(partition, folder);
-      backend.#mergeIfDue();
+      backend.#merger.startIfDue();
       // Programs that each close before a merge can finish would let the layer grow for ever.
-      if (fillOf(partition) >= 2) await deadline.allow(backend.#merging!.done!);
+      if (fillOf(partition) >= 2) await backend.#merger.finish(deadline);
       return backend;
     } catch (error) {
       await folder.close();
@@ -104,11 +98,7 @@ export class LocalBackend implements Backend {
   }
 
   async close(deadline: Deadline): Promise<void> {
-    // In a folder a merge is worth finishing: it gives space back, and the next opening is quicker.
-    if (this.#folder && this.#merging) await deadline.allow(this.#merging.done!);
-    this.#isClosed = true;
-    this.#merging?.deadline.expire(new FarlaneError('CLOSED', 'the graph is closed'));
-    await this.#merging?.done;
+    await this.#merger.close(deadline);
     collectSoon(this.partition);
     this.partition = this.#head = emptyPartition(0, 1);
     await this.#folder?.close();
@@ -158,21 +148,15 @@ export class LocalBackend implements Backend {
 
   #reveal(partition: Partition, changes: readonly Change[]): void {
     this.partition = partition;
-    for (const change of changes) this.#merging?.backlog.push(change);
-    this.#mergeIfDue();
+    this.#merger.follow(changes);
   }
 
   async #commitRebuilt(transaction: OpenTransaction, flat: Partition, deadline: Deadline): Promise<void> {
     await this.#drain();
     this.#checkStillValid(transaction, deadline);
-    this.#merging?.deadline.expire(new FarlaneError('CLOSED', 'a load has done the merge'));
-    this.#isReplacing = true;
-    try {
-      await this.#switchTo(await this.#folder?.writeArrays(flat, deadline), transaction);
-    } finally {
-      this.#isReplacing = false;
-      this.#mergeIfDue();
-    }
+    await this.#merger.replace(async () =>
+      this.#switchTo(await this.#folder?.writeArrays(flat, deadline), transaction),
+    );
   }
 
   async #switchTo(
@@ -182,53 +166,6 @@ export class LocalBackend implements Backend {
     if (arrays) await this.#folder!.switchTo(arrays, changes);
     collectSoon(this.partition);
     this.partition = this.#head = partition;
-    this.#mergeFill = 1;
     this.onNewArrays();
-    this.#mergeIfDue();
-  }
-
-  #mergeIfDue(): void {
-    if (this.#isClosed || this.#isReplacing || this.#merging || fillOf(this.partition) < this.#mergeFill) return;
-    const merging: Merging = (this.#merging = { deadline: new Deadline('merging'), backlog: [] });
-    merging.done = this.#merge(merging)
-      .catch((error: unknown) => {
-        if (merging.deadline.expired) return;
-        this.#mergeFill = fillOf(this.partition) + 1;
-        process.emitWarning(`Farlane: the graph's changes could not be merged: ${messageOf(error)}`, {
-          code: 'FARLANE_MERGE_FAILED',
-          detail: 'Nothing is lost. It is tried again after more changes, and until then queries are slower.',
-        });
-      })
-      .then(() => {
-        this.#merging = undefined;
-        this.#mergeIfDue();
-      });
-  }
-
-  async #merge({ deadline, backlog }: Merging): Promise<void> {
-    const merge = await Merge.onThread(this.partition, deadline);
-    const catchUp = async (): Promise<void> => {
-      // A load that brings new arrays ends the merge first, so until then the committed partition has the backlog's terms.
-      deadline.throwIfExpired();
-      const old = this.partition;
-      for (const change of backlog.splice(0)) await merge.follow(change, old, deadline);
-    };
-    const arrays = await this.#folder?.writeArrays(merge.flat, deadline);
-    let hasTurn = false;
-    try {
-      try {
-        for (let round = 0; round < CATCH_UP_ROUNDS && backlog.length > LAST_CHANGES; round++) await catchUp();
-        await this.#writeTurn.acquire(deadline);
-        hasTurn = true;
-        await this.#drain();
-        await catchUp();
-      } catch (error) {
-        if (arrays) await this.#folder!.discard(arrays);
-        throw error;
-      }
-      await this.#switchTo(arrays, merge);
-    } finally {
-      if (hasTurn) this.#writeTurn.release();
-    }
   }
 }
