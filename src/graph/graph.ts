@@ -65,14 +65,11 @@ export class Graph implements RDF.Source, AsyncDisposable {
   /** With `cluster`, it resolves once all members have met. */
   static async open(options: GraphOptions = {}): Promise<Graph> {
     const settings = readGraphSettings(options);
-    if (options.cluster === undefined) {
-      if (options.path === undefined) return new Graph(new LocalBackend(), settings);
-      using deadline = new Deadline('opening the graph', options);
-      return new Graph(await LocalBackend.inFolder(options.path, deadline), settings);
-    }
-    using deadline = new Deadline('joining the cluster', options, STALL_LIMIT_MS);
+    if (options.cluster === undefined && options.path === undefined) return new Graph(new LocalBackend(), settings);
+    using deadline = new Deadline('opening the graph', options);
+    if (options.cluster === undefined) return new Graph(await LocalBackend.inFolder(options.path!, deadline), settings);
     const { openCluster } = await import('./cluster/index.js');
-    return new Graph(await openCluster(options.cluster, deadline, settings.processMemoryBytes), settings);
+    return new Graph(await openCluster(options.cluster, deadline, options), settings);
   }
 
   /** As it was opened. A query may say otherwise. */

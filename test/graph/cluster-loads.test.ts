@@ -7,6 +7,7 @@ import { Cursors } from '#src/graph/cluster/cursors.js';
 import { openCluster } from '#src/graph/cluster/index.js';
 import { Member } from '#src/graph/cluster/member.js';
 import { encodeWords } from '#src/graph/cluster/messages.js';
+import { layerArrays } from '#src/graph/cluster/regions.js';
 import { loadPartition } from '#src/graph/loading/load.js';
 import { DEFAULT_GRAPH } from '#src/graph/model/ids.js';
 import { unitTable } from '#src/graph/model/table.js';
@@ -40,7 +41,8 @@ test('queries that run during loads see each whole or not at all, and old data i
     }
   };
   await Promise.all([...asking, loading().finally(() => (isLoading = false))]);
-  await waitUntil('one generation is left', () => engines.every((engine) => engine.stats().regions === regionCount));
+  const mostCount = regionCount + layerArrays.size;
+  await waitUntil('one generation is left', () => engines.every((engine) => engine.stats().regions <= mostCount));
 });
 
 test('a load that differs or fails on one node names it everywhere, and changes nothing', async (context) => {
@@ -130,10 +132,7 @@ test('a snapshot keeps its data on all nodes through later loads, and a check fi
   const load = (quads: ReturnType<typeof quadsOf>) =>
     Promise.all(
       backends.map((backend) =>
-        backend.load(
-          (base, resolve) => loadPartition(base, quads, {}, resolve, deadline),
-          deadline,
-        ),
+        backend.load((base, resolve) => loadPartition(base, quads, {}, resolve, deadline), deadline),
       ),
     );
   await load(batch(1));
@@ -185,4 +184,15 @@ test("a node's figures are among its engine's", async (context) => {
   assert.match(text, /^farlane_graph_loads_total\{graph="graph"\} 1$/m);
   await graphs[0]!.close();
   assert.doesNotMatch(await engines[0]!.metrics(), /farlane_graph_/);
+});
+
+test('an update, or a load that replaces, is refused on every node and changes nothing', async (context) => {
+  const { graphs, load } = await startCluster(context);
+  await load(batch(1));
+  const refusal = { code: 'UNSUPPORTED', message: /a graph in a cluster cannot be updated/ };
+  for (const graph of graphs) {
+    await assert.rejects(graph.update('DELETE WHERE { ?s ?p ?o }'), refusal);
+    await assert.rejects(graph.load(batch(2), { replace: true }), refusal);
+    assert.equal((await linesOf(graph, ALL)).length, 30);
+  }
 });

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test, type TestContext } from 'node:test';
 import type * as RDF from '@rdfjs/types';
+import { layerArrays } from '#src/graph/cluster/regions.js';
 import { factory, TYPE_KEY } from '#src/graph/model/terms.js';
 import { linesOf, openGraph, select, startCluster } from '../graph/cluster-rig.js';
 import { lubmAnswer, lubmExpected, lubmFile, lubmQuery } from '../graph/lubm.js';
@@ -58,11 +59,14 @@ async function startPair(context: TestContext) {
 }
 
 export default function (): void {
-  test('two nodes answer the shapes of L1-L7 over rdma at an MTU of 1500', async (context) => {
+  test('two nodes answer the shapes of L1-L7 over rdma at an MTU of 1500, with small loads in their layers', async (context) => {
     const { engines, graphs, load } = await startPair(context);
     const alone = await openGraph(context, { threads: 0 });
     const quads = [...universities()];
-    await Promise.all([alone.load(quads), load(quads)]);
+    await Promise.all([alone.load(quads), load(quads.filter((_, at) => at % 41 > 1))]);
+    const regionCount = engines[0]!.stats().regions;
+    for (const rest of [0, 1]) await load(quads.filter((_, at) => at % 41 === rest));
+    assert.equal(engines[0]!.stats().regions, regionCount + layerArrays.size);
     const traffic = meterTraffic('v1');
     for (const pattern of patterns) {
       const text = `SELECT * { ${pattern} }`;

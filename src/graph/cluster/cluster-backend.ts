@@ -3,27 +3,37 @@ import {
   Closing,
   FarlaneError,
   ignore,
-  Semaphore,
+  Deadline,
+  STALL_LIMIT_MS,
   within,
   type AddMetric,
-  type Deadline,
 } from '../../core/index.js';
 import { Service, type Handlers, type Peer, type Subscription } from '../../transfer/index.js';
 import type { Backend, Build, Snapshot, Strategy } from '../storage/backend.js';
-import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
+import { EMPTY_GENERATION, emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { Cursors } from './cursors.js';
 import { checkEdges, digestSlice } from './edge-check.js';
-import { Generation } from './generation.js';
-import { Generations } from './generations.js';
+import type { Generation } from './generation.js';
+import { CATCH_UP_HINT, Generations } from './generations.js';
+import { answerCopy, answerNewcomers, answerRead } from './layer-answers.js';
 import { Loads } from './loads.js';
 import type { Member } from './member.js';
 import { Membership } from './membership.js';
-import { clusterRequests, type ClusterRequests } from './messages.js';
+import { clusterRequests, type ClusterRequests, type Version } from './messages.js';
+import type { NodeFolder } from './node-folder.js';
 import type { ClusterSettings } from './options.js';
+import { OwnPart } from './own-part.js';
+import { OwnRegions } from './regions.js';
 import { ClusterRemote } from './remote.js';
 import { answerResolve, answerResolveLong } from './resolving.js';
+import { answerStatistics } from './statistics.js';
 
 const closed = (): FarlaneError => new FarlaneError('CLOSED', 'the graph is closed');
+
+const lacksLoads = (title: string, doneCount: number, loadCount: number): FarlaneError =>
+  new FarlaneError('PEER_UNREACHABLE', `${title} has done ${doneCount} of the graph's ${loadCount} loads`, {
+    hint: CATCH_UP_HINT,
+  });
 
 /** One node of a cluster. */
 export class ClusterBackend implements Backend {
@@ -32,25 +42,33 @@ export class ClusterBackend implements Backend {
   readonly #service: Service<ClusterRequests>;
   readonly #membership: Membership;
   readonly #cursors = new Cursors();
-  readonly #loadTurn = new Semaphore(1);
+  readonly #folder: NodeFolder | undefined;
+  /** Ends what goes on in the background. */
+  readonly #lifetime = new Deadline('the graph');
+  readonly #settling = new Set<Promise<void>>();
   readonly #closing = new Closing();
   readonly #subscriptions: Subscription[];
   /** The opening, or a load. */
   #work: { deadline: Deadline; done: Promise<void> } | undefined;
-  /** Both are there before any engine is known as a member. */
+  /** All three are there before any engine is known as a member. */
   #generations: Generations | undefined;
+  #own: OwnPart | undefined;
   #loads: Loads | undefined;
   /** How many loads the others are known to have. */
   #loadsToReplay = 0;
+  #hasMet = false;
 
-  constructor(settings: ClusterSettings) {
+  constructor(settings: ClusterSettings, folder: NodeFolder | undefined) {
+    this.#folder = folder;
     this.#settings = settings;
     const name = `graph ${JSON.stringify(settings.name)}`;
     this.#service = new Service(settings.engine, name, clusterRequests, this.#handlers());
     this.#membership = new Membership(settings, this.#service, {
-      usage: () => this.#generations?.usage ?? { loadCount: 0, pinned: [] },
+      usage: () => this.#generations?.usage ?? { loadCount: 0, pinned: [], epoch: '' },
+      versionUpTo: (loadCount) =>
+        this.#generations?.versionUpTo(loadCount) ?? { loadCount: 0, generation: EMPTY_GENERATION },
       onRestart: () => this.#loads?.forgetFailures(),
-      onChange: () => this.#generations?.freeUnused(),
+      onChange: () => void this.#onChange(),
     });
     this.#subscriptions = [
       settings.engine.beforeClose((signal) =>
@@ -69,17 +87,13 @@ export class ClusterBackend implements Backend {
   }
 
   async join(deadline: Deadline): Promise<void> {
-    const [settings, membership] = [this.#settings, this.#membership];
-    const prepare = async (): Promise<void> => {
-      const empty = emptyPartition(membership.node, settings.memberCount);
-      this.#generations = new Generations(
-        await Generation.expose(settings, empty, membership.others),
-        membership.others,
-      );
-      this.#loads = new Loads(settings, membership, this.#generations);
-    };
-    await this.#run(deadline, (own) => membership.meet(prepare, own));
-    this.#loadsToReplay = Math.max(0, ...membership.others.map(({ usage }) => usage!.loadCount));
+    await this.#run(deadline, async (own) => {
+      await this.#membership.meet(() => this.#restore(), own);
+      this.#hasMet = true;
+      await this.#loads!.settle(own);
+      await this.#generations!.announce(own);
+    });
+    this.#loadsToReplay = Math.max(0, ...this.#membership.others.map(({ usage }) => usage!.loadCount));
   }
 
   open(strategy: Strategy, deadline: Deadline): Snapshot {
@@ -89,12 +103,9 @@ export class ClusterBackend implements Backend {
     // Outside a load, another node is ahead only if a load counted there while we had lost touch with node 0.
     for (const { usage } of this.#work ? [] : this.#membership.others)
       this.#loadsToReplay = Math.max(this.#loadsToReplay, usage?.loadCount ?? 0);
-    if (partition.loadCount < this.#loadsToReplay) {
-      const message = `${this.#membership.title} has done ${partition.loadCount} of the graph's ${this.#loadsToReplay} loads`;
-      throw new FarlaneError('PEER_UNREACHABLE', message, {
-        hint: 'Repeat on this node the loads that it lacks. A node that restarts must repeat all the loads.',
-      });
-    }
+    if (partition.loadCount < this.#loadsToReplay)
+      throw lacksLoads(this.#membership.title, partition.loadCount, this.#loadsToReplay);
+    if (!generation.isSummed) throw this.#explainUnsummed(partition.loadCount);
     const remote = partition.nodeCount > 1 ? new ClusterRemote(generation, strategy, deadline) : undefined;
     let isPinned = true;
     generation.pinCount++;
@@ -107,12 +118,11 @@ export class ClusterBackend implements Backend {
   }
 
   async load(build: Build, deadline: Deadline): Promise<void> {
-    await this.#loadTurn.acquire(deadline);
+    await this.#own!.turn.acquire(deadline);
     try {
       await this.#run(deadline, (own) => this.#loads!.run(build, own));
-      this.onNewArrays();
     } finally {
-      this.#loadTurn.release();
+      this.#own!.turn.release();
     }
   }
 
@@ -127,7 +137,10 @@ export class ClusterBackend implements Backend {
     const ask = async (member: Member): Promise<void> => {
       const loadCount = await this.#membership.loadCountOf(member, deadline);
       if (loadCount >= neededCount) return;
-      throw new FarlaneError('PEER_UNREACHABLE', `${member.title} has done ${loadCount} of the graph's loads, and lacks the rest`);
+      throw new FarlaneError(
+        'PEER_UNREACHABLE',
+        `${member.title} has done ${loadCount} of the graph's loads, and lacks the rest`,
+      );
     };
     await Promise.all(this.#membership.others.map(ask));
   }
@@ -140,12 +153,30 @@ export class ClusterBackend implements Backend {
   close(deadline: Deadline): Promise<void> {
     return this.#closing.run(deadline, async () => {
       this.#work?.deadline.expire(closed());
-      if (this.#work) await deadline.allow(this.#work.done);
+      this.#lifetime.expire(closed());
+      const ended = Promise.allSettled([this.#work?.done, ...this.#settling]);
+      // The folder must not be closed under a write.
+      await (this.#folder ? ended : deadline.allow(ended));
       this.#service.close();
       this.#cursors.clear();
-      await Promise.all([this.#membership.leave(deadline), this.#generations?.close()]);
+      await Promise.all([this.#membership.leave(deadline), this.#own?.close(deadline), this.#generations?.close()]);
       for (const subscription of this.#subscriptions) subscription.close();
+      await this.#folder?.close();
     });
+  }
+
+  async #restore(): Promise<void> {
+    const [{ name: graphName, memberCount: nodeCount }, { node, others }] = [this.#settings, this.#membership];
+    const restored = this.#folder?.claim({ graph: graphName, node, nodeCount }) ?? {
+      partition: emptyPartition(node, nodeCount),
+      loads: [],
+    };
+    const regions = new OwnRegions(this.#settings);
+    const setup = { graphName, others, regions, onNewArrays: () => this.onNewArrays() };
+    this.#generations = await Generations.open(setup, restored.partition, restored.loads);
+    if (restored.undecided) await this.#generations.offer(restored.undecided.partition);
+    this.#own = new OwnPart(restored, this.#folder, regions);
+    this.#loads = new Loads(this.#own, this.#membership, this.#generations);
   }
 
   async #run(parent: Deadline, work: (deadline: Deadline) => Promise<void>): Promise<void> {
@@ -154,6 +185,31 @@ export class ClusterBackend implements Backend {
       this.#work = { deadline, done: work(deadline) };
       return this.#work.done.finally(() => (this.#work = undefined));
     });
+  }
+
+  /** A member has come, gone or told what it has, which may be what this node was waiting for. It never rejects. */
+  async #onChange(): Promise<void> {
+    const generations = this.#generations;
+    generations?.freeUnused();
+    if (!this.#hasMet || (generations!.current.isSummed && !generations!.pending)) return;
+    const settled = within(this.#lifetime, 'settling', STALL_LIMIT_MS, (limit) => this.#loads!.settle(limit)).catch(
+      ignore,
+    );
+    this.#settling.add(settled);
+    await settled;
+    this.#settling.delete(settled);
+  }
+
+  #explainUnsummed(loadCount: number): FarlaneError {
+    if (this.#settling.size === 0) void this.#onChange();
+    const { others, title } = this.#membership;
+    const behind = others.find(({ usage }) => usage!.loadCount < loadCount);
+    if (behind) return lacksLoads(behind.title, behind.usage!.loadCount, loadCount);
+    const silent = others.find(({ isConnected }) => !isConnected)?.title ?? 'all nodes';
+    return new FarlaneError(
+      'PEER_UNREACHABLE',
+      `${title} has started, and has not had the statistics of ${silent} yet`,
+    );
   }
 
   /** docs/monitoring.md lists them. */
@@ -179,17 +235,24 @@ export class ClusterBackend implements Backend {
     return this.#loads!;
   }
 
+  #generationFor(peer: Peer, { version }: { version: Version }): Generation {
+    this.#membership.memberAt(peer);
+    return this.#generations!.find(version);
+  }
+
   #handlers(): Handlers<ClusterRequests> {
     return {
       hello: (hello, from) => this.#membership.answer(hello, from),
-      use: (usage, from) => {
+      use: async (usage, from) => {
         this.#membership.memberAt(from).usage = usage;
-        this.#generations!.freeUnused();
+        // So that a load, or a start, has reached this node too when it resolves on that one.
+        await this.#loads!.ended(usage.loadCount);
+        await this.#onChange();
         return {};
       },
       watch: (request, from, { signal }) => this.#loadsFor(from).watch(request, signal),
-      withdraw: (request, from) => ({
-        isCommitted: this.#loadsFor(from).withdraw(request, this.#membership.memberAt(from)),
+      withdraw: async (request, from) => ({
+        isCommitted: await this.#loadsFor(from).withdraw(request, this.#membership.memberAt(from)),
       }),
       resolve: (request, from) => ({ bytes: answerResolve(request, this.#loadsFor(from).termsOf(request.version)) }),
       resolveLong: (request, from) => ({
@@ -202,10 +265,12 @@ export class ClusterBackend implements Backend {
           request,
           this.#settings.processMemoryBytes,
         ),
-      digest: ({ version, first }, from) => {
-        this.#membership.memberAt(from);
-        return digestSlice(this.#generations!.find(version).partition, first);
-      },
+      statistics: (request, from) => answerStatistics(request, this.#generationFor(from, request)),
+      layout: (request, from) => this.#generationFor(from, request).lease.layout,
+      copy: (request, from) => answerCopy(request, this.#generationFor(from, request).partition),
+      read: (request, from) => answerRead(request, this.#generationFor(from, request).partition),
+      newcomers: (request, from) => answerNewcomers(request, this.#generationFor(from, request).partition),
+      digest: (request, from) => digestSlice(this.#generationFor(from, request).partition, request.first),
       more: ({ cursor }, from) => this.#cursorsFor(from).more(from, cursor),
       keep: ({ cursor }, from) => (this.#cursorsFor(from).use(from, cursor), {}),
       drop: ({ cursor }, from) => (this.#cursorsFor(from).delete(from, cursor), {}),

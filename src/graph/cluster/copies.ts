@@ -4,11 +4,12 @@ import { lowerBound, type Records } from '../storage/records.js';
 import { ENTRY_WORDS, type Side } from '../storage/partition.js';
 import { sideArray } from './regions.js';
 import type { RemoteEdges } from './remote-edges.js';
+import type { Gathered } from './remote-part.js';
 
 /** Of lists that one read fetches. */
-const PIECE_WORDS = 2 ** 16;
+export const PIECE_WORDS = 2 ** 16;
 /** The first read takes this much of each record, which is all of most. With few vertices it takes more. */
-const HEAD_WORDS = 256;
+export const HEAD_WORDS = 256;
 const HEADS_WORDS = 2 ** 13;
 
 /** An entry, with the place of its list in the owner's array. */
@@ -27,6 +28,7 @@ export interface Copies extends Records {
 
 const headerWords = (entryCount: number): number => 1 + entryCount * ENTRY_WORDS;
 const wordsOf = (lists: readonly List[]): number => lists.reduce((sum, { start, end }) => sum + end - start, 0);
+export const copyWordsOf = (lists: readonly List[]): number => headerWords(lists.length) + wordsOf(lists);
 const rangesOf = (lists: readonly List[]): number[] => lists.flatMap(({ start, end }) => [start, end]);
 
 function checkEntries(words: Uint32Array, record: number, length: number): void {
@@ -36,12 +38,14 @@ function checkEntries(words: Uint32Array, record: number, length: number): void 
   if (end !== length) throw protocolError('a record whose lists do not fill it');
 }
 
-function wantedLists(words: Uint32Array, record: number, place: number, steps: readonly Step[]): List[] {
+type Wanted = Pick<Step, 'predicate' | 'graph'>;
+
+export function wantedLists(words: Uint32Array, record: number, place: number, steps: readonly Wanted[]): List[] {
   const lists: List[] = [];
   const header = headerWords(words[record]!);
   for (let at = record + 1, start = header; at < record + header; start = words[at + 2]!, at += ENTRY_WORDS) {
     const [predicate, graph] = [words[at]!, words[at + 1]!];
-    const wants = (step: Step): boolean =>
+    const wants = (step: Wanted): boolean =>
       (step.predicate < 0 || step.predicate === predicate) && (step.graph <= MERGED || step.graph === graph);
     if (steps.some(wants)) lists.push({ predicate, graph, start: place + start, end: place + words[at + 2]! });
   }
@@ -49,7 +53,7 @@ function wantedLists(words: Uint32Array, record: number, place: number, steps: r
 }
 
 /** Lays out a record at that place, from lists that lie in `items`, and returns where it ends. */
-function writeRecord(
+export function writeRecord(
   words: Uint32Array,
   record: number,
   lists: List[],
@@ -65,7 +69,7 @@ function writeRecord(
   return record + length;
 }
 
-/** `vertices` are sorted, and the steps are all of that side. It takes a read for each of places, heads and lists at most. */
+/** `vertices` are sorted, and the steps are all of that side. It takes a read for each of places, heads and lists at most, and a request for the changed records that are not known. */
 export async function copyRecords(
   edges: RemoteEdges,
   side: Side,
@@ -74,10 +78,14 @@ export async function copyRecords(
   deadline: Deadline,
 ): Promise<Copies> {
   const array = sideArray(side, 'records');
-  const places = await edges.locate(side, vertices, deadline);
+  const { places, changed } = await edges.locate(side, vertices, steps, deadline);
   const headWords = Math.max(HEAD_WORDS, Math.min(4 * HEAD_WORDS, Math.floor(HEADS_WORDS / vertices.length)));
   const ranges = places.map((place, at) => (at & 1 ? Math.min(place, places[at - 1]! + headWords) : place));
-  const heads = await edges.part.readWords(array, ranges, deadline);
+  const changedVertices = changed.map((at) => vertices[at]!);
+  const [heads, patched] = await Promise.all([
+    edges.arrays.readWords(array, ranges, deadline),
+    changed.length > 0 ? edges.layer!.copy(side, changedVertices, steps, deadline) : [],
+  ]);
   const starts = new Int32Array(vertices.length).fill(-1);
   const [large, partial]: [number[], { at: number; lists: List[] }[]] = [[], []];
   let extraWords = 0;
@@ -94,7 +102,7 @@ export async function copyRecords(
       continue;
     }
     const lists = wantedLists(heads.items, record, places[2 * at]!, steps);
-    const copyWords = headerWords(lists.length) + wordsOf(lists);
+    const copyWords = copyWordsOf(lists);
     if (extraWords + copyWords > PIECE_WORDS) large.push(vertices[at]!);
     else if (lists.length > 0) {
       partial.push({ at, lists });
@@ -103,7 +111,7 @@ export async function copyRecords(
   }
   let words = heads.items;
   if (partial.length > 0) {
-    const rest = await edges.part.readWords(array, rangesOf(partial.flatMap(({ lists }) => lists)), deadline);
+    const rest = await edges.arrays.readWords(array, rangesOf(partial.flatMap(({ lists }) => lists)), deadline);
     words = new Uint32Array(heads.items.length + extraWords);
     words.set(heads.items);
     let [record, firstList] = [heads.items.length, 0];
@@ -113,7 +121,21 @@ export async function copyRecords(
       firstList += lists.length;
     }
   }
-  return { words, large, startOf: (vertex) => starts[lowerBound(vertices, 0, vertices.length, vertex)]! };
+  const apart = new Array<Uint32Array | undefined>(changed.length > 0 ? vertices.length : 0);
+  changed.forEach((at, position) => {
+    const record = patched[position];
+    if (!record) return void large.push(vertices[at]!);
+    if (record.length === 0) return;
+    checkEntries(record, 0, record.length);
+    [starts[at], apart[at]] = [0, record];
+  });
+  const startOf = (vertex: number): number => {
+    const at = lowerBound(vertices, 0, vertices.length, vertex);
+    if (changed.length > 0) copies.words = apart[at] ?? words;
+    return starts[at]!;
+  };
+  const copies = { words, large, startOf };
+  return copies;
 }
 
 /** Lists that fit one piece together, or else one that does not. A merge must see all the lists of a predicate at once. */
@@ -132,6 +154,27 @@ function* groupsOf(lists: readonly List[], merges: boolean): Generator<List[]> {
   if (group.length > 0) yield group;
 }
 
+interface OpenRecord {
+  start: number;
+  end: number;
+  /** Its first words. */
+  head: Uint32Array;
+  read: (ranges: number[]) => Promise<Gathered<Uint32Array>>;
+}
+
+async function openRecord(edges: RemoteEdges, vertex: number, step: Step, deadline: Deadline): Promise<OpenRecord> {
+  const { places, changed } = await edges.locate(step.side, Uint32Array.of(vertex), [step], deadline);
+  if (changed.length > 0) {
+    const { items, length } = await edges.layer!.read(step.side, vertex, [0, HEAD_WORDS], deadline);
+    const read: OpenRecord['read'] = (ranges) => edges.layer!.read(step.side, vertex, ranges, deadline);
+    return { start: 0, end: length, head: items, read };
+  }
+  const [start = 0, end = 0] = places;
+  const read: OpenRecord['read'] = (ranges) =>
+    edges.arrays.readWords(sideArray(step.side, 'records'), ranges, deadline);
+  return { start, end, head: (await read([start, Math.min(end, start + HEAD_WORDS)])).items, read };
+}
+
 /** One large record as several small ones. Following the step on each gives what following it on the whole would. */
 export async function* piecesOf(
   edges: RemoteEdges,
@@ -139,10 +182,9 @@ export async function* piecesOf(
   step: Step,
   deadline: Deadline,
 ): AsyncGenerator<Records> {
-  const read = (ranges: number[]): ReturnType<typeof edges.part.readWords> =>
-    edges.part.readWords(sideArray(step.side, 'records'), ranges, deadline);
-  const [start = 0, end = 0] = await edges.locate(step.side, Uint32Array.of(vertex), deadline);
-  let head = (await read([start, Math.min(end, start + HEAD_WORDS)])).items;
+  const { start, end, read, ...opened } = await openRecord(edges, vertex, step, deadline);
+  if (start === end) return;
+  let { head } = opened;
   if (headerWords(head[0]!) > head.length)
     head = (await read([start, Math.min(end, start + headerWords(head[0]!))])).items;
   checkEntries(head, 0, end - start);
@@ -161,7 +203,7 @@ export async function* piecesOf(
         window.end = window.start + lowerBound(items, offsets[at]!, endOf(at), lastId + 1) - offsets[at]!;
       });
       if (wordsOf(windows) === 0) throw protocolError('a list that is empty or out of order');
-      const words = new Uint32Array(headerWords(windows.length) + wordsOf(windows));
+      const words = new Uint32Array(copyWordsOf(windows));
       writeRecord(words, 0, windows, items, offsets);
       yield { words, startOf: (other) => (other === vertex ? 0 : -1) };
       lists = lists.map((list, at) => ({ ...list, start: windows[at]!.end })).filter((list) => list.start < list.end);

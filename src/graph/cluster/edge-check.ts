@@ -1,6 +1,10 @@
 import type { Deadline, Reply } from '../../core/index.js';
+import { ownerOf } from '../model/ids.js';
+import { QUAD_WORDS } from '../storage/change.js';
 import { edgeDigests } from '../storage/check.js';
-import type { Adjacency, Partition } from '../storage/partition.js';
+import { hashOf } from '../storage/dictionary.js';
+import { Edit, vertexWord } from '../storage/layer.js';
+import { Side, type Adjacency, type Partition } from '../storage/partition.js';
 import type { Member } from './member.js';
 import type { ClusterRequests } from './messages.js';
 import { pace } from '../pace.js';
@@ -9,16 +13,26 @@ const SLICE_VERTICES = 2048;
 
 type Digest = Reply<ClusterRequests, 'digest'>;
 
-/** `edgeDigests` of the vertices from that index on, as many as take about a millisecond. */
+/** `edgeDigests` of the vertices from that index on, and of the layer's edits likewise, as many as take about a millisecond. */
 export function digestSlice(partition: Partition, first: number): Digest {
-  const { node, nodeCount, sides } = partition;
+  const { node, nodeCount, sides, layer } = partition;
   const slice = (side: Adjacency): Adjacency => ({
     ...side,
     starts: side.starts.subarray(first, first + SLICE_VERTICES + 1),
   });
   // Index 0 of a node with this number has the id that `first` has here.
   const sums = edgeDigests({ ...partition, node: node + first * nodeCount, sides: [slice(sides[0]), slice(sides[1])] });
-  return { sums, isLast: first + SLICE_VERTICES + 1 >= sides[0].starts.length };
+  const editCount = layer?.editCount ?? 0;
+  for (let edit = first + 1; edit <= Math.min(editCount, first + SLICE_VERTICES); edit++) {
+    const { edits } = layer!.arrays;
+    const place = edit * Edit.words;
+    const hash = hashOf(new Uint8Array(edits.buffer), 4 * place, 4 * (place + QUAD_WORDS));
+    for (const side of [Side.out, Side.in]) {
+      if (ownerOf(edits[place + vertexWord(side)]!, nodeCount) !== node) continue;
+      sums[side] = (sums[side] + (edits[place + Edit.isAdded] ? hash : -hash)) >>> 0;
+    }
+  }
+  return { sums, isLast: first + SLICE_VERTICES >= Math.max(sides[0].starts.length - 1, editCount) };
 }
 
 /** Each edge is kept at both its ends, so over all nodes the outward and the inward ones must be the same. */

@@ -1,11 +1,8 @@
-import { finishAll, ignore } from '../../core/index.js';
-import type { Region } from '../../transfer/index.js';
+import { ignore, type Deadline } from '../../core/index.js';
 import type { Partition, Statistics } from '../storage/partition.js';
 import type { Member } from './member.js';
 import type { Version } from './messages.js';
-import type { ClusterSettings } from './options.js';
-import { arrayNames, arrayOf, regionName } from './regions.js';
-import { RemoteEdges } from './remote-edges.js';
+import type { Lease } from './regions.js';
 import { RemotePart } from './remote-part.js';
 import { RemoteTerms } from './remote-terms.js';
 
@@ -16,46 +13,34 @@ export const isSame = (left: Version, right: Version): boolean =>
 export class Generation {
   readonly partition: Partition;
   readonly version: Version;
+  readonly lease: Lease;
   /** Of the other nodes. */
-  readonly edges: readonly RemoteEdges[];
+  readonly parts: readonly RemotePart[];
   readonly terms: RemoteTerms;
-  /** Of all nodes, from the time that it is committed. */
+  /** What the load has added to our statistics, if it went into the layer in this run. */
+  growth: Statistics | undefined;
+  /** Of all nodes. Until it is summed only `quadCount` is, and no query may use it. */
   statistics: Statistics;
+  isSummed: boolean;
   /** Our own queries that use it. */
   pinCount = 0;
-  readonly #regions: Region[] = [];
 
-  private constructor(graphName: string, partition: Partition, others: readonly Member[]) {
+  constructor(graphName: string, partition: Partition, lease: Lease, others: readonly Member[]) {
     this.partition = partition;
     this.version = { loadCount: partition.loadCount, generation: partition.generation };
+    this.lease = lease;
     this.statistics = partition.statistics;
-    const parts = others.map((member) => new RemotePart(member, graphName, this.version));
-    this.edges = parts.map((part) => new RemoteEdges(part, partition.nodeCount));
-    this.terms = new RemoteTerms(parts, partition.nodeCount);
+    this.isSummed = partition.loadCount === 0;
+    this.parts = others.map((member) => new RemotePart(member, graphName, this.version));
+    this.terms = new RemoteTerms(this.parts, partition.nodeCount);
   }
 
-  static async expose(
-    { engine, name }: ClusterSettings,
-    partition: Partition,
-    others: readonly Member[],
-  ): Promise<Generation> {
-    const generation = new Generation(name, partition, others);
-    try {
-      await finishAll(
-        arrayNames.map(async (array) => {
-          const options = { name: regionName(name, partition, array), replace: true };
-          generation.#regions.push(await engine.register(arrayOf(partition, array), options));
-        }),
-      );
-      return generation;
-    } catch (error) {
-      await generation.close();
-      throw error;
-    }
+  setQuadCount(quadCount: number): void {
+    this.statistics = { ...this.statistics, quadCount };
   }
 
-  /** It never rejects. */
-  async close(): Promise<void> {
-    await Promise.all(this.#regions.splice(0).map((region) => region.close().catch(ignore)));
+  /** Ahead of the first query, which then needs nothing of the others' event loops. It never rejects. */
+  async openParts(deadline: Deadline): Promise<void> {
+    await Promise.all(this.parts.map(async (part) => part.open(deadline))).catch(ignore);
   }
 }

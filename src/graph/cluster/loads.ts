@@ -1,11 +1,12 @@
 import {
-  allowBriefly,
   Condition,
   Deadline,
   FarlaneError,
   fromWireError,
   hasCode,
+  ignore,
   inContext,
+  Semaphore,
   STALL_LIMIT_MS,
   toWireError,
   within,
@@ -14,19 +15,21 @@ import {
 } from '../../core/index.js';
 import type { Build, Staged } from '../storage/backend.js';
 import { Dictionary, dictionaryOf, dictionaryWith } from '../storage/dictionary.js';
-import { Generation } from './generation.js';
+import { flatOf } from '../storage/layer.js';
 import type { Generations } from './generations.js';
 import type { Member } from './member.js';
 import type { Membership } from './membership.js';
 import { phases, type ClusterRequests, type Phase, type Progress, type Version } from './messages.js';
-import type { ClusterSettings } from './options.js';
+import type { OwnPart } from './own-part.js';
 import { resolveForeign, type OwnTerms } from './resolving.js';
-import { encodeStatistics, sumStatistics } from '../storage/statistics-encoding.js';
+import { growthOf, sumUp } from './statistics.js';
 
 const WATCH_LIMIT_MS = 500;
 const VERDICT_LIMIT_MS = 2000;
 const SAME_INPUT_HINT = 'Every node must load the same input, with the same options, in the same order.';
 const IN_DOUBT = 'node 0 did not say whether the load counts, so it may count on the other nodes';
+const SETTLED_HINT =
+  'This node keeps the load, and learns by itself whether it counts once all nodes are there. `graph.stats().loadCount` then tells.';
 
 interface Attempt {
   readonly loadCount: number;
@@ -48,25 +51,28 @@ function explained(error: unknown, { awaited }: Attempt): unknown {
 /**
  * Takes all nodes through a load together. Each watches the others reach each phase. Node 0 commits first, and so
  * decides. A node that has committed has reached every phase, which is all that a restarted one needs to catch up.
+ * A node with a folder has synced the load before it is ready, and keeps it until it knows the verdict.
  */
 export class Loads {
-  readonly #settings: ClusterSettings;
+  readonly #own: OwnPart;
   readonly #membership: Membership;
   readonly #generations: Generations;
   readonly #changed = new Condition();
+  readonly #settleTurn = new Semaphore(1);
   #stamp = 0;
   /** Tries of the next load. It tells a failure of this try from one of the try before. */
   #round = 0;
   #failure: WireError | undefined;
   #attempt: Attempt | undefined;
 
-  constructor(settings: ClusterSettings, membership: Membership, generations: Generations) {
-    this.#settings = settings;
+  constructor(own: OwnPart, membership: Membership, generations: Generations) {
+    this.#own = own;
     this.#membership = membership;
     this.#generations = generations;
   }
 
   async run(build: Build, deadline: Deadline): Promise<void> {
+    await this.#inSettleTurn(deadline, () => this.#learnVerdict(deadline));
     const attempt: Attempt = {
       loadCount: this.#generations.history.length,
       deadline,
@@ -75,26 +81,45 @@ export class Loads {
     };
     this.#attempt = attempt;
     this.#round++;
+    const { node, others } = this.#membership;
     this.#announce();
     try {
       await this.#prepare(attempt, build);
-      const { node, others } = this.#membership;
       await (node === 0 ? this.#awaitAll(attempt, 'ready') : this.#await(others[0]!, attempt, 'committed'));
       deadline.throwIfExpired();
+      if (node === 0) await this.#own.folder?.decide(this.#generations.pendingLoad);
     } catch (cause) {
       const error = explained(cause, attempt);
       const failure = toWireError(error);
       const isCommitted = await this.#isCommittedAnyway(attempt, failure);
       if (!isCommitted) {
         deadline.expire(error);
-        this.#generations.discardPending();
+        const isKept = isCommitted === undefined && this.#own.folder !== undefined;
+        if (!isKept) await this.#drop();
         this.#end(this.#round, failure);
-        throw isCommitted === false ? error : inContext(IN_DOUBT, error);
+        if (isCommitted === false) throw error;
+        const { code, message, hint } = inContext(IN_DOUBT, error);
+        throw new FarlaneError(code, message, { hint: isKept ? SETTLED_HINT : hint, cause: error });
       }
     }
-    const told = this.#generations.commit();
-    this.#end(0, undefined);
-    await allowBriefly(told, VERDICT_LIMIT_MS, deadline);
+    if (node !== 0) await this.#own.folder?.accept(this.#generations.pendingLoad);
+    this.#commit();
+    await this.#generations.announce(deadline);
+  }
+
+  /** Does what had to wait for other nodes: it learns whether a kept load counts, and sums the statistics. */
+  settle(deadline: Deadline): Promise<void> {
+    return this.#inSettleTurn(deadline, async () => {
+      await this.#learnVerdict(deadline);
+      const { current } = this.#generations;
+      // It fails while a node lacks this load, and queries then say so.
+      if (!current.isSummed) await sumUp(current, undefined, deadline).catch(ignore);
+    });
+  }
+
+  /** If we are ready for that load, it resolves once the load has ended here. */
+  async ended(loadCount: number): Promise<void> {
+    while (this.#attempt?.loadCount === loadCount && this.#attempt.phase === 'ready') await this.#changed.next();
   }
 
   /** A node that has restarted knows nothing of the tries before. */
@@ -112,8 +137,7 @@ export class Loads {
     const idle = { stamp: this.#stamp, phase: 'idle', isCatchingUp: false, round: 0 } as const;
     const past = history[loadCount];
     if (past) {
-      const pastQuadCount = loadCount + 1 < history.length ? past.quadCount : undefined;
-      return { ...idle, phase: 'committed', generation: past.generation, pastQuadCount };
+      return { ...idle, ...past, phase: 'committed', isPast: loadCount + 1 < history.length };
     }
     if (loadCount > history.length) return { ...idle, isCatchingUp: this.#attempt !== undefined };
     const { phase = 'idle', generation } = this.#attempt ?? {};
@@ -121,8 +145,16 @@ export class Loads {
   }
 
   /** At node 0: a member that was ready gives up, unless it is too late. */
-  withdraw({ version, failure }: Body<ClusterRequests, 'withdraw'>, member: Member): boolean {
-    if (this.#isAt(version)) this.#attempt!.deadline.expire(fromWireError(failure, member.title));
+  async withdraw({ version, failure }: Body<ClusterRequests, 'withdraw'>, member: Member): Promise<boolean> {
+    if (this.#isAt(version)) {
+      const { phase, deadline } = this.#attempt!;
+      if (failure) deadline.expire(fromWireError(failure, member.title));
+      // Before that phase, this try has not relied on the member's earlier word.
+      else if (phase === 'ready')
+        deadline.expire(new FarlaneError('PEER_UNREACHABLE', `${member.title} has left the load`));
+      // The verdict may be on its way to the disk.
+      await this.ended(version.loadCount);
+    }
     return this.#generations.hasCommitted(version);
   }
 
@@ -143,34 +175,32 @@ export class Loads {
   async #prepare(attempt: Attempt, build: Build): Promise<void> {
     const { loadCount, deadline } = attempt;
     const { others } = this.#membership;
+    const [{ head }, { current }] = [this.#own, this.#generations];
     const resolve = async ({ generation, terms, foreign }: Staged): Promise<Uint32Array> => {
-      const dictionary = dictionaryWith(this.#generations.current.partition, new Dictionary(terms));
+      const dictionary = dictionaryWith(head, new Dictionary(terms));
       this.#announce(Object.assign(attempt, { phase: 'staged', generation, dictionary }));
       await this.#awaitAll(attempt, 'staged');
       return resolveForeign(foreign, { loadCount, generation }, others, deadline);
     };
-    const { partition } = await build(this.#generations.current.partition, resolve);
+    const built = await build(head, resolve);
+    const { partition, change } = built;
     deadline.throwIfExpired();
-    const pending = (this.#generations.pending = await Generation.expose(this.#settings, partition, others));
+    const pending = await this.#generations.offer(partition);
+    if (change && flatOf(partition) === flatOf(current.partition))
+      pending.growth = growthOf(current.partition.statistics, partition.statistics, change);
     const [{ generation }, dictionary] = [partition, dictionaryOf(partition)];
     this.#announce(Object.assign(attempt, { phase: 'built', generation, dictionary }));
-    const parts = await Promise.all(
-      pending.edges.map(async ({ part }): Promise<Float64Array> => {
-        const { pastQuadCount } = await this.#await(part.member, attempt, 'built');
-        // No query sees a load that is only replayed on the way to a later one, so its size is enough.
-        if (pastQuadCount !== undefined) return Float64Array.of(pastQuadCount, 0, 0, 0, 0, 0);
-        const bytes = await part.readAll('statistics', deadline);
-        return new Float64Array(bytes, 0, Math.floor(bytes.byteLength / 8));
-      }),
-    );
-    parts.splice(partition.node, 0, encodeStatistics(partition.statistics));
-    pending.statistics = sumStatistics(parts);
+    const past = (await this.#awaitAll(attempt, 'built')).find(({ isPast }) => isPast);
+    // No query sees a load that is only replayed on the way to a later one, so its size is enough.
+    if (past) pending.setQuadCount(past.quadCount ?? 0);
+    else await sumUp(pending, current, deadline);
+    await this.#own.prepare(built, deadline);
     deadline.throwIfExpired();
     this.#announce(Object.assign(attempt, { phase: 'ready' }));
   }
 
-  async #awaitAll(attempt: Attempt, phase: Phase): Promise<void> {
-    await Promise.all(this.#membership.others.map((member) => this.#await(member, attempt, phase)));
+  #awaitAll(attempt: Attempt, phase: Phase): Promise<Progress[]> {
+    return Promise.all(this.#membership.others.map((member) => this.#await(member, attempt, phase)));
   }
 
   async #await(member: Member, attempt: Attempt, phase: Phase): Promise<Progress> {
@@ -210,12 +240,54 @@ export class Loads {
   /** Gives nothing if node 0 cannot be asked. */
   async #isCommittedAnyway({ phase, deadline }: Attempt, failure: WireError): Promise<boolean | undefined> {
     const { node, others } = this.#membership;
-    if (phase !== 'ready' || node === 0 || hasCode(deadline.reason, 'CLOSED')) return false;
+    if (phase !== 'ready' || node === 0) return false;
+    if (hasCode(deadline.reason, 'CLOSED')) return this.#own.folder ? undefined : false;
     using limit = new Deadline('withdrawing', { timeoutMs: VERDICT_LIMIT_MS });
     return await others[0]!.ask('withdraw', { version: this.#generations.pending!.version, failure }, limit).then(
       ({ isCommitted }) => isCommitted,
       () => undefined,
     );
+  }
+
+  async #inSettleTurn(deadline: Deadline, work: () => Promise<void>): Promise<void> {
+    await this.#settleTurn.acquire(deadline);
+    await work().finally(() => this.#settleTurn.release());
+  }
+
+  /** A kept load counts if any node has committed it. Otherwise node 0 is told that it must not. */
+  async #learnVerdict(deadline: Deadline): Promise<void> {
+    const { pending } = this.#generations;
+    if (!pending || this.#attempt) return;
+    const [{ version }, { node, others }] = [pending, this.#membership];
+    const askAll = async (): Promise<number | undefined> => {
+      const asked = others.map((member) => member.ask('watch', { loadCount: version.loadCount }, deadline));
+      const isCommitted = (each: Progress): boolean =>
+        each.phase === 'committed' && each.generation === version.generation;
+      for (const answer of await Promise.allSettled(asked))
+        if (answer.status === 'fulfilled' && isCommitted(answer.value)) return answer.value.quadCount;
+      await Promise.all(asked);
+      return undefined;
+    };
+    let quadCount = await askAll();
+    if (quadCount === undefined && node !== 0) {
+      if ((await others[0]!.ask('withdraw', { version }, deadline)).isCommitted) quadCount = await askAll();
+    }
+    if (quadCount === undefined) return this.#drop();
+    if (!pending.isSummed) pending.setQuadCount(quadCount);
+    await this.#own.folder!.accept(this.#generations.pendingLoad);
+    this.#commit();
+    void this.#generations.tell();
+  }
+
+  #commit(): void {
+    this.#generations.commit();
+    this.#own.commit();
+    this.#end(0, undefined);
+  }
+
+  async #drop(): Promise<void> {
+    this.#generations.discardPending();
+    await this.#own.drop();
   }
 
   #end(round: number, failure: WireError | undefined): void {

@@ -1,7 +1,7 @@
 import { allowBriefly, FarlaneError, hasCode, ignore, printable, randomId, type Deadline } from '../../core/index.js';
 import type { Peer, Service } from '../../transfer/index.js';
 import { Member, titleOf } from './member.js';
-import type { ClusterRequests, Hello, Usage } from './messages.js';
+import type { ClusterRequests, Hello, Usage, Version } from './messages.js';
 import type { ClusterSettings } from './options.js';
 import { isAbsence, membersPrefix, pollUntil, RollCall, type Answer } from './roll-call.js';
 
@@ -10,6 +10,8 @@ const LOST_HINT = 'Every node is needed. If that one has ended, start it again a
 
 export interface MembershipEvents {
   usage(): Usage;
+  /** After that many loads, or after all if there are fewer. */
+  versionUpTo(loadCount: number): Version;
   onRestart(): void;
   /** A member has told what it uses, or has been lost. */
   onChange(): void;
@@ -68,7 +70,7 @@ export class Membership {
       // Later, so that the other side gets its answer first, from which it learns the same.
       setImmediate(() => this.#opening?.expire(error));
     }
-    return this.#hello();
+    return this.#hello(hello.version.loadCount);
   }
 
   memberAt(peer: Peer): Member {
@@ -91,10 +93,10 @@ export class Membership {
     return membersPrefix(this.#settings) + this.#settings.engine.name!;
   }
 
-  #hello(): Hello {
+  #hello(loadCount = Infinity): Hello {
     const { memberCount } = this.#settings;
-    const usage = this.#events.usage();
-    return { identity: this.#identity, run: this.#run, memberCount, members: this.#identities, usage };
+    const [usage, version] = [this.#events.usage(), this.#events.versionUpTo(loadCount)];
+    return { identity: this.#identity, run: this.#run, memberCount, members: this.#identities, usage, version };
   }
 
   async #greet(target: string): Promise<Answer | undefined> {
@@ -149,7 +151,7 @@ export class Membership {
     return member.usage !== undefined;
   }
 
-  #hear({ identity, run, memberCount, members, usage }: Hello, peer: Peer): void {
+  #hear({ identity, run, memberCount, members, usage, version }: Hello, peer: Peer): void {
     const ours = this.#identities;
     const hint = 'Give every node the same members. One that restarts must keep its name, or without one its address.';
     const differ = (theirs: string, own: string): FarlaneError =>
@@ -163,6 +165,13 @@ export class Membership {
       throw differ(`the members ${members.join(', ')}`, ours.join(', '));
     const member = this.others.find((other) => other.identity === identity);
     if (!member) return;
+    const own = this.#events.versionUpTo(version.loadCount);
+    if (own.loadCount === version.loadCount && own.generation !== version.generation) {
+      const message = `${member.title} and ${this.title} hold parts of different graphs: their first ${own.loadCount} loads had different input`;
+      throw new FarlaneError('INVALID_ARGUMENT', message, {
+        hint: 'Give each node the folder that it had in this cluster, or an empty one.',
+      });
+    }
     if (member.run !== run) this.#events.onRestart();
     Object.assign(member, { peer, run, usage });
     if (!this.#watched.has(peer)) peer.closed.then(() => this.#events.onChange(), ignore);

@@ -11,6 +11,8 @@ export const clusterLimits = {
   shippedSteps: 1024,
   shippedGraphs: 2 ** 15,
   cursorsPerMember: 4096,
+  copiedVertices: 2048,
+  copiedPredicates: 64,
   resolvedKeys: 2048,
   resolvedBytes: 2 ** 17,
 } as const;
@@ -27,8 +29,17 @@ const version = v.object({ loadCount: word, generation: v.pipe(v.string(), v.max
 export type Version = v.InferOutput<typeof version>;
 
 /** New queries of a node take the data of its `loadCount`, and older ones still use those in `pinned`. */
-const usage = v.object({ loadCount: word, pinned: listUpTo(2 ** 16, word) });
+const usage = v.object({
+  loadCount: word,
+  pinned: listUpTo(2 ** 16, word),
+  /** Random. It changes when the node drops arrays that it had offered, and so may come to have others for that version. */
+  epoch: shownText(64),
+});
 export type Usage = v.InferOutput<typeof usage>;
+
+/** Where a node has one version: the ids in the names of its regions, and how many of its layer's terms count. */
+const layout = v.object({ flatId: shownText(64), layerId: v.optional(shownText(64)), newTermCount: word });
+export type Layout = v.InferOutput<typeof layout>;
 
 const hello = v.object({
   identity,
@@ -38,6 +49,8 @@ const hello = v.object({
   /** In the order of their numbers, once it has found them all. */
   members: v.optional(listUpTo(clusterLimits.members, identity)),
   usage,
+  /** Its latest load, or in an answer the latest that both have. */
+  version,
 });
 export type Hello = v.InferOutput<typeof hello>;
 
@@ -56,13 +69,16 @@ const progress = v.object({
   generation: v.optional(version.entries.generation),
   /** Why its last round failed. */
   failure: v.optional(wireError),
-  /** Of its part, if later loads have replaced that. */
-  pastQuadCount: v.optional(whole()),
+  /** Once it is committed: the quads of all nodes, and whether later loads have followed. */
+  quadCount: v.optional(whole()),
+  isPast: v.optional(v.boolean()),
 });
 export type Progress = v.InferOutput<typeof progress>;
 
+const side = v.picklist([0, 1]);
+
 const step = v.object({
-  side: v.picklist([0, 1]),
+  side,
   from: operand,
   predicate: operand,
   to: operand,
@@ -86,10 +102,25 @@ export const clusterRequests = {
   hello: [hello, hello],
   use: [usage, nothing],
   watch: [v.object({ loadCount: word, stamp: v.optional(whole()) }), progress],
-  withdraw: [v.object({ version, failure: wireError }), v.object({ isCommitted: v.boolean() })],
+  /** Without a failure, it is about a load that the sender has kept from an earlier try. */
+  withdraw: [v.object({ version, failure: v.optional(wireError) }), v.object({ isCommitted: v.boolean() })],
   /** Where each key ends, and then the keys. The reply has their ids. */
   resolve: [v.object({ version, keyCount: whole(clusterLimits.resolvedKeys), bytes }), v.object({ bytes })],
   resolveLong: [v.object({ version, hash: word, byteLength: word, digest: v.string() }), v.object({ id: word })],
+  /** Of its part, or of what the load added to that. `byteLength` is 0 if it does not know the latter. */
+  statistics: [
+    v.object({ version, isGrowth: v.boolean(), offset: whole() }),
+    v.object({ byteLength: whole(2 ** 32), bytes }),
+  ],
+  layout: [v.object({ version }), layout],
+  /** The vertices. Without predicates, all are wanted. */
+  copy: [
+    v.object({ version, side, predicates: v.optional(listUpTo(clusterLimits.copiedPredicates, word)), bytes }),
+    v.object({ bytes }),
+  ],
+  /** The start and the end of each range. */
+  read: [v.object({ version, side, vertex: word, bytes }), v.object({ length: word, bytes })],
+  newcomers: [v.object({ version, side, predicate: word, first: word }), v.object({ bytes })],
   explore: [
     v.object({
       version,

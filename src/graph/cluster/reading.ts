@@ -5,11 +5,12 @@ import type { Explored } from '../storage/backend.js';
 import { follow, type Step } from '../storage/explore.js';
 import type { Records } from '../storage/records.js';
 import { copyRecords, piecesOf, type Copies } from './copies.js';
+import { clusterLimits } from './messages.js';
 import { pace } from '../pace.js';
 import type { RemoteEdges } from './remote-edges.js';
 import { distinctValues, emptyTable, groupRows, unmetered, sliceRows, valueAt } from './rows.js';
 
-const BATCH_VERTICES = 2048;
+const BATCH_VERTICES = clusterLimits.copiedVertices;
 
 /** One run of steps on another node's vertices, done here on copies of their records. */
 export class Reading {
@@ -36,7 +37,8 @@ export class Reading {
 
   async *fromIndex(input: Table, nodeCount: number): AsyncGenerator<Explored> {
     const { side, from, predicate } = this.#steps[0]!;
-    const isTheirs = (id: number): boolean => isStored(id) && ownerOf(id, nodeCount) === this.#edges.part.member.node;
+    const isTheirs = (id: number): boolean =>
+      isStored(id) && ownerOf(id, nodeCount) === this.#edges.arrays.part.member.node;
     const bound = groupRows(input, (row) => (isTheirs(valueAt(input, row, from)) ? 0 : undefined)).get(0);
     if (bound) yield* this.fromRows(bound);
     const byPredicate = groupRows(input, (row) =>

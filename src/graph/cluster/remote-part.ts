@@ -1,8 +1,8 @@
 import { protocolError, type Deadline } from '../../core/index.js';
 import type { Peer, RemoteRegion } from '../../transfer/index.js';
 import type { Member } from './member.js';
-import type { Version } from './messages.js';
-import { arrayNames, regionName, type ArrayName } from './regions.js';
+import type { Layout, Version } from './messages.js';
+import { flatArrays, layerArrays, regionName, type ArrayName } from './regions.js';
 
 /** Ranges that lie this close are read as one, since a range costs more than that many bytes. */
 const GAP_BYTES = 512;
@@ -15,8 +15,6 @@ export interface Gathered<Items> {
   /** Where each range begins among them. */
   offsets: Uint32Array;
 }
-
-type Regions = Map<ArrayName, RemoteRegion>;
 
 async function gather(region: RemoteRegion, ranges: Ranges, itemBytes: number): Promise<Gathered<ArrayBuffer>> {
   const offsets = new Uint32Array(ranges.length / 2);
@@ -39,23 +37,24 @@ async function gather(region: RemoteRegion, ranges: Ranges, itemBytes: number): 
   return { items, offsets };
 }
 
-/** Another node's partition of one generation, as regions. Once they are open, reading needs nothing of its event loop. */
-export class RemotePart {
-  readonly member: Member;
-  readonly version: Version;
-  readonly #graphName: string;
-  #opened: { peer: Peer; regions: Promise<Regions> } | undefined;
-  #regions: Regions | undefined;
+/**
+ * Another node's arrays for one version, as regions. Reading them needs nothing of its event loop. After a restart it has
+ * other arrays for that version, and reading these fails.
+ */
+export class RemoteArrays {
+  constructor(
+    readonly part: RemotePart,
+    readonly layout: Layout,
+    private readonly regions: ReadonlyMap<ArrayName, RemoteRegion>,
+  ) {}
 
-  constructor(member: Member, graphName: string, version: Version) {
-    this.member = member;
-    this.version = version;
-    this.#graphName = graphName;
+  wordCountOf(array: ArrayName): number {
+    return (this.regions.get(array)?.byteLength ?? 0) / 4;
   }
 
-  /** The same for every run of the node. */
-  async byteLengthOf(array: ArrayName, deadline: Deadline): Promise<number> {
-    return (this.#regions ?? (await this.member.call(deadline, (peer) => this.#open(peer)))).get(array)!.byteLength;
+  /** Of the flat arrays. */
+  get termCount(): number {
+    return this.wordCountOf('terms.starts') - 1;
   }
 
   readBytes(array: ArrayName, ranges: Ranges, deadline: Deadline): Promise<Gathered<ArrayBuffer>> {
@@ -67,29 +66,58 @@ export class RemotePart {
     return { items: new Uint32Array(items), offsets };
   }
 
-  async readAll(array: ArrayName, deadline: Deadline): Promise<ArrayBuffer> {
-    return (await this.readBytes(array, [0, await this.byteLengthOf(array, deadline)], deadline)).items;
-  }
-
   /** A read that is given up is left to finish, since it is small and has a buffer of its own. */
   #read(array: ArrayName, ranges: Ranges, itemBytes: number, deadline: Deadline): Promise<Gathered<ArrayBuffer>> {
-    return this.member.call(deadline, async (peer) => gather((await this.#open(peer)).get(array)!, ranges, itemBytes));
+    return this.part.member.call(deadline, () => gather(this.regions.get(array)!, ranges, itemBytes));
+  }
+}
+
+/** Another node's partition of one version. */
+export class RemotePart {
+  readonly member: Member;
+  readonly version: Version;
+  readonly #graphName: string;
+  #opened: { peer: Peer; epoch: string | undefined; opening: Promise<RemoteArrays>; arrays?: RemoteArrays } | undefined;
+
+  constructor(member: Member, graphName: string, version: Version) {
+    this.member = member;
+    this.version = version;
+    this.#graphName = graphName;
   }
 
-  #open(peer: Peer): Promise<Regions> {
-    if (this.#opened?.peer === peer) return this.#opened.regions;
-    const lookUp = async (array: ArrayName): Promise<[ArrayName, RemoteRegion]> => [
-      array,
-      await peer.region(regionName(this.#graphName, this.version, array)),
-    ];
-    const regions = Promise.all(arrayNames.map(lookUp)).then(
-      (entries) => (this.#regions = new Map(entries)),
-      (error: unknown) => {
-        if (this.#opened?.regions === regions) this.#opened = undefined;
-        throw error;
-      },
-    );
-    this.#opened = { peer, regions };
-    return regions;
+  /** Only for a version that counts: until then, the node may build it again. */
+  open(deadline: Deadline): RemoteArrays | Promise<RemoteArrays> {
+    const { member } = this;
+    const known = member.isConnected && this.#isOpenAt(member.peer) ? this.#opened!.arrays : undefined;
+    return known ?? member.call(deadline, (peer) => this.#openAt(peer));
+  }
+
+  #isOpenAt(peer: Peer): boolean {
+    return this.#opened?.peer === peer && this.#opened.epoch === this.member.usage?.epoch;
+  }
+
+  async #openAt(peer: Peer): Promise<RemoteArrays> {
+    if (!this.#isOpenAt(peer)) this.#opened = { peer, epoch: this.member.usage?.epoch, opening: this.#lookUp(peer) };
+    const opened = this.#opened!;
+    try {
+      return (opened.arrays = await opened.opening);
+    } catch (error) {
+      if (this.#opened === opened) this.#opened = undefined;
+      throw error;
+    }
+  }
+
+  async #lookUp(peer: Peer): Promise<RemoteArrays> {
+    const layout = await this.member.send(peer, 'layout', { version: this.version });
+    const lookUp = (groupId: string, arrays: Iterable<ArrayName>) =>
+      Array.from(arrays, async (array): Promise<[ArrayName, RemoteRegion]> => [
+        array,
+        await peer.region(regionName(this.#graphName, groupId, array)),
+      ]);
+    const entries = await Promise.all([
+      ...lookUp(layout.flatId, flatArrays.keys()),
+      ...(layout.layerId === undefined ? [] : lookUp(layout.layerId, layerArrays.keys())),
+    ]);
+    return new RemoteArrays(this, layout, new Map(entries));
   }
 }

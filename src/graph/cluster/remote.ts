@@ -7,7 +7,8 @@ import type { Step } from '../storage/explore.js';
 import { prefersReading } from './choice.js';
 import type { Generation } from './generation.js';
 import { Reading } from './reading.js';
-import type { RemoteEdges } from './remote-edges.js';
+import { RemoteEdges } from './remote-edges.js';
+import type { RemotePart } from './remote-part.js';
 import { groupRows, valueAt } from './rows.js';
 import { canShip, ship } from './shipping.js';
 
@@ -55,13 +56,13 @@ export class ClusterRemote implements Remote {
   }
 
   async *explore(steps: readonly Step[], input: Table): Source {
-    const { edges, partition } = this.#generation;
+    const { parts, partition } = this.#generation;
     const { from, scans } = steps[0]!;
     const byOwner = scans
       ? undefined
       : groupRows(input, (row) => ownerOf(valueAt(input, row, from), partition.nodeCount));
-    const sources = edges.flatMap((theirs) => {
-      const rows = byOwner ? byOwner.get(theirs.part.member.node) : input;
+    const sources = parts.flatMap((theirs) => {
+      const rows = byOwner ? byOwner.get(theirs.member.node) : input;
       return rows ? [this.#exploreAt(theirs, steps, rows)] : [];
     });
     const source = sources.length === 1 ? sources[0]! : interleave(sources);
@@ -78,12 +79,16 @@ export class ClusterRemote implements Remote {
     for (const source of this.#running) source.return(undefined).catch(ignore);
   }
 
-  #exploreAt(edges: RemoteEdges, steps: readonly Step[], rows: Table): Source {
+  #exploreAt(part: RemotePart, steps: readonly Step[], rows: Table): Source {
     const strategy = this.#strategy;
-    const { partition } = this.#generation;
     const reads = strategy === 'auto' ? prefersReading(steps[0]!, rows, this.#generation) : strategy === 'read';
-    if (!reads && canShip(steps, rows.width)) return ship(edges.part, steps, rows, this.#deadline);
-    const reading = new Reading(edges, steps, this.#deadline);
-    return steps[0]!.scans ? reading.fromIndex(rows, partition.nodeCount) : reading.fromRows(rows);
+    if (!reads && canShip(steps, rows.width)) return ship(part, steps, rows, this.#deadline);
+    return this.#read(part, steps, rows);
+  }
+
+  async *#read(part: RemotePart, steps: readonly Step[], rows: Table): Source {
+    const { nodeCount } = this.#generation.partition;
+    const reading = new Reading(RemoteEdges.of(await part.open(this.#deadline), nodeCount), steps, this.#deadline);
+    yield* steps[0]!.scans ? reading.fromIndex(rows, nodeCount) : reading.fromRows(rows);
   }
 }

@@ -1,7 +1,6 @@
 import { ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
 import { halfCharacter, notInIri } from '../model/terms.js';
 import type { Built, Resolve } from '../storage/backend.js';
-import { byteLengthOf } from '../storage/layer.js';
 import { applyChange } from '../storage/layer-writer.js';
 import type { Partition } from '../storage/partition.js';
 import { runOnThread } from '../threads/task-thread.js';
@@ -18,9 +17,8 @@ import {
 import { batchesOf, isQuads, type KeyBatch } from './quads.js';
 import { findSources } from './sources.js';
 
-// Below these a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
+// Below this a load is over in less time than a thread takes to start. Gzip may hide thirty times as much.
 const INLINE_FILE_BYTES = 64 * 1024;
-const INLINE_BASE_BYTES = 512 * 1024;
 
 function checkOptions(options: LoadOptions): void {
   const { format, onProgress, skipBadLines = false } = options;
@@ -45,8 +43,7 @@ function pathsOf(input: unknown): string[] {
   });
 }
 
-function isSmall({ base, sources, firstBatch }: LoadTask): boolean {
-  if (base.nodeCount > 1 && byteLengthOf(base) > INLINE_BASE_BYTES) return false;
+function isSmall({ sources, firstBatch }: LoadTask): boolean {
   if (sources.some((source) => source.isPipe)) return false;
   return firstBatch ? firstBatch.isLast : totalBytesOf(sources) <= INLINE_FILE_BYTES;
 }

@@ -91,9 +91,9 @@ async function read(
   return skipped;
 }
 
-/** Whether new flat arrays would cost time in proportion to so many bytes of changes. Other nodes read only flat arrays. */
+/** Whether new flat arrays would cost time in proportion to so many bytes of changes. */
 const isWorthRebuilding = (base: Partition, weightBytes: number): boolean =>
-  base.nodeCount > 1 || weightBytes >= MERGE_SHARE * byteLengthOf(base);
+  weightBytes >= MERGE_SHARE * byteLengthOf(base);
 
 function quadsOf({ quads, labels }: Addition): Uint32Array {
   const added = new Uint32Array((quads.length / 3) * QUAD_WORDS);

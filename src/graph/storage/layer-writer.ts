@@ -4,7 +4,7 @@ import { pace } from '../pace.js';
 import { grownLength, WordList } from './arrays.js';
 import { QUAD_WORDS, type Change } from './change.js';
 import { placeKey, slotCountFor } from './dictionary.js';
-import { Edit, EDIT_BYTES, flatOf, markOf, mergeBytesOf, vertexWord } from './layer.js';
+import { Edit, EDIT_BYTES, flatOf, markOf, mergeBytesOf, MIN_MERGE_BYTES, vertexWord } from './layer.js';
 import { LayerStatistics } from './layer-statistics.js';
 import { readMeanings } from './meanings.js';
 import { recordsOf } from './own-records.js';
@@ -31,7 +31,8 @@ let layerCount = 0;
 
 /** Pages that are never written to take no memory, so there is room from the start for all that comes before a merge. */
 function allocate(flat: Partition, wanted: Amounts): LayerArrays {
-  const mergeBytes = mergeBytesOf(flat);
+  // RDMA pins every page of what other nodes read, so in a cluster the arrays start small, and double.
+  const mergeBytes = flat.nodeCount > 1 ? MIN_MERGE_BYTES : mergeBytesOf(flat);
   const usualCount = Math.ceil(mergeBytes / EDIT_BYTES);
   const termCount = grownLength(WHAT, Math.max(wanted.terms, usualCount), 16);
   const vertexCount = flat.dictionary.starts.length + termCount;

@@ -17,7 +17,7 @@ export const EDIT_BYTES = 4 * Edit.words;
 /** A merge copies everything, so it waits until the changes are this share of it. Its cost is then in proportion to theirs. */
 export const MERGE_SHARE = 1 / 8;
 /** A smaller layer is not worth a thread. */
-const MIN_MERGE_BYTES = 512 * 1024;
+export const MIN_MERGE_BYTES = 512 * 1024;
 
 export function byteLengthOf({ dictionary, meanings, graphIndex, sides, layer }: Partition): number {
   const arrays = [dictionary, meanings, graphIndex, ...sides].flatMap(

@@ -118,6 +118,8 @@ export const emptyMeanings = (termCount: number): Meanings => ({
   numbers: new Float64Array(new SharedArrayBuffer(8 * termCount)),
 });
 
+export const EMPTY_GENERATION = 'empty';
+
 export function emptyPartition(node: number, nodeCount: number): Partition {
   const side = (): Adjacency => ({
     starts: sharedWords(1),
@@ -140,7 +142,7 @@ export function emptyPartition(node: number, nodeCount: number): Partition {
     node,
     nodeCount,
     loadCount: 0,
-    generation: 'empty',
+    generation: EMPTY_GENERATION,
     dictionary,
     meanings: emptyMeanings(0),
     sides: [side(), side()],
