@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Engine } from 'farlane';
@@ -90,36 +90,120 @@ async function compare(report: Report, graph: Graph): Promise<void> {
     report.ratio(auto!, median(read!.samples) < median(ship!.samples) ? read! : ship!, { atMost: 1.2 });
 }
 
-async function run(report: Report): Promise<void> {
-  await using engine = await Engine.start({ name: 'a', transports: ['tcp'] });
-  await using second = await spawnNode({ name: 'b' });
-  await using third = await spawnNode({ name: 'c' });
-  const members = [engine, second, third].map(({ address }) => address);
-  const opened = await Promise.all([
-    Graph.open({ cluster: { engine, members } }),
-    second.open(members),
-    third.open(members),
-  ]);
-  await using graph = opened[0];
+/** One node here, and two in processes of their own. */
+async function startNodes() {
+  const engine = await Engine.start({ name: 'a', transports: ['tcp'] });
+  const others = await Promise.all(['b', 'c'].map((name) => spawnNode({ name })));
+  const members = [engine, ...others].map(({ address }) => address);
+  const opening = Promise.all(others.map((node) => node.open(members)));
+  const [graph] = await Promise.all([Graph.open({ cluster: { engine, members } }), opening]);
   const folder = mkdtempSync(join(tmpdir(), 'farlane-bench-'));
-  try {
-    const path = join(folder, 'lubm.nt');
-    await writeLubm(path, COPY_COUNT);
-    await Promise.all([graph, second, third].map((node) => node.load(path)));
-  } finally {
-    rmSync(folder, { recursive: true });
+  return {
+    graph,
+    pathOf: (name: string) => join(folder, name),
+    load: async (path: string) => (await Promise.all([graph, ...others].map((node) => node.load(path))))[0]!,
+    async [Symbol.asyncDispose]() {
+      rmSync(folder, { recursive: true });
+      await graph.close();
+      await Promise.all([engine.close(), ...others.map((node) => node.kill())]);
+    },
+  };
+}
+
+type Nodes = Awaited<ReturnType<typeof startNodes>>;
+
+/** With `layerEvery`, each so many triples one is held back for a second load. */
+async function loadLubm(nodes: Nodes, copyCount: number, layerEvery?: number): Promise<void> {
+  const path = nodes.pathOf('lubm.nt');
+  await writeLubm(path, copyCount);
+  if (layerEvery === undefined) return void (await nodes.load(path));
+  const lines = readFileSync(path, 'utf8').split('\n');
+  for (const isLate of [false, true]) {
+    writeFileSync(path, lines.filter((_, at) => (at % layerEvery === 0) === isLate).join('\n'));
+    await nodes.load(path);
   }
+}
+
+async function checkAnswers(graph: Graph): Promise<void> {
   const { queries } = lubmExpected(COPY_COUNT);
   for (const name of QUERIES) {
     for (const strategy of strategies)
       assert.deepEqual(lubmAnswer(await select(graph, lubmQuery(name), { strategy })), queries[name]);
   }
-  await compare(report, graph);
 }
 
 export const graphCluster: Row = {
   name: 'graph-cluster',
   title: 'a graph in three processes over TCP: reads, shipping and the choice',
   whyNot: () => needs('lubm').skip,
-  run,
+  async run(report) {
+    await using nodes = await startNodes();
+    await loadLubm(nodes, COPY_COUNT);
+    await checkAnswers(nodes.graph);
+    await compare(report, nodes.graph);
+  },
+};
+
+export const graphClusterLayers: Row = {
+  name: 'graph-cluster-layers',
+  title: 'a graph in three processes over TCP: queries with 1% of it not merged yet',
+  whyNot: () => needs('lubm').skip,
+  async run(report) {
+    await using flat = await startNodes();
+    await using layered = await startNodes();
+    await loadLubm(flat, COPY_COUNT);
+    await loadLubm(layered, COPY_COUNT, 100);
+    await checkAnswers(layered.graph);
+    const method = `${COPY_COUNT} copies of LUBM, of which every 100th triple came in a second load; the median`;
+    const pairs = QUERIES.flatMap((name) => {
+      const [own, reference] = Object.entries({ layered, flat }).map(([kind, { graph }]) => {
+        const series = strategies.map((strategy) =>
+          report.series({ label: `${name}, ${strategy}, ${kind}`, unit: 'ms', method }),
+        );
+        report.everyRound(async () => {
+          const medians = await medianLatenciesMs(graph, lubmQuery(name), report.settings.seconds);
+          medians.forEach((latencyMs, at) => series[at]!.samples.push(latencyMs));
+        });
+        return series;
+      });
+      return own!.map((series, at) => [series, reference![at]!] as const);
+    });
+    await report.warmUp();
+    await report.runRounds();
+    for (const [series, reference] of pairs) report.ratio(series, reference, { atMost: 1.5 });
+  },
+};
+
+export const graphClusterLoads: Row = {
+  name: 'graph-cluster-loads',
+  title: 'a graph in three processes over TCP: loading one triple, whatever its size',
+  whyNot: () => needs('lubm').skip,
+  async run(report) {
+    await using small = await startNodes();
+    await using large = await startNodes();
+    await loadLubm(small, 1);
+    await loadLubm(large, 20);
+    let count = 0;
+    const [onSmall, onLarge] = [small, large].map((nodes) => {
+      const label = `one triple into ${nodes.graph.stats().quadCount.toLocaleString('en')}`;
+      const method = 'a file with a new subject and object, until all nodes have it, with no folders; the median';
+      return report.measure({ label, unit: 'ms', method }, async () => {
+        const [path, samples] = [nodes.pathOf('one.nt'), [] as number[]];
+        for (
+          const endsAtMs = performance.now() + 1000 * report.settings.seconds;
+          performance.now() < endsAtMs;
+          count++
+        ) {
+          writeFileSync(path, `<urn:s${count}> <urn:p> "${count}" .\n`);
+          const startedAtMs = performance.now();
+          assert.equal((await nodes.load(path)).addedCount, 1);
+          samples.push(performance.now() - startedAtMs);
+        }
+        return median(samples);
+      });
+    });
+    await report.warmUp();
+    await report.runRounds();
+    report.ratio(onLarge!, onSmall!, { atMost: 1.2 });
+  },
 };

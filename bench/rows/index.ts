@@ -10,7 +10,7 @@ import { flatPeers } from './flat-peers.js';
 import { gpuRows } from './gpu.js';
 import { graphRows } from './graph.js';
 import { graphUpdateRows } from './graph-updates.js';
-import { graphCluster } from './graph-cluster.js';
+import { graphCluster, graphClusterLayers, graphClusterLoads } from './graph-cluster.js';
 import { grpcRows } from './grpc.js';
 import { idle } from './idle.js';
 import { latencyRows } from './latency.js';
@@ -72,4 +72,6 @@ export const rows: readonly Row[] = [
   ...graphRows,
   ...graphUpdateRows,
   graphCluster,
+  graphClusterLayers,
+  graphClusterLoads,
 ];
