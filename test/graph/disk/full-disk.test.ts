@@ -1,13 +1,15 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
+import { once } from 'node:events';
 import { readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test, type TestContext } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { Graph } from 'farlane/graph';
 import { GraphFolder } from '#src/graph/disk/folder.js';
 import { TIED_TO_PARENT } from '../../support/programs.js';
 import { relayTests } from '../../support/relay.js';
-import { changeOf, failsWith, filesIn, flatOf, folderWith, namesIn, never } from './support.js';
+import { changeOf, failsWith, filesIn, flatOf, folderWith, make, namesIn, never } from './support.js';
 
 function smallDisk(context: TestContext) {
   const disk = folderWith();
@@ -65,6 +67,28 @@ if (process.argv[2] === 'inside') {
     await folder.close();
     assert.equal(readdirSync(path).length, 3);
     assert.deepEqual(await namesIn(path), ['arrays', 'b']);
+  });
+
+  test('a graph shows nothing of an update or a load that did not fit, and a merge that does not fit loses nothing', async (context) => {
+    const { path, fill, free, isFull } = smallDisk(context);
+    const insert = (value: string) => graph.update(`INSERT DATA { <x:s> <x:p> "${value}" }`);
+    const quad = make.quad(make.namedNode('x:s'), make.namedNode('x:p'), make.literal('load'.repeat(5000)));
+    const graph = await Graph.open({ path, threads: 1 });
+    await insert('first');
+    fill(0);
+    await Promise.all(['a', 'b', 'c'].map((letter) => assert.rejects(insert(letter.repeat(100_000)), isFull)));
+    await assert.rejects(graph.load([quad]), isFull);
+    assert.equal(graph.stats().quadCount, 1);
+    free();
+    await graph.load([quad]);
+    const warned = once(process, 'warning');
+    await insert('heavy'.repeat(110_000));
+    assert.match(String(await warned), /could not be merged: .* the disk is full/);
+    await insert('last');
+    await graph.close();
+    await using reopened = await Graph.open({ path, threads: 1 });
+    assert.equal(reopened.stats().quadCount, 4);
+    assert.deepEqual(await reopened.query('ASK { ?s ?p "first", "last" }'), { type: 'ask', value: true });
   });
 
   test('a graph that could not be made on a full disk can be made later', async (context) => {
