@@ -279,6 +279,8 @@ class Spans:
 
 def numbers_of(name: str, numbers: Any) -> array[int]:
     """It takes numpy arrays and torch tensors too."""
+    if isinstance(numbers, array) and numbers.typecode == "Q":
+        return numbers[:]
     try:
         return array("Q", numbers.tolist() if hasattr(numbers, "tolist") else list(numbers))
     except (TypeError, OverflowError) as error:

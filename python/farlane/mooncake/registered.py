@@ -23,6 +23,11 @@ class _Ranges:
 
     def hold(self, addresses: Sequence[int], lengths: Sequence[int]) -> bool:
         """A call can have 300,000 pieces, so no line of Python runs for each."""
+        if not addresses:
+            return True
+        # Most calls lie within one range.
+        if max(addresses) + max(lengths) <= self._limits[bisect.bisect_right(self._bounds, min(addresses))]:
+            return True
         places = map(bisect.bisect_right, itertools.repeat(self._bounds), addresses)
         limits = map(self._limits.__getitem__, places)
         return all(map(operator.le, map(operator.add, addresses, lengths), limits))
