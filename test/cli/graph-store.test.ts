@@ -3,6 +3,8 @@ import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync 
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
+import { freePort } from '../support/metadata-servers.js';
+import { waitUntil } from '../support/waiting.js';
 import { farlane, RunningCommand } from './run-command.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'farlane-'));
@@ -66,6 +68,27 @@ describe('farlane graph, with a folder', { concurrency: 2 }, () => {
     await printed('update -', 'DROP ALL');
     await using server = new RunningCommand(`graph serve ${store} --data ${data}`);
     assert.deepEqual(await objectsAt(server), []);
+  });
+
+  test("a cluster's nodes load into their own folders, and serve them with no parsing", async () => {
+    const members = [`127.0.0.1:${await freePort()}`, `127.0.0.1:${await freePort()}`];
+    const nodes = members.map(
+      (own, at) =>
+        `--store ${join(folder, `node-${at}`)} --members ${members.join()} --peer-listen ${own} --transport tcp`,
+    );
+    const data = file('cluster.nt', DATA);
+    for (const outcome of await Promise.all(nodes.map((node) => farlane(`graph load ${node} ${data}`))))
+      assert.deepEqual([outcome.status, outcome.stdout], [0, 'added 2 quads, deleted 0 quads\n'], outcome.stderr);
+    rmSync(data);
+    await using one = new RunningCommand(`graph serve ${nodes[0]} ${data}`);
+    await using other = new RunningCommand(`graph serve ${nodes[1]}`);
+    assert.deepEqual(await Promise.all([one, other].map(objectsAt)), [
+      ['blank', 'old'],
+      ['blank', 'old'],
+    ]);
+    other.child.kill('SIGSTOP');
+    const health = async () => (await fetch(`http://${await one.address()}/health`)).text();
+    await waitUntil('it misses the stopped node', async () => /^TIMEOUT: waiting for node/.test(await health()));
   });
 
   test('a command that only reads makes no graph', async () => {

@@ -128,6 +128,7 @@ test('a bad request changes nothing, and its reason names no file of the server'
     [400, /^SYNTAX_ERROR: the body, line 2/, 'PUT', G, TURTLE_TYPE, `${good}oops`],
     [400, /the body, line 1.*UTF-8/, 'PUT', G, TURTLE_TYPE, Buffer.from(triple('é'), 'latin1')],
     [400, /the body is XML.*\nhint: .*Content-Type/, 'PUT', G, TURTLE_TYPE, '<?xml version="1.0"?>'],
+    [400, /is empty/, 'PUT', G, {}, ''],
     [400, /cut short/, 'PUT', G, TURTLE_TYPE, gzipSync(good).subarray(0, -6)],
     [400, /urn:h/, 'PUT', G, typed('application/n-quads'), '<urn:s> <urn:p> "c" <urn:h> .'],
     [400, /urn:g/, 'POST', '/store?default', typed('application/trig'), `<urn:g> { ${good} }`],
@@ -181,23 +182,25 @@ test('a slow upload holds up no writer, and an abandoned one leaves nothing', as
   assert.deepEqual(await contents(), ['c', 'slow in urn:g', 'whole in urn:g']);
 });
 
-test('an upload that stalls gets 408, and one that keeps coming does not', async (context) => {
+test('an upload has time for as long as it keeps coming, and gets 408 when it stalls', async (context) => {
   const { begin, contents } = await startEndpoint(context);
-  // The server's limit of a minute is shortened, and is still long for a loaded host.
+  // The test runs the server's timers of a minute itself.
+  const timers: { expire: () => void; refreshCount: number }[] = [];
   const { setTimeout: real } = globalThis;
-  context.mock.method(globalThis, 'setTimeout', (run: () => void, delayMs: number) =>
-    real(run, delayMs === 60_000 ? 1500 : delayMs),
-  );
-  const steady = begin('POST', '/store?default', TURTLE_TYPE);
-  steady.write(triple('c'));
-  await waitUntil('it has begun', () => openUploadCount() === 1);
-  const dripping = setInterval(() => steady.write('\n'), 50);
-  const stalled = begin('PUT', '/store?graph=urn:g', TURTLE_TYPE);
-  stalled.write(triple('d'));
-  const { status } = await answerOf(stalled).finally(() => clearInterval(dripping));
-  assert.deepEqual([status, (await answerOf(steady.end())).status], [408, 204]);
-  await waitUntil('the files are closed', () => openUploadCount() === 0);
-  assert.deepEqual(await contents(), [...UNCHANGED, 'c']);
+  context.mock.method(globalThis, 'setTimeout', (expire: () => void, delayMs: number) => {
+    if (delayMs !== 60_000) return real(expire, delayMs);
+    const at = timers.push({ expire, refreshCount: 0 }) - 1;
+    return Object.assign(real(expire, delayMs), { refresh: () => timers[at]!.refreshCount++ });
+  });
+  const upload = begin('PUT', '/store?graph=urn:g', TURTLE_TYPE);
+  for (const count of [1, 2]) {
+    upload.write(triple('c'));
+    await waitUntil('its time begins again', () => timers[0]?.refreshCount === count);
+  }
+  timers[0]!.expire();
+  assert.equal((await answerOf(upload)).status, 408);
+  await waitUntil('its file is closed', () => openUploadCount() === 0);
+  assert.deepEqual(await contents(), UNCHANGED);
 });
 
 test('a client that waits to be asked sends no body that would be refused', async (context) => {

@@ -9,6 +9,7 @@ import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import { FarlaneError, Graph, serveSparql } from 'farlane/graph';
 import { SparqlEndpointFetcher } from 'fetch-sparql-endpoint';
+import { ROOM_HINT } from '#src/core/index.js';
 import { waitUntil } from '../support/waiting.js';
 import { quadsOf, startCluster } from './cluster-rig.js';
 import { FORM_TYPE, startEndpoint, TURTLE_TYPE, UNCHANGED, UPDATE_TYPE } from './endpoint-rig.js';
@@ -208,6 +209,7 @@ function scripted(graph: Graph, update: Graph['update']) {
 test("a failure of the server's disk is no mistake of the client, and names no path", async () => {
   await using graph = await Graph.open({ threads: 0 });
   const update: Graph['update'] = (code) => {
+    if (code === 'foreseen') return Promise.reject(new FarlaneError('LIMIT_EXCEEDED', '/private', { hint: ROOM_HINT }));
     const cause = Object.assign(new Error(code), { code, syscall: 'write' });
     return Promise.reject(new FarlaneError('LIMIT_EXCEEDED', 'cannot write /private/log', { cause }));
   };
@@ -218,13 +220,14 @@ test("a failure of the server's disk is no mistake of the client, and names no p
   });
   for (const [body, status] of [
     ['ENOSPC', 507],
+    ['foreseen', 507],
     ['EMFILE', 500],
   ] as const) {
     const response = await fetch(server.url, { method: 'POST', headers: UPDATE_TYPE, body });
     assert.doesNotMatch(await response.text(), /private/);
     assert.equal(response.status, status);
   }
-  assert.equal(seen.length, 2);
+  assert.equal(seen.length, 3);
 });
 
 test('waiting updates keep no query out, and at the close each is told how it really ended', async () => {

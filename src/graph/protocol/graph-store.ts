@@ -9,7 +9,7 @@ import { chooseFormat, sendChange, sendChunks, sendResult } from './answer.js';
 import type { Exchange } from './exchange.js';
 import type { EndpointMetrics } from './metrics.js';
 import { Refusal } from './refusal.js';
-import { parseForm } from './request.js';
+import { mediaTypeOf, parseForm } from './request.js';
 import { Upload } from './upload.js';
 
 export const STORE_PATH = '/store';
@@ -71,6 +71,9 @@ export class GraphStore {
     await using upload = new Upload(this.maxUploadBytes);
     await upload.receive(exchange);
     if (!replace && upload.byteLength === 0) return sendChange(response, { addedCount: 0, deletedCount: 0 });
+    // It is more likely what a failed export has left than a wish to empty the graph.
+    if (upload.byteLength === 0 && !mediaTypeOf(request))
+      throw new Refusal(400, 'the body is empty, and has no Content-Type: to empty the graph, use DELETE');
     const { format, paths } = upload;
     // Posted to the store itself, quads go to their own graphs, and triples to a new one.
     const isDataset = isWhole(target) && (format === 'n-quads' || format === 'trig');

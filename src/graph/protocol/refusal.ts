@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { errnoName, FarlaneError, hasCode, messageOf, printable, type ErrorCode } from '../../core/index.js';
+import { errnoName, FarlaneError, hasCode, messageOf, printable, ROOM_HINT, type ErrorCode } from '../../core/index.js';
 import { BusyError } from '../limits.js';
 
 const MAX_REASON_LENGTH = 4000;
@@ -39,7 +39,9 @@ function errnoBehind(error: unknown): string | undefined {
 function headOf(error: unknown): { status: number; headers?: OutgoingHttpHeaders } {
   if (error instanceof Refusal) return error;
   const errno = errnoBehind(error);
-  if (errno === 'ENOSPC' || errno === 'EDQUOT' || errno === 'EFBIG') return { status: 507 };
+  // A folder also refuses beforehand what it sees will not fit.
+  const lacksRoom = error instanceof FarlaneError && error.hint === ROOM_HINT;
+  if (lacksRoom || errno === 'ENOSPC' || errno === 'EDQUOT' || errno === 'EFBIG') return { status: 507 };
   // Whatever its code, a failure of the host's files is not the client's mistake, and its message has a path.
   if (errno && !hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT')) return { status: 500 };
   if (error instanceof BusyError) return { status: 503, headers: { 'retry-after': '1' } };

@@ -153,7 +153,7 @@ class SparqlEndpoint {
     if (!methods.includes(method)) {
       const isWrite = path === STORE_PATH && WRITE_METHODS.includes(method);
       const advice =
-        path === PATH ? `, and graphs are at ${STORE_PATH}` : path === STORE_PATH ? '' : `, and queries go to ${PATH}`;
+        path === PATH ? `, and graphs are at ${STORE_PATH}` : path === STORE_PATH ? '' : `, and SPARQL goes to ${PATH}`;
       throw new Refusal(405, isWrite ? READ_ONLY : `${path} takes ${allow} but not ${method}${advice}`, { allow });
     }
     // It is relative, since a proxy may have put the server under a path.

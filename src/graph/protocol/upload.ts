@@ -86,9 +86,10 @@ export class Upload implements AsyncDisposable {
     const body = request.pipe(new PassThrough().on('error', ignore));
     const stop = (): void => void body.destroy(signal.reason as Error);
     signal.addEventListener('abort', stop);
+    const noteProgress = (): void => exchange.noteProgress();
+    request.on('data', noteProgress);
     let receivedBytes = 0;
     const chunks = unpacked(body, (byteLength) => {
-      exchange.noteProgress();
       if ((receivedBytes += byteLength) > limitBytes) throw sizeRefusal(limitBytes);
     });
     try {
@@ -97,7 +98,7 @@ export class Upload implements AsyncDisposable {
       this.format = FORMATS.get(type) ?? (await this.#guessFormat());
     } finally {
       signal.removeEventListener('abort', stop);
-      request.unpipe(body).resume();
+      request.off('data', noteProgress).unpipe(body).resume();
     }
   }
 
