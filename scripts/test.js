@@ -24,7 +24,7 @@ const QUICK = [
   ...['contract/shm', 'contract/tcp', 'engine/exit', 'engine/worker', 'engine/large-regions', 'verbs/simulated-card'],
   ...['cache/calls', 'cache/transports'],
   ...['store/buffers', 'store/folders', 'store/transports'],
-  ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/http', 'rpc/streams'],
+  ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/grpc/http2', 'rpc/http', 'rpc/streams'],
   ...['graph/graph', 'graph/loading-files', 'graph/lubm', 'graph/protocol'],
   ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
 ].map((name) => `build/test/${name}.test.js`);

@@ -32,6 +32,8 @@ export async function runGrpcLoad(address: string, load: Load, onWarm?: () => Pr
     if (replyCount++ % checkEvery === 0) assertBytes(reply, sent, 'the echo');
   }
   try {
+    // Connecting is no part of the warm-up.
+    await call();
     await runCalls(call, { seconds: Math.min(seconds / 4, 0.5), concurrency: inFlight });
     await onWarm?.();
     return await runCalls(call, { seconds, concurrency: inFlight });

@@ -15,6 +15,7 @@ type Init = Record<string, unknown>;
 
 const valuesByType = new Map<Type, fc.Arbitrary<unknown>>([
   [Type.STRING, fc.string({ unit: 'binary' })],
+  [Type.BYTES, fc.uint8Array()],
   [Type.BOOL, fc.boolean()],
   [Type.INT32, fc.oneof(fc.integer(), fc.constant(0))],
   [Type.UINT32, fc.nat(2 ** 32 - 1)],

@@ -20,13 +20,8 @@ type Init = MessageInitShape<DescMessage>;
 
 const NO_METADATA: Metadata = Object.freeze({});
 
-/** Connect's `encodeEnvelope` allocates outside the heap for every message, and this takes a small one from Node's pool. */
-function envelopeOf(flags: number, message: Uint8Array): Buffer {
-  const envelope = Buffer.allocUnsafe(PREFIX_BYTES + message.length);
-  envelope.writeUInt32BE(message.length, envelope.writeUInt8(flags));
-  envelope.set(message, PREFIX_BYTES);
-  return envelope;
-}
+/** A longer message is not copied behind its prefix, and leaves as a piece of its own. */
+const COPIED_BYTES = 16 * 1024;
 
 /** What the server sends for one call. A method that throws has sent nothing. */
 export class ResponseWriter {
@@ -44,9 +39,9 @@ export class ResponseWriter {
 
   /** One of a stream of replies. Returns false if the next must wait for `drain`. */
   write(schema: DescMessage, init: Init, extras: ReplyExtras): boolean {
-    const envelope = this.#encode(schema, init, extras);
+    const message = this.#encode(schema, init, extras);
     if (!this.#sent) this.#begin(this.#metadataOf(extras));
-    return this.#carrier.output.write(envelope);
+    return this.#carrier.output.write(this.#envelop(message));
   }
 
   /** With a schema, `init` is the one reply. Returns how many bytes it has left to be sent. */
@@ -57,9 +52,10 @@ export class ResponseWriter {
     if (!endingOf) return this.#sendWhole(200, this.#headersWith(metadata), message!);
     if (!this.#sent) this.#begin(metadata);
     const { body, trailers } = endingOf(undefined, this.#unsent(metadata));
-    const rest = message && body ? Buffer.concat([message, body]) : (message ?? body);
-    this.#carrier.end(rest, trailers);
-    return rest?.length ?? 0;
+    const rest = message && this.#envelop(message);
+    if (rest && body) this.#carrier.output.write(rest);
+    this.#carrier.end(body ?? rest, trailers);
+    return message?.length ?? 0;
   }
 
   fail(error: RpcError, extras: ReplyExtras): void {
@@ -84,7 +80,7 @@ export class ResponseWriter {
   #encode(schema: DescMessage, init: Init, extras: ReplyExtras): Uint8Array {
     const { isBinary, protocol } = this.#format;
     const codec = Codec.of(schema);
-    let bytes = isBinary ? codec.encode(init) : Buffer.from(writeCanonicalJson(schema, codec.messageOf(init)));
+    const bytes = isBinary ? codec.encode(init) : Buffer.from(writeCanonicalJson(schema, codec.messageOf(init)));
     if (bytes.length > rpcLimits.largestFrameBytes) throw tooLarge('it', bytes.length, rpcLimits.largestFrameBytes);
     if (!this.#sent && (extras.compression !== undefined || this.encoding !== 'identity')) {
       const wanted = oneOf(
@@ -94,9 +90,17 @@ export class ResponseWriter {
       );
       this.encoding = encodingFor(wanted, String(this.#carrier.headers[protocol.acceptHeader] ?? this.encoding));
     }
-    const isCompressed = this.encoding !== 'identity';
-    if (isCompressed) bytes = compress(compressions.indexOf(compressionsByEncoding.get(this.encoding)!), bytes);
-    return protocol.endingOf ? envelopeOf(isCompressed ? compressedFlag : 0, bytes) : bytes;
+    return compress(compressions.indexOf(compressionsByEncoding.get(this.encoding)!), bytes);
+  }
+
+  /** Returns what is still to be written. Connect's `encodeEnvelope` would copy every message into new memory. */
+  #envelop(message: Uint8Array): Uint8Array {
+    const isCopied = message.length <= COPIED_BYTES;
+    const envelope = Buffer.allocUnsafe(PREFIX_BYTES + (isCopied ? message.length : 0));
+    envelope.writeUInt32BE(message.length, envelope.writeUInt8(this.encoding === 'identity' ? 0 : compressedFlag));
+    if (isCopied) envelope.set(message, PREFIX_BYTES);
+    else this.#carrier.output.write(envelope);
+    return isCopied ? envelope : message;
   }
 
   #metadataOf({ fields, attachment }: ReplyExtras): Metadata {
@@ -122,7 +126,9 @@ export class ResponseWriter {
   #headersWith(metadata: Metadata): OutgoingHttpHeaders {
     const { contentType, protocol } = this.#format;
     const headers: OutgoingHttpHeaders = { ...metadata, 'content-type': contentType };
-    headers[protocol.acceptHeader] = ACCEPTED_ENCODINGS;
+    // Only a client that compresses needs it, and reading it costs every other a part of a small call.
+    if (this.#carrier.headers[protocol.encodingHeader] !== undefined)
+      headers[protocol.acceptHeader] = ACCEPTED_ENCODINGS;
     if (this.encoding !== 'identity') headers[protocol.encodingHeader] = this.encoding;
     return headers;
   }

@@ -13,6 +13,7 @@ import { reflect, type ReflectMessage } from '@bufbuild/protobuf/reflect';
 import { fromText } from '@bufbuild/protobuf/txtpb';
 import { EmptySchema, FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
 import { notUtf8 } from '../errors.js';
+import { bulkEncoderOf } from './bulk-encoder.js';
 import { damagedPart } from './checksum.js';
 import { inflate } from './compression.js';
 import { flatEncoderOf } from './flat-encoder.js';
@@ -48,6 +49,7 @@ const codecs = new WeakMap<DescMessage, Codec>();
 export class Codec {
   readonly #schema: DescMessage;
   readonly #encodeFlat: ReturnType<typeof flatEncoderOf>;
+  readonly #encodeBulk: ReturnType<typeof bulkEncoderOf>;
   readonly #required: DescField[];
   /** The fields whose messages have required fields, however deep. */
   readonly #nesting: DescField[];
@@ -56,6 +58,7 @@ export class Codec {
   private constructor(schema: DescMessage) {
     this.#schema = schema;
     this.#encodeFlat = flatEncoderOf(schema);
+    this.#encodeBulk = bulkEncoderOf(schema, (rest) => toBinary(schema, this.messageOf(rest)));
     this.#required = schema.fields.filter(isRequired);
     this.#nesting = schema.fields.filter((field) => field.message && holds(field.message, isRequired));
     this.#hasUncheckedStrings = holds(schema, isUncheckedString);
@@ -67,7 +70,7 @@ export class Codec {
   }
 
   encode(init: MessageInitShape<DescMessage>): Uint8Array {
-    return this.#encodeFlat?.(init) ?? toBinary(this.#schema, this.messageOf(init));
+    return this.#encodeFlat?.(init) ?? this.#encodeBulk?.(init) ?? toBinary(this.#schema, this.messageOf(init));
   }
 
   /** Throws if a string could not be sent as it is. */

@@ -7,6 +7,7 @@ type Kind = [type: string, wireType: WireType, write: Write];
 
 const kinds: Partial<Record<ScalarType, Kind>> = {
   [ScalarType.STRING]: ['string', WireType.LengthDelimited, (writer, value) => writer.string(value)],
+  [ScalarType.BYTES]: ['object', WireType.LengthDelimited, (writer, value) => writer.bytes(value)],
   [ScalarType.BOOL]: ['boolean', WireType.Varint, (writer, value) => writer.bool(value)],
   [ScalarType.INT32]: ['number', WireType.Varint, (writer, value) => writer.int32(value)],
   [ScalarType.UINT32]: ['number', WireType.Varint, (writer, value) => writer.uint32(value)],
@@ -14,8 +15,9 @@ const kinds: Partial<Record<ScalarType, Kind>> = {
   [ScalarType.UINT64]: ['bigint', WireType.Varint, (writer, value) => writer.uint64(value)],
 };
 
-/** A longer string would leave the shared writer large for good. */
+/** A longer value would leave the shared writer large for good. */
 const MAX_STRING_LENGTH = 1024;
+const MAX_BYTES = 16 * 1024;
 
 let writer = new BinaryWriter();
 
@@ -40,7 +42,10 @@ export function flatEncoderOf(
       if (value === undefined && presence !== Presence.LEGACY_REQUIRED) continue;
       if (typeof value !== kind[0]) return false;
       if (typeof value === 'string' && (value.length > MAX_STRING_LENGTH || !value.isWellFormed())) return false;
-      if (presence === Presence.IMPLICIT && !value && !Number.isNaN(value)) continue;
+      const isBytes = kind[0] === 'object';
+      if (isBytes && !(value instanceof Uint8Array && value.length < MAX_BYTES)) return false;
+      const isZero = isBytes ? (value as Uint8Array).length === 0 : !value && !Number.isNaN(value);
+      if (presence === Presence.IMPLICIT && isZero) continue;
       kind[2](writer.tag(number, kind[1]), value as never);
     }
     return true;

@@ -1,4 +1,7 @@
 import assert from 'node:assert/strict';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { fromBinary } from '@bufbuild/protobuf';
 import { FileDescriptorProtoSchema } from '@bufbuild/protobuf/wkt';
@@ -49,6 +52,13 @@ test('a watch of the health hears of a stop, and neither it nor an open reflecti
   await server.close({ timeoutMs: Infinity });
   assert.equal(await next(known), ServingStatus.NOT_SERVING);
   for (const call of [known!, unknown!, reflection]) assert.equal((await failureIn(call)).grpcCode, Code.UNAVAILABLE);
+});
+
+test('gRPC is served on a Unix socket too', async (t) => {
+  const folder = mkdtempSync(join(tmpdir(), 'farlane-grpc-'));
+  t.after(() => rmSync(folder, { recursive: true }));
+  const { address } = await serveNotes(t, {}, { listen: `unix:${folder}/socket` });
+  assert.deepEqual(await statusesIn(askGrpc(dialGrpc(t, address), Health.method.check, [{}])), [ServingStatus.SERVING]);
 });
 
 test("a server's own health service takes the place of the built-in one", async (t) => {

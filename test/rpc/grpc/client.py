@@ -1,4 +1,4 @@
-"""Calls the service of notes.proto with gRPC's own library, and prints what came back: client.py ADDRESS [CERTIFICATE]"""
+"""Calls notes.proto's service with gRPC's own library, and prints the outcomes: client.py ADDRESS [CERTIFICATE]"""
 
 import json
 import sys

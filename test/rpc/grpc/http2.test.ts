@@ -285,6 +285,30 @@ test('requests wait while those before them fill the room, which a cancel frees'
   assert.deepEqual((await waiting).reply, large);
 });
 
+test('a request of any kind may be reset while its credentials are checked', async (t) => {
+  const gate = deferred<boolean>();
+  const errors: unknown[] = [];
+  let askedCount = 0;
+  const authenticate = () => (askedCount++, gate.promise);
+  const session = open(t, (await serveNotes(t, {}, { authenticate, onError: (error) => errors.push(error) })).address);
+  const kinds = [
+    { ':method': 'HEAD', ':path': '/status' },
+    { ':method': 'GET', ':path': '/status' },
+    { 'content-type': 'application/json' },
+    {},
+  ];
+  const codes = [constants.NGHTTP2_NO_ERROR, constants.NGHTTP2_CANCEL, constants.NGHTTP2_INTERNAL_ERROR];
+  const streams = kinds.flatMap((kind) => codes.map((code) => [begin(session, 'One', kind), code] as const));
+  for (const [stream] of streams) stream.write(TEA);
+  await waitUntil('all are checked', () => askedCount === streams.length);
+  for (const [stream, code] of streams) stream.close(code);
+  await call(session, '', '', { ':method': 'GET', ':path': '/health' });
+  await sleep(20);
+  gate.resolve(true);
+  assert.equal((await call(session, 'One', envelope(TEA))).code, Code.OK);
+  assert.deepEqual(errors, []);
+});
+
 test('a connection that breaks aborts its handlers', async (t) => {
   const server = await serveNotes(
     t,
