@@ -114,10 +114,6 @@ export interface Replies<Shape = Message> extends AsyncIterableIterator<Shape> {
 }
 
 interface HandlersByKind<Input extends DescMessage, Output extends DescMessage> {
-  untold: (
-    request: MessageShape<Input> & AsyncIterable<MessageShape<Input>>,
-    context: CallContext,
-  ) => MessageInitShape<Output> | Promise<MessageInitShape<Output>> | Messages<MessageInitShape<Output>>;
   unary: Handler<Input, Output>;
   server_streaming: (request: MessageShape<Input>, context: CallContext) => Messages<MessageInitShape<Output>>;
   client_streaming: (
@@ -131,10 +127,6 @@ interface HandlersByKind<Input extends DescMessage, Output extends DescMessage> 
 }
 
 interface CallersByKind<Input extends DescMessage, Output extends DescMessage> {
-  untold: (
-    request: MessageInitShape<Input> | Messages<MessageInitShape<Input>>,
-    options?: CallOptions,
-  ) => Promise<Reply<MessageShape<Output>>> & Replies<MessageShape<Output>>;
   unary: (request: MessageInitShape<Input>, options?: CallOptions) => Promise<Reply<MessageShape<Output>>>;
   server_streaming: (request: MessageInitShape<Input>, options?: CallOptions) => Replies<MessageShape<Output>>;
   client_streaming: (
@@ -144,10 +136,8 @@ interface CallersByKind<Input extends DescMessage, Output extends DescMessage> {
   bidi_streaming: (requests: Messages<MessageInitShape<Input>>, options?: CallOptions) => Replies<MessageShape<Output>>;
 }
 
-/** The type of a descriptor that was loaded at run time does not tell a method's kind. */
-type KindOf<Method extends DescMethod> = DescMethod['methodKind'] extends Method['methodKind']
-  ? 'untold'
-  : Method['methodKind'];
+/** A method whose descriptor's type does not tell its kind is taken for a unary one. */
+type KindOf<Method extends DescMethod> = 'unary' extends Method['methodKind'] ? 'unary' : Method['methodKind'];
 
 declare const isLoaded: unique symbol;
 

@@ -30,6 +30,10 @@ export const variables: Record<string, Record<string, string>> = {
   'docs/clusters.md': { node: "import('farlane').Engine", signal: 'AbortSignal' },
   'docs/graph.md': { graph },
   'docs/graph-cluster.md': { graph, secret: 'string' },
+  'docs/grpc.md': {
+    client: "import('farlane/rpc').Client",
+    Counter: "ReturnType<import('farlane/rpc').Proto['service']>",
+  },
   'docs/monitoring.md': { engine: "import('farlane').Engine", queue: 'unknown[]' },
   'docs/rpc.md': {
     Greeter: "typeof import('./greeter_pb.js').Greeter",

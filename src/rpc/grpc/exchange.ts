@@ -76,7 +76,7 @@ export class GrpcExchange implements Origin, Served {
       const reader = this.#readHead(route, meta);
       if (!route.streamsRequests) this.#connection.allow(httpLimits.bodyMs);
       const request = route.streamsRequests ? requestStreamOf(route.method, reader) : await reader.only();
-      while (!this.#isOver && !room.mayStart) await room.freed.next();
+      while (!this.#isOver && !room.mayStart()) await room.freed.next();
       if (this.#isOver) return reader.release();
       this.#connection.allow(undefined);
       if (meta.timeoutMs > 0 && performance.now() - meta.receivedAtMs >= meta.timeoutMs) {

@@ -119,7 +119,7 @@ export class Exchange implements Origin, Served {
       throw new RpcError(Status.noMethod, `${route.name} is a streaming method: call it with gRPC or Connect`);
     const { room } = this.#connection;
     const { meta, body } = await this.#receive(route);
-    while (!this.#isAbandoned && !room.mayStart) await room.freed.next();
+    while (!this.#isAbandoned && !room.mayStart()) await room.freed.next();
     if (this.#isAbandoned) return;
     dispatcher.admit(service, method);
     let message: Message;

@@ -126,6 +126,8 @@ export class Http2Connection implements ExchangeOwner {
   #plain(stream: ServerHttp2Stream, headers: IncomingHttpHeaders, rawHeaders: string[]): Served {
     const request = new Http2ServerRequest(stream, headers, {}, rawHeaders).on('error', ignore);
     const response = new Http2ServerResponse(stream);
+    // A stream that is reset stays until its body has been read.
+    stream.on('aborted', () => request.resume());
     return new Exchange(this.#host, this, request as unknown as IncomingMessage, response as unknown as ServerResponse);
   }
 }

@@ -1,6 +1,7 @@
 import type { Writable } from 'node:stream';
 import { Condition } from '../../core/index.js';
 import { httpLimits, rpcLimits } from '../limits.js';
+import { SLICE_MS } from '../server/call-queue.js';
 
 /** The memory that the calls of one HTTP connection share. Past its limits they wait, and flow control holds the client back. */
 export class Room {
@@ -11,6 +12,7 @@ export class Room {
   /** Calls that have not been given up by both sides. A handler may run on after its stream was reset. */
   runningCount = 0;
   readonly freed = new Condition();
+  #sliceEndsAtMs: number | undefined;
 
   /** Whether a call that holds `ownBytes` may take more. What it holds itself never keeps it waiting. */
   mayReceive(ownBytes: number): boolean {
@@ -27,7 +29,18 @@ export class Room {
     });
   }
 
-  get mayStart(): boolean {
-    return this.unsentBytes <= rpcLimits.unsentReplyBytes && this.runningCount < rpcLimits.callsPerConnection;
+  /** Calls start for a slice of time. Then their replies leave, so that the client works on those while we serve the rest. */
+  mayStart(): boolean {
+    if (this.unsentBytes > rpcLimits.unsentReplyBytes || this.runningCount >= rpcLimits.callsPerConnection)
+      return false;
+    if (this.#sliceEndsAtMs !== undefined) return performance.now() <= this.#sliceEndsAtMs;
+    this.#sliceEndsAtMs = performance.now() + SLICE_MS;
+    setImmediate(this.#endSlice);
+    return true;
   }
+
+  readonly #endSlice = (): void => {
+    this.#sliceEndsAtMs = undefined;
+    this.freed.announce();
+  };
 }

@@ -290,7 +290,8 @@ test('a request of any kind may be reset while its credentials are checked', asy
   const errors: unknown[] = [];
   let askedCount = 0;
   const authenticate = () => (askedCount++, gate.promise);
-  const session = open(t, (await serveNotes(t, {}, { authenticate, onError: (error) => errors.push(error) })).address);
+  const server = await serveNotes(t, {}, { authenticate, onError: (error) => errors.push(error) });
+  const session = open(t, server.address);
   const kinds = [
     { ':method': 'HEAD', ':path': '/status' },
     { ':method': 'GET', ':path': '/status' },
@@ -307,6 +308,7 @@ test('a request of any kind may be reset while its credentials are checked', asy
   gate.resolve(true);
   assert.equal((await call(session, 'One', envelope(TEA))).code, Code.OK);
   assert.deepEqual(errors, []);
+  await waitUntil('no stream is left', async () => (await server.metrics()).includes('streams{transport="http"} 0'));
 });
 
 test('a connection that breaks aborts its handlers', async (t) => {
