@@ -227,6 +227,11 @@ test('files are named as they are imported, each differently, and never by their
   );
 });
 
+test('text from a web page may have no-break spaces', async () => {
+  const path = save('web.proto', 'message M { optional string a = 1 [default = "a b"]; }'.replaceAll(' ', '\u00a0'));
+  assert.equal((await loadProto(path)).registry.getMessage('M')!.fields[0]!.proto.defaultValue, 'a\u00a0b');
+});
+
 test('an import that only defines well-known custom options may be missing', async () => {
   const path = save(
     'gateway.proto',

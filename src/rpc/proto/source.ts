@@ -21,7 +21,8 @@ const KEPT_OPTIONS = ['packed', 'jstype', 'idempotency_level', 'allow_alias', 'd
 /** The parser tells of a file's syntax and features only by giving them to each thing that the file defines. */
 const PROBE = 'FarlaneProbeOfTheFile';
 const INTEGER_DEFAULT = /(\w+)\s*=\s*\w+\s*\[[^\]]*?\bdefault\s*=\s*(-?)(0x[\da-f]+|\d+)\b/gi;
-const STRING_DEFAULT = /\bdefault\s*=(?:\s*(["'])(?:\\.|(?!\1)[^\\\n])*\1)+/g;
+const STRING = /(["'])(?:\\.|(?!\1)[^\\\n])*\1/g;
+const STRING_DEFAULT = new RegExp(String.raw`\bdefault\s*=(?:\s*${STRING.source})+`, 'g');
 
 /** The parser makes a character of each escaped byte and knows no `\u`, so it is given a default's text as bytes too. */
 function escapeDefaults(text: string): string {
@@ -32,7 +33,7 @@ function escapeDefaults(text: string): string {
     return Buffer.from(character).toString('hex').replace(/../g, '\\x$&');
   };
   return text.replace(STRING_DEFAULT, (found) =>
-    found.replace(/\\u([\da-fA-F]{4})|\\U([\da-fA-F]{8})|\\.|\P{ASCII}/gu, escape),
+    found.replace(STRING, (string) => string.replace(/\\u([\da-fA-F]{4})|\\U([\da-fA-F]{8})|\\.|\P{ASCII}/gu, escape)),
   );
 }
 
