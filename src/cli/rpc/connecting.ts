@@ -70,7 +70,7 @@ export const CREDENTIALS_HINT =
 const hintsByStatus: Record<number, string | undefined> = {
   [Status.notAuthenticated]: CREDENTIALS_HINT,
   [Status.connectionFailed]:
-    'A server also hangs up on a call that is over its frame limit, if it expects TLS, or if it speaks only gRPC.',
+    'A server also hangs up on a call that is over its frame limit, if it expects TLS, or if it speaks only gRPC: then add --grpc.',
 };
 
 export function explainRefusal(error: unknown): never {
