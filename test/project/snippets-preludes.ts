@@ -38,6 +38,9 @@ export const variables: Record<string, Record<string, string>> = {
   'docs/rpc.md': {
     Greeter: "typeof import('./greeter_pb.js').Greeter",
     client: "import('farlane/rpc').Client",
+    server: "import('farlane/rpc').Server",
+    services: "import('farlane/rpc').Implementation[]",
+    engine: "import('farlane').Engine",
     buffer: 'Buffer',
   },
   'docs/rpc-rdma.md': { services: "ReturnType<typeof import('farlane/rpc').implement>[]" },
