@@ -28,7 +28,7 @@ export const serverCalls = tracingChannel<unknown, ServerCallTrace>('farlane:rpc
 
 /** @internal Runs the interceptors and all tries inside the stores that are bound to `start`. */
 export function traceCall(trace: ClientCallTrace, send: (call: OutgoingCall) => Promise<Reply>): Promise<Reply> {
-  return clientCalls.tracePromise(() => send(trace), trace) as unknown as Promise<Reply>;
+  return clientCalls.tracePromise(() => send(trace), trace);
 }
 
 /** @internal Runs the handler inside the stores that are bound to `start`. */

@@ -125,7 +125,7 @@ export class GrpcChannel implements Disposable {
         stop.abort();
       }
     }
-    const replies = Object.assign(read(), { fields: NO_FIELDS, attachment: NO_BYTES as Buffer });
+    const replies = Object.assign(read(), { fields: NO_FIELDS, attachment: NO_BYTES });
     return replies;
   }
 

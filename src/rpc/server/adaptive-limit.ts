@@ -12,7 +12,21 @@ const REMEASURE_SHARE = 0.9;
 /** A server starts a connection's calls for this long at a stretch, so a call can wait that much with no overload. */
 const STRETCH_MS = 1;
 
-const emptyWindow = (startMs: number) => ({ startMs, calls: 0, successes: 0, totalMs: 0, hasRefused: false });
+interface SampleWindow {
+  readonly startMs: number;
+  calls: number;
+  successes: number;
+  totalMs: number;
+  hasRefused: boolean;
+}
+
+const emptyWindow = (startMs: number): SampleWindow => ({
+  startMs,
+  calls: 0,
+  successes: 0,
+  totalMs: 0,
+  hasRefused: false,
+});
 
 /**
  * Finds how many calls a method can run at once before they only queue. By Little's law that is its peak rate times its
@@ -22,7 +36,7 @@ const emptyWindow = (startMs: number) => ({ startMs, calls: 0, successes: 0, tot
  */
 export class AdaptiveLimit {
   maxConcurrency = FIRST_LIMIT;
-  #window: ReturnType<typeof emptyWindow> | undefined;
+  #window: SampleWindow | undefined;
   #unloadedMs: number | undefined;
   #peakCallsPerMs = 0;
   #headroom = HEADROOM.most;
