@@ -32,7 +32,7 @@ export const variables: Record<string, Record<string, string>> = {
   'docs/graph-cluster.md': { graph, secret: 'string' },
   'docs/grpc.md': {
     client: "import('farlane/rpc').Client",
-    Counter: "ReturnType<import('farlane/rpc').Proto['service']>",
+    Counter: "import('farlane/rpc').LoadedService",
   },
   'docs/monitoring.md': { engine: "import('farlane').Engine", queue: 'unknown[]' },
   'docs/rpc.md': {
