@@ -176,6 +176,26 @@ test('each node merges its layer by itself, while loads and queries go on', asyn
   await waitUntil('the old arrays are freed', () => engines[0]!.stats().regions === regionCount);
 });
 
+test('a scan does not finish one layout of a node with the layer of another', async (context) => {
+  const { engines, graphs, open, load } = await startCluster(context, {}, [{}, {}]);
+  const inputs = [chain('v', 500), chain('w', 10)];
+  for (const input of inputs) await load(input);
+  const send = Reflect.get(Member.prototype, 'send');
+  const restartFirst = async function (this: Member, ...words: Parameters<Member['send']>) {
+    if (words[1] === 'newcomers') {
+      restarting.mock.restore();
+      await graphs[1]!.close();
+      graphs[1] = await open(engines[1]!);
+      for (const input of inputs) await graphs[1].load(input);
+    }
+    return send.apply(this, words);
+  };
+  const restarting: { mock: { restore(): void } } = context.mock.method(Member.prototype, 'send', restartFirst);
+  const scan = () => linesOf(graphs[0]!, 'SELECT * { ?s :p ?o }', { strategy: 'read' });
+  await assert.rejects(scan(), { code: 'PEER_UNREACHABLE', message: /node 1 \(b\).*restarted during the query/ });
+  assert.equal((await scan()).length, 510);
+});
+
 test('a check finds a changed edit', async (context) => {
   const partitions = watchPartitions(context);
   const { graphs, load } = await startCluster(context);

@@ -269,7 +269,7 @@ export class ClusterBackend implements Backend {
       layout: (request, from) => this.#generationFor(from, request).lease.layout,
       copy: (request, from) => answerCopy(request, this.#generationFor(from, request).partition),
       read: (request, from) => answerRead(request, this.#generationFor(from, request).partition),
-      newcomers: (request, from) => answerNewcomers(request, this.#generationFor(from, request).partition),
+      newcomers: (request, from) => answerNewcomers(request, this.#generationFor(from, request)),
       digest: (request, from) => digestSlice(this.#generationFor(from, request).partition, request.first),
       more: ({ cursor }, from) => this.#cursorsFor(from).more(from, cursor),
       keep: ({ cursor }, from) => (this.#cursorsFor(from).use(from, cursor), {}),

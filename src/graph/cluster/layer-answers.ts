@@ -1,5 +1,5 @@
 // What a node tells the others of its layer. `RemoteLayer` asks.
-import { protocolError, type Body, type Reply } from '../../core/index.js';
+import { FarlaneError, protocolError, type Body, type Reply } from '../../core/index.js';
 import { DEFAULT_GRAPH, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { pace } from '../pace.js';
 import { WordList } from '../storage/arrays.js';
@@ -9,6 +9,7 @@ import { recordsOf } from '../storage/own-records.js';
 import type { Partition } from '../storage/partition.js';
 import { entriesEnd } from '../storage/records.js';
 import { copyWordsOf, HEAD_WORDS, PIECE_WORDS, wantedLists, writeRecord } from './copies.js';
+import type { Generation } from './generation.js';
 import { clusterLimits, decodeWords, encodeWords, type ClusterRequests } from './messages.js';
 import { TOO_LARGE } from './remote-layer.js';
 
@@ -65,10 +66,12 @@ export function answerRead(
   return { length, bytes: encodeWords(words) };
 }
 
+/** A record is the same in every layout, but these complete the index of one set of flat arrays. */
 export function answerNewcomers(
-  { side, predicate, first }: Body<ClusterRequests, 'newcomers'>,
-  partition: Partition,
+  { layerId, side, predicate, first }: Body<ClusterRequests, 'newcomers'>,
+  { partition, lease }: Generation,
 ): Reply<ClusterRequests, 'newcomers'> {
+  if (layerId !== lease.layout.layerId) throw new FarlaneError('PEER_UNREACHABLE', 'it has restarted during the query');
   const [, newcomers = []] = candidatesOf(partition, side, predicate, DEFAULT_GRAPH) ?? [];
   return { bytes: encodeWords(Uint32Array.from(newcomers.slice(first, first + clusterLimits.copiedVertices))) };
 }

@@ -120,7 +120,7 @@ export const clusterRequests = {
   ],
   /** The start and the end of each range. */
   read: [v.object({ version, side, vertex: word, bytes }), v.object({ length: word, bytes })],
-  newcomers: [v.object({ version, side, predicate: word, first: word }), v.object({ bytes })],
+  newcomers: [v.object({ version, layerId: shownText(64), side, predicate: word, first: word }), v.object({ bytes })],
   explore: [
     v.object({
       version,

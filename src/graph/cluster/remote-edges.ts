@@ -30,7 +30,7 @@ export class RemoteEdges {
 
   private constructor(arrays: RemoteArrays, nodeCount: number) {
     this.arrays = arrays;
-    this.layer = arrays.layout.layerId === undefined ? undefined : new RemoteLayer(arrays.part);
+    this.layer = arrays.layout.layerId === undefined ? undefined : new RemoteLayer(arrays.part, arrays.layout.layerId);
     this.#nodeCount = nodeCount;
   }
 

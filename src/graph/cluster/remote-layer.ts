@@ -13,9 +13,11 @@ const wordsIn = (bytes: Uint8Array): Uint32Array => decodeWords(bytes, bytes.len
 /** What another node's layer has changed. Only that node can patch a record, so it is asked, and what it says is kept. */
 export class RemoteLayer {
   readonly #part: RemotePart;
+  readonly #id: string;
   readonly #kept = new RecentMap<string, Uint32Array>((key, words) => key.length + words.byteLength);
 
-  constructor(part: RemotePart) {
+  constructor(part: RemotePart, id: string) {
+    this.#id = id;
     this.#part = part;
   }
 
@@ -83,7 +85,8 @@ export class RemoteLayer {
     for (let first = 0; ; first += clusterLimits.copiedVertices) {
       const key = `newcomers ${side} ${predicate} ${first}`;
       let vertices = this.#kept.get(key);
-      vertices ??= wordsIn((await member.ask('newcomers', { version, side, predicate, first }, deadline)).bytes).sort();
+      const body = { version, layerId: this.#id, side, predicate, first };
+      vertices ??= wordsIn((await member.ask('newcomers', body, deadline)).bytes).sort();
       this.#kept.set(key, vertices);
       if (vertices.length > 0) yield vertices;
       if (vertices.length < clusterLimits.copiedVertices) return;
