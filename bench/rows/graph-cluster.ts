@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Engine } from 'farlane';
-import { Graph } from 'farlane/graph';
+import { Graph, type LoadResult } from 'farlane/graph';
 import { select, spawnNode, strategies } from '../../test/graph/cluster-rig.js';
 import { lubmAnswer, lubmExpected, lubmQuery, writeLubm } from '../../test/graph/lubm.js';
 import { needs } from '../../test/support/requirements.js';
@@ -90,8 +90,14 @@ async function compare(report: Report, graph: Graph): Promise<void> {
     report.ratio(auto!, median(read!.samples) < median(ship!.samples) ? read! : ship!, { atMost: 1.2 });
 }
 
+interface Nodes extends AsyncDisposable {
+  graph: Graph;
+  pathOf(name: string): string;
+  load(path: string): Promise<LoadResult>;
+}
+
 /** One node here, and two in processes of their own. */
-async function startNodes() {
+async function startNodes(): Promise<Nodes> {
   const engine = await Engine.start({ name: 'a', transports: ['tcp'] });
   const others = await Promise.all(['b', 'c'].map((name) => spawnNode({ name })));
   const members = [engine, ...others].map(({ address }) => address);
@@ -109,8 +115,6 @@ async function startNodes() {
     },
   };
 }
-
-type Nodes = Awaited<ReturnType<typeof startNodes>>;
 
 /** With `layerEvery`, each so many triples one is held back for a second load. */
 async function loadLubm(nodes: Nodes, copyCount: number, layerEvery?: number): Promise<void> {

@@ -6,7 +6,6 @@ import {
   Closing,
   Deadline,
   ignore,
-  invalid,
   OpenCalls,
   STALL_LIMIT_MS,
   waitOptionNames,

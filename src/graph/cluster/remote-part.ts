@@ -16,6 +16,8 @@ export interface Gathered<Items> {
   offsets: Uint32Array;
 }
 
+type NamedRegion = [ArrayName, RemoteRegion];
+
 async function gather(region: RemoteRegion, ranges: Ranges, itemBytes: number): Promise<Gathered<ArrayBuffer>> {
   const offsets = new Uint32Array(ranges.length / 2);
   const triples: number[] = [];
@@ -109,8 +111,8 @@ export class RemotePart {
 
   async #lookUp(peer: Peer): Promise<RemoteArrays> {
     const layout = await this.member.send(peer, 'layout', { version: this.version });
-    const lookUp = (groupId: string, arrays: Iterable<ArrayName>) =>
-      Array.from(arrays, async (array): Promise<[ArrayName, RemoteRegion]> => [
+    const lookUp = (groupId: string, arrays: Iterable<ArrayName>): Promise<NamedRegion>[] =>
+      Array.from(arrays, async (array): Promise<NamedRegion> => [
         array,
         await peer.region(regionName(this.#graphName, groupId, array)),
       ]);
