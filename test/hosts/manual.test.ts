@@ -17,7 +17,7 @@ function commandOf(block: string, start: RegExp): string {
   return line.replace(/\s+#.*/, '').replace(/\d+GiB/, '64MiB');
 }
 
-const cacheSteps = manualBlock('cache.md', 'sh', 'Opening a cache');
+const cacheSteps = manualBlock('cache.md', 'sh', 'On several hosts');
 const pythonSteps = manualBlock('python.md', 'sh', 'Several hosts');
 const SERVE = commandOf(pythonSteps, /^farlane cache serve/);
 const AGENT = commandOf(pythonSteps, /^farlane agent/);

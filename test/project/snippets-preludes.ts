@@ -26,8 +26,8 @@ export const variables: Record<string, Record<string, string>> = {
     ...{ region, peer: "import('farlane').Peer" },
     ...{ localPages: 'Uint32Array', remotePages: 'Uint32Array', dmabufFd: 'number' },
   },
-  'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache", secret: 'string' },
-  'docs/clusters.md': { node: "import('farlane').Engine", signal: 'AbortSignal' },
+  'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache" },
+  'docs/clusters.md': { engine: "import('farlane').Engine", signal: 'AbortSignal' },
   'docs/graph.md': { graph },
   'docs/graph-cluster.md': { graph, secret: 'string' },
   'docs/grpc.md': {
@@ -48,7 +48,7 @@ export const variables: Record<string, Record<string, string>> = {
     SimulatedFabric: "typeof import('../test/support/simulated-fabric.js').SimulatedFabric",
     assert: '{ equal<Value>(actual: Value, expected: Value): void }',
   },
-  'docs/store.md': { store: "import('farlane/store').Store", secret: 'string' },
+  'docs/store.md': { store: "import('farlane/store').Store" },
   'docs/weights.md': { store: "import('farlane/store').Store", rows: region, live: region },
   'docs/verbs.md': {
     secret: 'string',
