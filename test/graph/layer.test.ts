@@ -71,7 +71,7 @@ test('through changes, merges and rollbacks, each snapshot holds exactly its qua
     fc.constantFrom('', '', '<a:0>', '<g:1>'),
   );
   const some = fc.array(keys, { maxLength: 40, size: 'max' });
-  const steps = fc.array(fc.tuple(some, some, fc.constantFrom('keep', 'keep', 'keep', 'merge', 'drop')), {
+  const steps = fc.array(fc.tuple(some, some, fc.constantFrom('keep', 'keep', 'keep', 'merge', 'drop', 'drop')), {
     maxLength: 10,
   });
   const property = fc.asyncProperty(steps, async (all) => {
@@ -79,9 +79,10 @@ test('through changes, merges and rollbacks, each snapshot holds exactly its qua
     const snapshots: State[] = [];
     for (const [deleted, added, then] of all) {
       const next = await changed(state, deleted, added);
-      snapshots.push(next);
       if (added.length % 2 === 0) assertHolds(next.partition, next.lines);
-      if (then !== 'drop') state = then === 'merge' ? flattened(next) : next;
+      if (then === 'drop') continue;
+      snapshots.push(next);
+      state = then === 'merge' ? flattened(next) : next;
     }
     for (const { partition, lines } of snapshots.reverse()) {
       assertHolds(partition, lines);
@@ -110,6 +111,18 @@ test('a long list is right in old and new snapshots as it grows, empties and gro
     states.push(await changed(states.at(-1)!, deleted!, added!));
     for (const { partition, lines } of [states.at(-1)!, ...states]) assertHolds(partition, lines);
   }
+});
+
+test('changes that are given up cost edits in proportion to themselves, and no new arrays', async () => {
+  const kept = await changed(flattened(await changed(empty(), [], members(0, 50))), [], members(50, 60));
+  for (let round = 0; round < 20; round++) await changed(kept, members(45, 55), members(100 + round, 105 + round));
+  const { partition, lines } = await changed(kept, [], members(200, 201));
+  assert.equal(partition.layer!.arrays, kept.partition.layer!.arrays);
+  assert.equal(partition.layer!.editCount, 10 + 20 * 2 * 15 + 1);
+  assert.equal(dictionaryOf(partition).size, dictionaryOf(kept.partition).size + 1);
+  assertHolds(partition, lines);
+  assertHolds(kept.partition, kept.lines);
+  assert.deepEqual(checkWithLayer(partition), []);
 });
 
 test('a layer outgrows its arrays, by edits and by text', async () => {

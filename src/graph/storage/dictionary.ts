@@ -37,6 +37,13 @@ export function placeKey({ text, starts, slots }: DictionaryArrays, index: numbe
   slots[slot] = index + 1;
 }
 
+/** Takes the key that was entered last out again. */
+export function removeLastKey({ text, starts, slots }: DictionaryArrays, index: number): void {
+  let slot = hashOf(text, starts[index]!, starts[index + 1]!) & (slots.length - 1);
+  while (slots[slot] !== index + 1) slot = (slot + 1) & (slots.length - 1);
+  slots[slot] = 0;
+}
+
 const scratch = Buffer.allocUnsafeSlow(4096);
 
 /** Reads a node's terms: the first `ownCount` of its own arrays, and then those of the `later` dictionary. */

@@ -3,18 +3,23 @@ import { indexOf, ownerOf } from '../model/ids.js';
 import { pace } from '../pace.js';
 import { grownLength, WordList } from './arrays.js';
 import { QUAD_WORDS, type Change } from './change.js';
-import { placeKey, slotCountFor } from './dictionary.js';
+import { placeKey, removeLastKey, slotCountFor } from './dictionary.js';
 import { Edit, EDIT_BYTES, flatOf, markOf, mergeBytesOf, MIN_MERGE_BYTES, vertexWord } from './layer.js';
 import { LayerStatistics } from './layer-statistics.js';
 import { readMeanings } from './meanings.js';
 import { recordsOf } from './own-records.js';
-import { emptyMeanings, sharedWords, Side, type LayerArrays, type Partition } from './partition.js';
-import { entriesEnd, findEntry, holds, listOf, type Records } from './records.js';
+import { emptyMeanings, sharedWords, Side, type Layer, type LayerArrays, type Partition } from './partition.js';
+import { entriesEnd, findEntry, holds, listOf, lowerBound, type Records } from './records.js';
 
 /** So many quads or terms are written between two looks at the clock. */
 const STEP_ITEMS = 512;
+/** Fewer terms are, if they are longer than this together. */
+const STEP_TEXT_BYTES = 128 * 1024;
 /** How many of a vertex's edits are searched for one with the same predicate. */
 const SEARCHED_EDITS = 8;
+
+/** A load takes about so much of a folder's log, even if it adds nothing. */
+const LOAD_BYTES = 128;
 
 const WHAT = 'the changes that are not merged yet';
 const SIDES = [Side.out, Side.in] as const;
@@ -30,12 +35,13 @@ const writers = new WeakMap<Partition, LayerWriter>();
 let layerCount = 0;
 
 /** Pages that are never written to take no memory, so there is room from the start for all that comes before a merge. */
-function allocate(flat: Partition, wanted: Amounts): LayerArrays {
+function allocate(flat: Partition, wanted: Amounts, old: LayerArrays | undefined): LayerArrays {
   // RDMA pins every page of what other nodes read, so in a cluster the arrays start small, and double.
   const mergeBytes = flat.nodeCount > 1 ? MIN_MERGE_BYTES : mergeBytesOf(flat);
   const usualCount = Math.ceil(mergeBytes / EDIT_BYTES);
   const termCount = grownLength(WHAT, Math.max(wanted.terms, usualCount), 16);
-  const vertexCount = flat.dictionary.starts.length + termCount;
+  // Edits that were undone may name vertices whose terms are gone.
+  const vertexCount = Math.max(flat.dictionary.starts.length + termCount, old?.latest[Side.out].length ?? 0);
   const marks = (): Int32Array => new Int32Array(new SharedArrayBuffer(4 * vertexCount));
   return {
     id: ++layerCount,
@@ -74,30 +80,67 @@ class LayerWriter {
   #editCount = 0;
   #termCount = 0;
   #weightBytes = 0;
+  /** A layer that has the same quads as the first so many edits give. */
+  #match: { layer: Layer | undefined; editCount: number } = { layer: undefined, editCount: 0 };
 
-  constructor(flat: Partition, wanted: Amounts) {
+  constructor(flat: Partition, wanted: Amounts, old: LayerArrays | undefined) {
     this.#flat = flat;
-    this.#arrays = allocate(flat, wanted);
+    this.#arrays = allocate(flat, wanted, old);
     this.#flatRecords = SIDES.map((side) => recordsOf(flat, side, 0));
     this.#slots = new Uint32Array(slotCountFor(this.#arrays.edits.length / Edit.words));
     this.#statistics = new LayerStatistics(flat);
-    writers.set(flat, this);
   }
 
-  /** False if a change that was given up has left something behind, which readers may be passing over. */
-  canGoOn({ layer }: Partition, wanted: Amounts): boolean {
+  /** For a new writer: gives it the layer's terms and edits. */
+  async copy(layer: Layer, deadline: Deadline | undefined): Promise<void> {
+    const { dictionary, edits } = layer.arrays;
+    await this.addTerms(dictionary, layer.termCount, deadline);
+    await inSteps(layer.editCount, deadline, (start, end) => {
+      for (let place = (start + 1) * Edit.words; place <= end * Edit.words; place += Edit.words)
+        this.edit(edits, place, edits[place + Edit.isAdded] === 1);
+    });
+    this.#match = { layer, editCount: this.#editCount };
+  }
+
+  /**
+   * Undoes what was given up since that layer, in time that is in proportion to it. Readers may be passing over its edits, so
+   * those stay, and each gets its opposite. False if the arrays are others, or lack the room for that and for what is wanted.
+   */
+  async goOnFrom(layer: Layer | undefined, wanted: Amounts): Promise<boolean> {
     const { edits, dictionary } = this.#arrays;
-    return (
-      (!layer || layer.arrays === this.#arrays) &&
-      (layer?.editCount ?? 0) === this.#editCount &&
-      (layer?.termCount ?? 0) === this.#termCount &&
-      (wanted.edits + 1) * Edit.words <= edits.length &&
-      wanted.terms < dictionary.starts.length &&
-      wanted.textBytes <= dictionary.text.length
-    );
+    const isMatched = layer === this.#match.layer;
+    if (!isMatched && layer?.arrays !== this.#arrays) return false;
+    const [keptEdits, keptTerms] = [isMatched ? this.#match.editCount : layer!.editCount, layer?.termCount ?? 0];
+    const lastEdit = this.#editCount;
+    const editCount = 2 * lastEdit - keptEdits + wanted.edits - (layer?.editCount ?? 0);
+    if ((editCount + 1) * Edit.words > edits.length) return false;
+    if (wanted.terms >= dictionary.starts.length || wanted.textBytes > dictionary.text.length) return false;
+    if (lastEdit > keptEdits || this.#termCount > keptTerms) {
+      // Other nodes read these arrays, and keep what they have read.
+      if (this.#flat.nodeCount > 1) return false;
+      await inSteps(lastEdit - keptEdits, undefined, (start, end) => {
+        for (let place = (lastEdit - start) * Edit.words; place > (lastEdit - end) * Edit.words; place -= Edit.words)
+          this.edit(edits, place, edits[place + Edit.isAdded] === 0);
+      });
+      await inSteps(this.#termCount - keptTerms, undefined, (start, end) => {
+        for (let at = start; at < end; at++) removeLastKey(dictionary, --this.#termCount);
+      });
+    }
+    this.#match = { layer, editCount: this.#editCount };
+    return true;
   }
 
-  addTerms({ text, starts }: Change['terms'], start: number, end: number): void {
+  async addTerms(terms: Change['terms'], count: number, deadline: Deadline | undefined): Promise<void> {
+    const { starts } = terms;
+    for (let start = 0, end; start < count; start = end) {
+      await pace();
+      deadline?.throwIfExpired();
+      end = lowerBound(starts, start + 1, Math.min(count, start + STEP_ITEMS), starts[start]! + STEP_TEXT_BYTES);
+      this.#addTermsAtOnce(terms, start, end);
+    }
+  }
+
+  #addTermsAtOnce({ text, starts }: Change['terms'], start: number, end: number): void {
     const { dictionary, meanings } = this.#arrays;
     const first = this.#termCount;
     const shift = dictionary.starts[first]! - starts[start]!;
@@ -131,7 +174,7 @@ class LayerWriter {
       arrays: this.#arrays,
       editCount: this.#editCount,
       termCount: this.#termCount,
-      weightBytes: this.#weightBytes,
+      weightBytes: this.#weightBytes + LOAD_BYTES * (loadCount - this.#flat.loadCount),
     };
     return { ...this.#flat, loadCount, generation, statistics: this.#statistics.take(), layer };
   }
@@ -198,20 +241,19 @@ async function writerFor(partition: Partition, change: Change, deadline: Deadlin
     terms: termCount + change.terms.starts.length - 1,
     textBytes: (arrays?.dictionary.starts[termCount] ?? 0) + change.terms.starts.at(-1)!,
   };
-  const own = writers.get(flatOf(partition));
-  if (own?.canGoOn(partition, wanted)) return own;
-  const writer = new LayerWriter(flatOf(partition), wanted);
-  await inSteps(termCount, deadline, (start, end) => writer.addTerms(arrays!.dictionary, start, end));
-  await inSteps(editCount, deadline, (start, end) => {
-    for (let place = (start + 1) * Edit.words; place <= end * Edit.words; place += Edit.words)
-      writer.edit(arrays!.edits, place, arrays!.edits[place + Edit.isAdded] === 1);
-  });
+  const [{ layer }, flat] = [partition, flatOf(partition)];
+  const own = writers.get(flat);
+  if (await own?.goOnFrom(layer, wanted)) return own!;
+  const writer = new LayerWriter(flat, wanted, arrays);
+  if (layer) await writer.copy(layer, deadline);
+  writers.set(flat, writer);
   return writer;
 }
 
 /**
  * Gives the partition after the change, and the part of the change that made a difference. The old partition stays as it is,
- * so a change is rolled back by dropping the result. Two must not be applied to the same layer at once.
+ * so a change is rolled back by applying the next to that one. The result must not be read after that. Two must not be applied to
+ * the same layer at once.
  */
 export async function applyChange(
   partition: Partition,
@@ -220,7 +262,7 @@ export async function applyChange(
 ): Promise<{ partition: Partition; change: Change }> {
   const writer = await writerFor(partition, change, deadline);
   const { terms } = change;
-  await inSteps(terms.starts.length - 1, deadline, (start, end) => writer.addTerms(terms, start, end));
+  await writer.addTerms(terms, terms.starts.length - 1, deadline);
   const editAll = async (quads: Uint32Array, isAdded: boolean): Promise<Uint32Array> => {
     const kept = new WordList('the quads of one change', undefined, quads.length);
     await inSteps(quads.length / QUAD_WORDS, deadline, (start, end) => {

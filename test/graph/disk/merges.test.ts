@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { readdirSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout } from 'node:timers/promises';
 import { Graph } from 'farlane/graph';
@@ -6,6 +7,18 @@ import { watchSteps } from './steps.js';
 import { folderWith, make } from './support.js';
 
 const quadOf = (value: string) => make.quad(make.namedNode('x:s'), make.namedNode('x:p'), make.literal(value));
+
+test('loads that add nothing do not let the log grow for ever', async () => {
+  const path = folderWith();
+  const graph = await Graph.open({ path, threads: 1 });
+  await graph.load(Array.from({ length: 100 }, (_, at) => quadOf(`${at}`)));
+  const [log] = readdirSync(path).filter((name) => name.includes('log'));
+  await Promise.all(Array.from({ length: 4100 }, () => graph.load([quadOf('0')])));
+  await graph.close({ timeoutMs: 60_000 });
+  assert.ok(!readdirSync(path).includes(log!));
+  await using reopened = await Graph.open({ path, threads: 1 });
+  assert.deepEqual([reopened.stats().quadCount, reopened.stats().loadCount], [100, 4101]);
+});
 
 test('a large load that overtakes a merge is kept, however long its arrays take to write', async () => {
   const path = folderWith();
