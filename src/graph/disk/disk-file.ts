@@ -1,4 +1,4 @@
-import { open, type FileHandle } from 'node:fs/promises';
+import { open, stat, type FileHandle } from 'node:fs/promises';
 import { crc32c, errnoName, failAs, FarlaneError, fileError, ignore, quote, type Deadline } from '../../core/index.js';
 
 /** What is read, written or summed between two turns of the event loop. */
@@ -52,6 +52,17 @@ export class DiskFile {
 
   get descriptor(): number {
     return this.handle.fd;
+  }
+
+  /** False once its path leads to no file, or to another. */
+  async isInPlace(): Promise<boolean> {
+    const [own, named] = await Promise.all([
+      this.handle.stat({ bigint: true }).catch(this.#failToRead),
+      stat(this.path, { bigint: true }).catch((error: unknown) =>
+        ['ENOENT', 'ENOTDIR'].includes(errnoName(error) ?? '') ? undefined : this.#failToRead(error),
+      ),
+    ]);
+    return named?.ino === own.ino && named.dev === own.dev;
   }
 
   async size(): Promise<number> {

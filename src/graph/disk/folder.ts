@@ -149,6 +149,7 @@ export class GraphFolder {
 
   /** All or nothing, and synced when it resolves. */
   async append(changes: readonly Change[]): Promise<void> {
+    await this.#checkIsInPlace();
     if (this.#isInDoubt) await this.#undo();
     await this.log.append(changes).catch((error: unknown) => this.#undoAndThrow(error));
     // Without this, a log that loses its end later would pass for one with a torn write. It needs no sync: a head that
@@ -159,6 +160,7 @@ export class GraphFolder {
   /** The arrays are synced, and do not count until `switchTo`. */
   async writeArrays(flat: Partition, deadline: Deadline): Promise<WrittenArrays> {
     const number = this.#nextNumber++;
+    await this.#checkIsInPlace(this.headFile);
     try {
       return { number, ...(await writeArraysFile(join(this.root, arraysName(number)), flat, deadline)) };
     } catch (error) {
@@ -182,6 +184,7 @@ export class GraphFolder {
     const names = [logName(number), ...(isHeld ? [] : [arraysName(arrays.number)])];
     let log: Log | undefined;
     try {
+      await this.#checkIsInPlace();
       if (this.#isInDoubt) await this.#undo();
       log = await Log.create(join(this.root, logName(number)), changes);
       await syncFolder(this.root);
@@ -233,6 +236,15 @@ export class GraphFolder {
     return [logName(this.#logNumber), ...(this.#arrays ? [arraysName(this.#arrays.number)] : [])];
   }
 
+  /** What is written to a deleted file is lost, and a folder that has taken the place of ours must not get our files. */
+  async #checkIsInPlace(file = this.log.file): Promise<void> {
+    if (await file.isInPlace()) return;
+    const message = `the graph's file ${quote(file.path)} was moved, replaced or deleted while the graph is open`;
+    throw new FarlaneError('FILE_CHANGED', message, {
+      hint: 'Queries still work. Move it back, or dump the graph before you close it.',
+    });
+  }
+
   async #syncHead(): Promise<void> {
     await writeHead(this.headFile, this.#head);
     await this.headFile.sync();
@@ -259,6 +271,7 @@ export class GraphFolder {
 
   /** One that stays does no harm, and the next opening removes it. */
   async #remove(names: string[]): Promise<void> {
+    if (names.length === 0 || !(await this.headFile.isInPlace().catch(ignore))) return;
     for (const name of names) await unlink(join(this.root, name)).catch(ignore);
   }
 }

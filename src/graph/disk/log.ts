@@ -12,7 +12,7 @@ export interface LogSeal extends LogPosition {
 /** The changes since the flat arrays were written. It has a first record, even if that is empty. */
 export class Log {
   private constructor(
-    private readonly file: DiskFile,
+    readonly file: DiskFile,
     private readonly salt: number,
     private end: LogPosition = { byteLength: 0, checksum: 0 },
   ) {}

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -79,6 +79,30 @@ test('a second opening is refused, under any name, until the first is closed', a
     else await outcome.value.folder.close();
   }
   assert.deepEqual(await namesIn(link), []);
+});
+
+test('nothing is written while the folder is away, and one that has taken its place stays as it is', async () => {
+  const [root, away] = [folderWith(), folderWith()];
+  const { folder } = await GraphFolder.open(root, never);
+  await folder.append([changeOf('a')]);
+  const [flat, backup] = [await flatOf('flat'), folderWith()];
+  const arrays = await folder.writeArrays(flat, never);
+  const files = filesIn(root);
+  renameSync(root, away);
+  renameSync(folderWith(files), root);
+  const isAway = failsWith('FILE_CHANGED', root, 'was moved, replaced or deleted');
+  await assert.rejects(folder.append([changeOf('b')]), isAway);
+  await assert.rejects(folder.writeArrays(flat, never), isAway);
+  await assert.rejects(folder.switchTo(arrays, []), isAway);
+  assert.deepEqual(filesIn(root), files);
+  renameSync(root, backup);
+  renameSync(away, root);
+  await folder.append([changeOf('c')]);
+  const kept = folderWith(filesIn(root));
+  rmSync(join(root, 'farlane-log-0'));
+  await assert.rejects(folder.append([changeOf('d')]), failsWith('FILE_CHANGED', 'farlane-log-0'));
+  await folder.close();
+  assert.deepEqual(await namesIn(kept), ['a', 'c']);
 });
 
 test('another process has the folder until it is killed', async () => {
