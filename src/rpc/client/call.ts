@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { Message } from '@bufbuild/protobuf';
 import { Deadline, FarlaneError, hasCode, IdTable, messageOf, printable } from '../../core/index.js';
 import type { StreamEnd } from '../connection/stream-end.js';
@@ -181,7 +182,8 @@ export class Call extends Deadline implements AttemptOwner {
     }
     this.#endAttempt(attempt, 'good', true);
     this.#endOthers('unknown');
-    const [into, server] = [this.#into, attempt.endpoint.address];
+    const into = this.#into;
+    const server = attempt.endpoint.address;
     if (into && attachment.length > into.length) {
       const error = new FarlaneError(
         'OUT_OF_RANGE',

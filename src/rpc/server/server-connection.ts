@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import {
   allowBriefly,

@@ -16,6 +16,7 @@ import { notUtf8 } from '../errors.js';
 import { bulkEncoderOf } from './bulk-encoder.js';
 import { damagedPart } from './checksum.js';
 import { inflate } from './compression.js';
+import { flatDecoderOf } from './flat-decoder.js';
 import { flatEncoderOf } from './flat-encoder.js';
 import { readJson } from './json.js';
 import type { Meta } from './meta.js';
@@ -50,6 +51,7 @@ export class Codec {
   readonly #schema: DescMessage;
   readonly #encodeFlat: ReturnType<typeof flatEncoderOf>;
   readonly #encodeBulk: ReturnType<typeof bulkEncoderOf>;
+  readonly #decodeFlat: ReturnType<typeof flatDecoderOf>;
   readonly #required: DescField[];
   /** The fields whose messages have required fields, however deep. */
   readonly #nesting: DescField[];
@@ -59,6 +61,7 @@ export class Codec {
     this.#schema = schema;
     this.#encodeFlat = flatEncoderOf(schema);
     this.#encodeBulk = bulkEncoderOf(schema, (rest) => toBinary(schema, this.messageOf(rest)));
+    this.#decodeFlat = flatDecoderOf(schema);
     this.#required = schema.fields.filter(isRequired);
     this.#nesting = schema.fields.filter((field) => field.message && holds(field.message, isRequired));
     this.#hasUncheckedStrings = holds(schema, isUncheckedString);
@@ -101,7 +104,8 @@ export class Codec {
   }
 
   #fromBinary(bytes: Buffer): Message {
-    let message: Message;
+    let message = this.#decodeFlat?.(bytes);
+    if (message) return message;
     try {
       message = fromBinary(this.#schema, bytes);
     } catch (error) {

@@ -4,6 +4,10 @@ export const WireType = { varint: 0, fixed64: 1, bytes: 2, fixed32: 5 } as const
 
 export const tagOf = (field: number, wireType: number): number => field * 8 + wireType;
 
+const MAX_NAME_BYTES = 256;
+/** The latest names, by their length and last byte. Each has one character for each of its bytes. */
+const names = new Array<string>(256).fill('');
+
 const malformed = (): Error => protocolError('a meta message that is not protobuf');
 
 /**
@@ -20,7 +24,8 @@ export class Cursor {
   /** Returns the lower 32 bits, signed. */
   varint(): number {
     const { bytes, end } = this;
-    let [low, high] = [0, 0];
+    let low = 0;
+    let high = 0;
     for (let shift = 0; shift < 70 && this.at < end; shift += 7) {
       const byte = bytes[this.at++]!;
       const bits = byte & 0x7f;
@@ -50,6 +55,22 @@ export class Cursor {
     return this.bytes.toString(undefined, this.at, (this.at = end));
   }
 
+  /** Text that comes again and again. The string that it gave before needs no decoding, and no hashing for a lookup. */
+  name(): string {
+    const end = this.span();
+    const { bytes, at: start } = this;
+    const length = end - start;
+    this.at = end;
+    const slot = (31 * length + bytes[end - 1]!) % names.length;
+    const known = names[slot]!;
+    let isSame = known.length === length;
+    for (let index = 0; isSame && index < length; index++) isSame = known.charCodeAt(index) === bytes[start + index];
+    if (isSame) return known;
+    const name = bytes.toString(undefined, start, end);
+    if (name.length === length && length <= MAX_NAME_BYTES) names[slot] = name;
+    return name;
+  }
+
   view(): Buffer {
     const end = this.span();
     return this.bytes.subarray(this.at, (this.at = end));
@@ -72,6 +93,18 @@ export class Cursor {
     else throw malformed();
     if (this.at > this.end) throw malformed();
   }
+}
+
+/** Big-endian. These two leave out the checks of Buffer's own methods, so the four bytes must be there. */
+export const int32At = (bytes: Buffer, at: number): number =>
+  (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!;
+
+export function writeInt32(into: Buffer, at: number, value: number): number {
+  into[at] = value >> 24;
+  into[at + 1] = value >> 16;
+  into[at + 2] = value >> 8;
+  into[at + 3] = value;
+  return at + 4;
 }
 
 /** Returns where it ends. `low` and `high` are the two halves of 64 bits. */

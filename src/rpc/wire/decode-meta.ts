@@ -24,19 +24,21 @@ function readText(meta: Meta, key?: string): string {
   return text;
 }
 
+const traceOf = (meta: Meta): NonNullable<Meta['trace']> =>
+  (meta.trace ??= { traceId: 0n, spanId: 0n, parentSpanId: 0n });
+
 // Each case is a tag: eight times the field's number, plus 2 for a field with a length.
 function readRequest(meta: Meta): void {
   const outerEnd = cursor.enter();
-  const trace = (): NonNullable<Meta['trace']> => (meta.trace ??= { traceId: 0n, spanId: 0n, parentSpanId: 0n });
   while (cursor.at < cursor.end) {
     const tag = cursor.varint();
-    if (tag === 1 * 8 + 2) meta.service = cursor.text();
-    else if (tag === 2 * 8 + 2) meta.method = cursor.text();
+    if (tag === 1 * 8 + 2) meta.service = cursor.name();
+    else if (tag === 2 * 8 + 2) meta.method = cursor.name();
     else if (tag === 8 * 8) meta.timeoutMs = cursor.varint();
     else if (tag === 3 * 8) meta.logId = cursor.int64();
-    else if (tag === 4 * 8) trace().traceId = cursor.int64();
-    else if (tag === 5 * 8) trace().spanId = cursor.int64();
-    else if (tag === 6 * 8) trace().parentSpanId = cursor.int64();
+    else if (tag === 4 * 8) traceOf(meta).traceId = cursor.int64();
+    else if (tag === 5 * 8) traceOf(meta).spanId = cursor.int64();
+    else if (tag === 6 * 8) traceOf(meta).parentSpanId = cursor.int64();
     else if (tag === 7 * 8 + 2) meta.requestId = readText(meta);
     else cursor.skip(tag);
   }

@@ -1,7 +1,7 @@
 import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
 import { FarlaneError } from '../../core/index.js';
 import { rpcLimits } from '../limits.js';
-import { writeVarint } from './cursor.js';
+import { writeInt32, writeVarint } from './cursor.js';
 import { CALL_MAGIC, HEADER_BYTES, OwnField, STREAM_MAGIC, StreamFrame, type Meta, type StreamMeta } from './meta.js';
 
 const { Varint, LengthDelimited } = WireType;
@@ -79,9 +79,9 @@ export interface Room {
 function finishHead(room: Room, magic: number, metaEnd: number, payloadBytes: number): void {
   const { bytes, end: start } = room;
   const metaBytes = metaEnd - start - HEADER_BYTES;
-  bytes.writeInt32BE(magic, start);
-  bytes.writeUInt32BE(metaBytes + payloadBytes, start + 4);
-  bytes.writeUInt32BE(metaBytes, start + 8);
+  writeInt32(bytes, start, magic);
+  writeInt32(bytes, start + 4, metaBytes + payloadBytes);
+  writeInt32(bytes, start + 8, metaBytes);
   room.end = metaEnd;
 }
 
@@ -105,7 +105,7 @@ export function writeHead(room: Room, meta: Meta, route: Uint8Array | undefined,
     if (labels.length > 0) bytes.set(labels, at);
     at += labels.length;
     if (meta.timeoutMs) at = writeField(bytes, at, 8, meta.timeoutMs);
-  } else if (meta.isReply && !meta.status) at = bytes.writeInt32BE(0x1202_0800, at);
+  } else if (meta.isReply && !meta.status) at = writeInt32(bytes, at, 0x1202_0800);
   if (meta.compression) at = writeField(bytes, at, 3, meta.compression);
   at = writeField(bytes, at, 4, meta.idLow, meta.idHigh);
   if (meta.attachmentBytes) at = writeField(bytes, at, 5, meta.attachmentBytes);
