@@ -60,10 +60,12 @@ void Pieces::moveTo(uint8_t* bytes, size_t firstIndex, size_t endIndex) {
   }
 }
 
-Stream::Stream(int socket) : Stream(copyOf(socket)) {
+void tuneIfLocal(int socket) {
   // Loopback has no congestion, yet BBR paces it with timers. Reno does not, and every user may choose it.
   if (staysOnThisHost(socket)) setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
 }
+
+Stream::Stream(int socket) : Stream(copyOf(socket)) { tuneIfLocal(socket); }
 
 Stream::Stream(Descriptor socket)
     : socket_(std::move(socket)), buffer_(new uint8_t[kBufferBytes]), readAheadBytes_(kShortReadAheadBytes) {}

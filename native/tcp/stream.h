@@ -10,6 +10,9 @@
 
 namespace farlane {
 
+// For a connected TCP socket. It does nothing unless the other end is on this host.
+void tuneIfLocal(int socket);
+
 // Memory that a vectored call has yet to fill or to send. Indexes stay the same until it is empty.
 class Pieces {
  public:
