@@ -23,9 +23,9 @@ interface Case extends Pick<Load, 'sizeBytes' | 'inFlight'> {
 }
 
 const cases: readonly Case[] = [
-  { name: 'many', title: '1 KiB, 64 in flight', sizeBytes: KiB, inFlight: 64, leastRatio: 1.5, mostTailRatio: 1 },
-  { name: 'single', title: '1 KiB, one at a time', sizeBytes: KiB, inFlight: 1, leastRatio: 1 },
-  { name: 'large', title: '1 MiB, 8 in flight', sizeBytes: MiB, inFlight: 8, leastRatio: 1.2 },
+  { name: 'many', title: '1 KiB, 64 in flight', sizeBytes: KiB, inFlight: 64, leastRatio: 2.5, mostTailRatio: 1 },
+  { name: 'single', title: '1 KiB, one at a time', sizeBytes: KiB, inFlight: 1, leastRatio: 1.3 },
+  { name: 'large', title: '1 MiB, 8 in flight', sizeBytes: MiB, inFlight: 8, leastRatio: 1.3 },
 ];
 
 interface Sample {
@@ -79,7 +79,7 @@ async function run(report: Report, { sizeBytes, inFlight, leastRatio, mostTailRa
   if (brpc) {
     report.ratio(ours.rate, brpc.rate, { atLeast: leastRatio });
     report.ratio(ours.tail, brpc.tail, mostTailRatio === undefined ? undefined : { atMost: mostTailRatio });
-    if (keeping) report.ratio(keeping.rate, brpc.rate);
+    if (keeping) report.ratio(keeping.rate, brpc.rate, { atLeast: 1 });
   } else report.note('set BRPC_BIN to compare with brpc');
   report.ratio(ours.rate, grpc.rate);
   report.note('each against itself, in two processes and on one connection, with a new server for each sample');

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as turn } from 'node:timers/promises';
+import { runInNewContext } from 'node:vm';
 import { Status, type CallContext } from 'farlane/rpc';
 import fc from 'fast-check';
 import { FrameReader } from '#src/rpc/wire/frame-reader.js';
@@ -38,6 +39,28 @@ test('attachments of any size come back, and no later receive overwrites one', a
     assertBytes(kept[index]!, bytes);
     assertBytes(replies[index]!.attachment, bytes);
   }
+});
+
+test('attachments that are kept stay whole and transferable while the memory of the others is reused', async (t) => {
+  const hadGc = runInNewContext('typeof gc') as string;
+  const kept: [attachment: Buffer, sent: Buffer][] = [];
+  const noise = pattern(2 * MiB, 2);
+  const sentBy = (index: number) => noise.subarray(index, index + MiB);
+  const { echo } = await pair(t, (request, context) => {
+    const index = Number(request.message);
+    if (index % 10 === 0) kept.push([context.attachment, sentBy(index)]);
+    return echoBack(request, context);
+  });
+  for (let index = 0; index < 50; index++) {
+    const { attachment } = await echo({ message: `${index}` }, { attachment: sentBy(index) });
+    if (index % 10 === 5) kept.push([attachment, sentBy(index)]);
+  }
+  for (const [attachment, sent] of kept) {
+    assertBytes(attachment, sent);
+    detach(attachment);
+    assert.equal(attachment.length, 0);
+  }
+  assert.equal(runInNewContext('typeof gc'), hadGc);
 });
 
 test('`into` takes the attachment and nothing more, or the call fails and leaves it alone', async (t) => {

@@ -2,8 +2,10 @@ import { protocolError, Queue } from '../../core/index.js';
 import { tooLarge } from '../errors.js';
 import { rpcLimits } from '../limits.js';
 import { NO_BYTES } from '../options.js';
+import { int32At } from './cursor.js';
 import { decodeMeta, decodeStreamMeta } from './decode-meta.js';
 import { CALL_MAGIC, HEADER_BYTES, STREAM_MAGIC, type Meta, type StreamMeta } from './meta.js';
+import { scavenger } from './scavenger.js';
 import { spareBuffers } from './spare-buffers.js';
 
 /** With less than this to come, reading it by itself would cost more than copying it. */
@@ -61,8 +63,9 @@ export class FrameReader {
   push(chunk: Buffer): boolean {
     const viewedCount = this.#viewedCount;
     if (this.#at < this.#chunk.length || this.#backlog.length > 0) this.#backlog.push(chunk);
-    else [this.#chunk, this.#at] = [chunk, 0];
+    else this.#turnTo(chunk);
     this.#read();
+    if (this.#viewedCount !== viewedCount) scavenger.noteAllocation(chunk.length);
     return this.#viewedCount === viewedCount && this.#chunk === NO_BYTES && this.#backlog.length === 0;
   }
 
@@ -91,6 +94,11 @@ export class FrameReader {
     if (this.#filling === landing) this.#filling = Buffer.allocUnsafeSlow(this.#wantedBytes);
   }
 
+  #turnTo(chunk: Buffer): void {
+    this.#chunk = chunk;
+    this.#at = 0;
+  }
+
   #read(): void {
     if (this.#isReading) return;
     this.#isReading = true;
@@ -99,7 +107,7 @@ export class FrameReader {
         if (this.#filledBytes === this.#wantedBytes) this.#finishStage();
         else if (this.#at < this.#chunk.length) this.#consume();
         else {
-          [this.#chunk, this.#at] = [this.#backlog.shift() ?? NO_BYTES, 0];
+          this.#turnTo(this.#backlog.shift() ?? NO_BYTES);
           if (this.#chunk === NO_BYTES) break;
         }
       }
@@ -123,12 +131,11 @@ export class FrameReader {
 
   #takeWholeFrame(chunk: Buffer, start: number): boolean {
     if (chunk.length - start < HEADER_BYTES) return false;
-    const [magic, bodyBytes, metaBytes] = [
-      chunk.readInt32BE(start),
-      chunk.readUInt32BE(start + 4),
-      chunk.readUInt32BE(start + 8),
-    ];
-    const [metaEnd, end] = [start + HEADER_BYTES + metaBytes, start + HEADER_BYTES + bodyBytes];
+    const magic = int32At(chunk, start);
+    const bodyBytes = int32At(chunk, start + 4) >>> 0;
+    const metaBytes = int32At(chunk, start + 8) >>> 0;
+    const metaEnd = start + HEADER_BYTES + metaBytes;
+    const end = start + HEADER_BYTES + bodyBytes;
     if (end > chunk.length || bodyBytes > this.#maxFrameBytes) return false;
     this.#checkHeader(magic, bodyBytes, metaBytes);
     this.#at = end;
@@ -166,7 +173,7 @@ export class FrameReader {
 
   #begin(stage: Stage, byteLength: number, into?: Buffer): void {
     this.#stage = stage;
-    this.#filling = into ?? Buffer.allocUnsafe(byteLength);
+    this.#filling = into ?? scavenger.allocate(byteLength);
     this.#wantedBytes = byteLength;
     this.#filledBytes = 0;
   }
@@ -180,8 +187,11 @@ export class FrameReader {
   }
 
   #finishStage(): void {
-    const [header, filled] = [this.#header, this.#filling];
-    const [magic, bodyBytes, metaBytes] = [header.readInt32BE(0), header.readUInt32BE(4), header.readUInt32BE(8)];
+    const header = this.#header;
+    const filled = this.#filling;
+    const magic = int32At(header, 0);
+    const bodyBytes = int32At(header, 4) >>> 0;
+    const metaBytes = int32At(header, 8) >>> 0;
     const payloadBytes = bodyBytes - metaBytes;
     if (this.#stage === 'header') {
       this.#checkHeader(magic, bodyBytes, metaBytes);
@@ -202,7 +212,8 @@ export class FrameReader {
         this.#sink.landingFor?.(meta!) ?? spareBuffers.take(meta!.attachmentBytes),
       );
     }
-    const [message, attachment] = this.#stage === 'attachment' ? [this.#message, filled] : [filled, NO_BYTES];
+    const message = this.#stage === 'attachment' ? this.#message : filled;
+    const attachment = this.#stage === 'attachment' ? filled : NO_BYTES;
     this.#message = NO_BYTES;
     this.#begin('header', HEADER_BYTES, header);
     if (meta) this.#sink.onFrame(meta, message, attachment);

@@ -1,3 +1,5 @@
+import { scavenger } from './scavenger.js';
+
 /** Smaller ones cost the collector little. */
 const LEAST_BYTES = 64 * 1024;
 const KEPT_BYTES = 64 * 2 ** 20;
@@ -15,10 +17,11 @@ class SpareBuffers {
   readonly #lent = new WeakSet<ArrayBufferLike>();
 
   take(byteLength: number): Buffer {
-    if (byteLength < LEAST_BYTES) return Buffer.allocUnsafe(byteLength);
+    if (byteLength < LEAST_BYTES) return scavenger.allocate(byteLength);
     const index = this.#spares.findLastIndex(
       (spare) => spare.byteLength >= byteLength && spare.byteLength <= 2 * byteLength,
     );
+    if (index < 0) scavenger.noteAllocation(byteLength);
     const memory = index < 0 ? Buffer.allocUnsafeSlow(byteLength).buffer : this.#spares.splice(index, 1)[0]!;
     if (index >= 0) this.#spareBytes -= memory.byteLength;
     this.#lent.add(memory);
