@@ -35,12 +35,12 @@ test('streams take their types from the descriptor, and what does not compile fa
 test('a service that was loaded at run time has streams too', async (t) => {
   const Loaded = (await loadProto(`${projectRoot}/test/fixtures/rpc/notes.proto`)).service('Notes');
   const service = implement(Loaded, {
-    async *chat(notes) {
+    async *chat(notes: AsyncIterable<object>) {
       yield* notes;
     },
   });
   const { client } = await dialNotes(t, (await serveNotes(t, {}, { services: [service] })).address);
-  const [reply] = await collect(client.service(Loaded).chat!([{ count: 3 }]));
+  const [reply] = await collect<unknown>(client.service(Loaded).chat!([{ count: 3 }]));
   assert.equal((reply as { count?: number }).count, 3);
 });
 
