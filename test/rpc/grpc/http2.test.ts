@@ -48,7 +48,9 @@ async function call(session: ClientHttp2Session, method: string, body: Buffer | 
   const stream = begin(session, method, own).end(body);
   const headers: IncomingHttpHeaders = {};
   const trailers: IncomingHttpHeaders = {};
-  stream.on('response', (more) => void Object.assign(headers, more)).on('trailers', (more) => void Object.assign(trailers, more));
+  stream
+    .on('response', (more) => void Object.assign(headers, more))
+    .on('trailers', (more) => void Object.assign(trailers, more));
   const reply = Buffer.concat(await stream.toArray());
   const all = { ...headers, ...trailers };
   const text = decodeURIComponent(String(all['grpc-message']));
@@ -140,7 +142,10 @@ test('fields go as headers, later ones as trailers, and those that metadata cann
     t,
     {
       one(note, { fields, reply }) {
-        Object.assign(reply, { fields: note.noteText ? fields : (JSON.parse(fields.give!) as object), attachment: TEA });
+        Object.assign(reply, {
+          fields: note.noteText ? fields : (JSON.parse(fields.give!) as object),
+          attachment: TEA,
+        });
         return note;
       },
       *spread(note, { reply }) {
