@@ -43,7 +43,7 @@ function paths(depth: number): fc.Arbitrary<Path> {
   if (depth === 0) return fc.constantFrom<Path>(['p'], ['q'], ['*', ['p']], ['*', ['q']], ['?', ['p']]);
   const inner = paths(depth - 1);
   const pair = fc.tuple(fc.constantFrom('/', '|'), inner, inner);
-  return fc.oneof(inner, fc.tuple(fc.constantFrom('^', '*', '+', '+', '?'), inner), pair, pair) as fc.Arbitrary<Path>;
+  return fc.oneof(inner, fc.tuple(fc.constantFrom('^', '*', '+', '+', '?'), inner), pair, pair);
 }
 
 test('a path of no links joins a term that the graph lacks to itself only as often as SPARQL says', async (context) => {

@@ -35,7 +35,7 @@ class Reference {
   readonly store = new Store();
 
   get quads(): RDF.Quad[] {
-    return this.store.match() as RDF.Quad[];
+    return this.store.match();
   }
 
   /** Unless each graph has every vertex, oxigraph misses paths of length zero from constants. */

@@ -62,6 +62,7 @@ test("a WHERE part has a query's limits on time and memory, and its quads count"
   for (const threads of [0, 1]) {
     const hurried = await openGraph(context, { queryTimeoutMs: 100, threads });
     await assert.rejects(update(hurried, ENDLESS), { code: 'TIMEOUT' });
+    await assert.rejects(update(hurried, 'INSERT DATA{};'.repeat(2e6)), { code: 'TIMEOUT' });
   }
   const graph = await graphWith(
     context,
@@ -267,6 +268,16 @@ test("whole graphs are copied, moved and cleared whatever a query's memory", asy
     assert.deepEqual(await update(graph, text), { addedCount, deletedCount }, text);
   }
   assert.deepEqual([await contentOf(graph), await graph.check()], [['a p b'], []]);
+});
+
+test('a large change is found by its predicate and by its graph, before it is merged', async (context) => {
+  const graph = await openGraph(context);
+  const data = numbered(10_000, (at) => `:s${at} :p${at % 2} 1 .`);
+  const count = (pattern: string) =>
+    `INSERT { :count :is ?n } WHERE { SELECT (COUNT(*) AS ?n) { GRAPH :g { ${pattern} } } }`;
+  const text = `INSERT DATA { GRAPH :g { ${data} } } ; ${count('?s :p0 ?o')} ; ${count('?s :p1 ?o . ?s ?p ?o')} ; DROP GRAPH :g`;
+  assert.deepEqual(await update(graph, text), { addedCount: 10_001, deletedCount: 10_000 });
+  assert.match((await contentOf(graph)).join(), /^count is "5000"\S+$/);
 });
 
 test('LOAD reads only files, and only if it is allowed', async (context) => {

@@ -43,7 +43,7 @@ export class PlanCache<Entry extends Sized> {
   get(
     { text, baseIri, dataset }: QuerySource,
     make: () => Promise<Entry>,
-    isKept = (_: Entry) => true,
+    isKept: (entry: Entry) => boolean = () => true,
   ): Entry | Promise<Entry> {
     if (text.length > queryLimits.characters) {
       throw new FarlaneError(

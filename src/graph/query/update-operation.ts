@@ -18,7 +18,7 @@ import { compile } from './compile.js';
 import { settleIris } from './iris.js';
 import { variablesIn } from './names.js';
 import { HEAP_HINT, sizeOf, withTreeOf } from './parse.js';
-import type { Dataset, QuerySource } from './plan.js';
+import type { QuerySource } from './plan.js';
 import { DEFAULT_KEY, type ModifyOperation, type TemplatePart, type UpdateOperation } from './update-plan.js';
 import type { Prologue } from './update-tokens.js';
 
@@ -28,8 +28,11 @@ type OperationSource = QuerySource & Prologue & { line: number };
 const nodes = new AstFactory({ tracksSourceLocation: false });
 const loc = nodes.gen();
 
-const algebraOf = (tree: Parameters<typeof toAlgebra>[0], { baseIri, prefixes }: Prologue, quads = false) =>
-  toAlgebra(tree, { blankToVariable: !quads, quads, baseIRI: baseIri, prefixes });
+const algebraOf = (
+  tree: Parameters<typeof toAlgebra>[0],
+  { baseIri, prefixes }: Prologue,
+  quads = false,
+): Algebra.Operation => toAlgebra(tree, { blankToVariable: !quads, quads, baseIRI: baseIri, prefixes });
 
 function iriOf(term: TermIri, { prefixes }: Prologue): string {
   if ('prefix' in term) return prefixes[term.prefix]! + term.value;
@@ -45,7 +48,10 @@ function asModify({ data }: UpdateOperationDeleteWhere): UpdateOperationModify {
 }
 
 /** USING overrides WITH, which leaves the named graphs as they are. Both override the union. */
-function datasetOf({ graph, from: { clauses } }: UpdateOperationModify, source: OperationSource) {
+function datasetOf(
+  { graph, from: { clauses } }: UpdateOperationModify,
+  source: OperationSource,
+): QuerySource['dataset'] {
   if (!graph && clauses.length === 0) return source.dataset;
   if (typeof source.dataset === 'object') {
     const message = 'the update has USING or WITH, so its default and named graphs cannot be given besides';
@@ -54,7 +60,7 @@ function datasetOf({ graph, from: { clauses } }: UpdateOperationModify, source: 
   if (clauses.length === 0) return { defaultGraphs: [iriOf(graph!, source)], namedGraphs: undefined };
   const listed = (type: string): string[] =>
     clauses.filter(({ clauseType }) => clauseType === type).map(({ value }) => iriOf(value, source));
-  return { defaultGraphs: listed('default'), namedGraphs: listed('named') } satisfies Dataset;
+  return { defaultGraphs: listed('default'), namedGraphs: listed('named') };
 }
 
 function planModify(syntax: UpdateOperationModify, source: OperationSource): ModifyOperation {

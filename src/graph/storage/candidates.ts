@@ -20,6 +20,10 @@ export function verticesWith({ sides }: Partition, side: Side, predicate: number
   return listUnder(predicate, predicates, vertexStarts, vertices);
 }
 
+/** After a large change, the lists catch up with so many edits at a time. */
+export const STEP_EDITS = 4096;
+export const BEHIND = 'behind';
+
 interface Group {
   unchecked: number[];
   readonly seen: Set<number>;
@@ -37,10 +41,10 @@ class Newcomers {
     private readonly keyWord: number,
   ) {}
 
-  /** Those that `flat` lacks. */
-  under(key: number, { layer, node, nodeCount }: Partition, flat: Uint32Array): readonly number[] {
+  /** Those that `flat` lacks. Undefined if a step was not enough to find them all: ask again. */
+  under(key: number, { layer, node, nodeCount }: Partition, flat: Uint32Array): readonly number[] | undefined {
     const { arrays, editCount } = layer!;
-    for (; this.#editCount < editCount; this.#editCount++) {
+    for (const end = Math.min(editCount, this.#editCount + STEP_EDITS); this.#editCount < end; this.#editCount++) {
       const place = (this.#editCount + 1) * Edit.words;
       const [own, vertex] = [arrays.edits[place + this.keyWord]!, arrays.edits[place + vertexWord(this.side)]!];
       if (!arrays.edits[place + Edit.isAdded] || own === DEFAULT_GRAPH || ownerOf(vertex, nodeCount) !== node) continue;
@@ -48,12 +52,12 @@ class Newcomers {
       this.#groups.get(own)!.unchecked.push(vertex);
     }
     const group = this.#groups.get(key);
-    for (const vertex of group?.unchecked.splice(0) ?? NO_VERTICES) {
+    for (const vertex of group?.unchecked.splice(-STEP_EDITS) ?? NO_VERTICES) {
       if (group!.seen.has(vertex) || holds(flat, 0, flat.length, vertex)) continue;
       group!.seen.add(vertex);
       group!.vertices.push(vertex);
     }
-    return group?.vertices ?? NO_VERTICES;
+    return this.#editCount < editCount || group?.unchecked.length ? undefined : (group?.vertices ?? NO_VERTICES);
   }
 }
 
@@ -61,31 +65,37 @@ const IN_GRAPHS = 2;
 /** By side, and then `IN_GRAPHS`. */
 const indexes = new WeakMap<LayerArrays, readonly Newcomers[]>();
 
-function withNewcomers(partition: Partition, index: number, key: number, flat: Uint32Array): Candidates {
+function withNewcomers(
+  partition: Partition,
+  index: number,
+  key: number,
+  flat: Uint32Array,
+): Candidates | typeof BEHIND {
   const arrays = partition.layer?.arrays;
   if (!arrays) return [flat, NO_VERTICES];
   if (!indexes.has(arrays)) {
     const bySide = [Side.out, Side.in].map((side) => new Newcomers(side, Edit.predicate));
     indexes.set(arrays, [...bySide, new Newcomers(Side.out, Edit.graph)]);
   }
-  return [flat, indexes.get(arrays)![index]!.under(key, partition, flat)];
+  const newcomers = indexes.get(arrays)![index]!.under(key, partition, flat);
+  return newcomers ? [flat, newcomers] : BEHIND;
 }
 
 export const countOf = ([flat, newcomers]: Candidates): number => flat.length + newcomers.length;
 
-/** The fewest that an index has for the predicate or the graph, if either is known. */
+/** The fewest that an index has for the predicate or the graph, if either is known. After `BEHIND`, ask again. */
 export function candidatesOf(
   partition: Partition,
   side: Side,
   predicate: number,
   graph: number,
-): Candidates | undefined {
+): Candidates | typeof BEHIND | undefined {
   const listed =
     predicate === UNBOUND
       ? undefined
       : withNewcomers(partition, side, predicate, verticesWith(partition, side, predicate));
-  if (side !== Side.out || graph <= DEFAULT_GRAPH) return listed;
+  if (listed === BEHIND || side !== Side.out || graph <= DEFAULT_GRAPH) return listed;
   const { graphs, subjectStarts, subjects } = partition.graphIndex;
   const inGraph = withNewcomers(partition, IN_GRAPHS, graph, listUnder(graph, graphs, subjectStarts, subjects));
-  return listed && countOf(listed) <= countOf(inGraph) ? listed : inGraph;
+  return listed && inGraph !== BEHIND && countOf(listed) <= countOf(inGraph) ? listed : inGraph;
 }

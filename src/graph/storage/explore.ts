@@ -1,7 +1,7 @@
 import type { QueryMemory } from '../memory.js';
 import { DEFAULT_GRAPH, idOf, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { TableBuilder, type Pace, type Table } from '../model/table.js';
-import { candidatesOf, countOf, NO_VERTICES } from './candidates.js';
+import { BEHIND, candidatesOf, countOf, NO_VERTICES, STEP_EDITS, type Candidates } from './candidates.js';
 import { dictionaryOf } from './dictionary.js';
 import { MergedLists } from './merged-lists.js';
 import { recordsOf } from './own-records.js';
@@ -264,13 +264,12 @@ export function* scan(
   const output = new TableBuilder(width, 256, meter);
   for (let offset = 0; offset < rowCount * width; offset += width) {
     const bound = ids[offset + ~from]!;
-    const listed =
-      bound === UNBOUND
-        ? candidatesOf(partition, side, valueIn(ids, offset, predicate), valueIn(ids, offset, graph))
-        : ([
-            Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []),
-            NO_VERTICES,
-          ] as const);
+    let listed: Candidates | typeof BEHIND | undefined;
+    if (bound === UNBOUND) {
+      const [ownPredicate, ownGraph] = [valueIn(ids, offset, predicate), valueIn(ids, offset, graph)];
+      while ((listed = candidatesOf(partition, side, ownPredicate, ownGraph)) === BEHIND) meter.spend(4 * STEP_EDITS);
+    } else
+      listed = [Uint32Array.from(isStored(bound) && ownerOf(bound, nodeCount) === node ? [bound] : []), NO_VERTICES];
     const [flat, newcomers] = listed ?? [];
     const count = sampled(listed ? countOf(listed) : dictionaryOf(partition).size, sample);
     meter.spend(1);

@@ -1,6 +1,6 @@
 import { DEFAULT_GRAPH, idOf, UNBOUND } from '../model/ids.js';
 import { CHUNK_ROWS, TableBuilder, type Table } from '../model/table.js';
-import { candidatesOf, countOf } from './candidates.js';
+import { BEHIND, candidatesOf, countOf } from './candidates.js';
 import { QUAD_WORDS } from './change.js';
 import { dictionaryOf } from './dictionary.js';
 import { recordsOf } from './own-records.js';
@@ -13,9 +13,11 @@ export type Graphs = number | 'named' | 'all';
 /** The quads whose subjects are this node's. Each table takes little time, however few quads match, so one may be empty. */
 export function* quadsIn(partition: Partition, graphs: Graphs): Generator<Table> {
   const records = recordsOf(partition, Side.out, UNBOUND);
-  const listed = typeof graphs === 'number' ? candidatesOf(partition, Side.out, UNBOUND, graphs) : undefined;
-  const subjectCount = listed ? countOf(listed) : dictionaryOf(partition).size;
   const output = new TableBuilder(QUAD_WORDS);
+  const graphId = typeof graphs === 'number' ? graphs : UNBOUND;
+  let listed;
+  while ((listed = candidatesOf(partition, Side.out, UNBOUND, graphId)) === BEHIND) yield output.take();
+  const subjectCount = listed ? countOf(listed) : dictionaryOf(partition).size;
   let work = 0;
   for (let at = 0; at < subjectCount; at++) {
     if (++work % CHUNK_ROWS === 0) yield output.take();

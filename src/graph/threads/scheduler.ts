@@ -72,11 +72,15 @@ export class Scheduler {
   async parseUpdate(source: QuerySource, { limits, deadline, endsAtMs }: Allowance): Promise<UpdatePlan> {
     const { text } = source;
     try {
-      if (isQuickToParse(text)) return await planUpdateHere(source, limits);
-      if (this.#threadLimit === 0) return await planUpdateHere(source, limits, (work) => runUntil(endsAtMs, work));
-      if (text.length <= QUICK_DATA_LENGTH) return await planUpdateHere(source, limits, undefined, giveUp);
+      if (text.length <= QUICK_DATA_LENGTH)
+        return await planUpdateHere(source, limits, undefined, isQuickToParse(text) ? undefined : giveUp);
     } catch (error) {
-      if (error !== TOO_HEAVY) throw queryErrorOf(error);
+      if (error !== TOO_HEAVY) throw error;
+    }
+    if (this.#threadLimit === 0) {
+      return planUpdateHere(source, limits, (work) => runUntil(endsAtMs, work)).catch((error: unknown) => {
+        throw queryErrorOf(error);
+      });
     }
     return this.#onThread(2 * text.length, limits, deadline, async (thread) => {
       const plan = await thread.parseUpdate(source, limits, deadline);
@@ -171,11 +175,14 @@ export class Scheduler {
 
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
+const timedOut = (): FarlaneError => new FarlaneError('TIMEOUT', 'the query did not finish in its time');
+
 let runner: { script: Script; context: Context } | undefined;
 
 /** Stops the task at that time, even inside a regular expression. Its `finally` blocks do not run then. */
 function runUntil<Result>(endsAtMs: number, task: () => Result): Result {
-  const timeout = Math.max(1, Math.ceil(endsAtMs - performance.now()));
+  const timeout = Math.ceil(endsAtMs - performance.now());
+  if (timeout <= 0) throw timedOut();
   if (timeout > MAX_TIMEOUT_MS) return task();
   const { script, context } = (runner ??= { script: new Script('task()'), context: createContext() });
   context.task = task;
@@ -183,7 +190,7 @@ function runUntil<Result>(endsAtMs: number, task: () => Result): Result {
     return script.runInContext(context, { timeout, displayErrors: false }) as Result;
   } catch (error) {
     if ((error as { code?: unknown }).code !== 'ERR_SCRIPT_EXECUTION_TIMEOUT') throw error;
-    throw new FarlaneError('TIMEOUT', 'the query did not finish in its time');
+    throw timedOut();
   } finally {
     context.task = undefined;
   }

@@ -70,7 +70,8 @@ export class Updater {
       asStep('parsing the update', request, (allowance) => this.scheduler.parseUpdate(source, allowance));
     if (source.text.length > queryLimits.characters) return parse();
     const make = async (): Promise<{ plan: UpdatePlan }> => ({ plan: await parse() });
-    return (await this.#plans.get(source, make, ({ plan }) => plan.quads.length === 0)).plan;
+    const hasNoData = ({ plan }: { plan: UpdatePlan }): boolean => plan.terms.starts.length === 1;
+    return (await this.#plans.get(source, make, hasNoData)).plan;
   }
 
   async #runOne(
