@@ -53,8 +53,7 @@ class Reference {
       const outcome = this.canJudge(operation) ? this.#run(operation) : 'invalid';
       if (outcome !== 'invalid') judged.push(operation);
       if (outcome !== 'failed') continue;
-      this.store.update('DROP ALL');
-      for (const quad of before) this.store.add(quad as never);
+      this.#hold(before);
       return { judged, hasFailed: true };
     }
     return { judged, hasFailed: false };
@@ -64,18 +63,42 @@ class Reference {
     return this.store.query(`${PROLOGUE} ASK { ${pattern} }`) as boolean;
   }
 
+  #hold(quads: RDF.Quad[]): void {
+    this.store.update('DROP ALL');
+    for (const quad of quads) this.store.add(quad as never);
+  }
+
+  /** oxigraph deletes and inserts for one solution after another, where SPARQL deletes for all first. So it does each alone. */
+  #quadsAfter(operation: string): RDF.Quad[] {
+    const before = this.quads;
+    const after = (text: string) => {
+      this.#hold(before);
+      this.store.update(PROLOGUE + text);
+      return this.quads;
+    };
+    const [, start, deleted, added, rest] =
+      /^(.*?)DELETE ({.*?}) INSERT ({.*?})( +(?:USING|WHERE).*)/.exec(operation) ?? [];
+    if (!rest) return after(operation);
+    const without = (quads: RDF.Quad[], others: RDF.Quad[]) => {
+      const known = new Set(linesOf(others));
+      return quads.filter((quad) => !known.has(linesOf([quad])[0]!));
+    };
+    return [
+      ...after(`${start} DELETE ${deleted} ${rest}`),
+      ...without(after(`${start} INSERT ${added} ${rest}`), before),
+      ...without(before, after(`${start} DELETE ${added} ${rest}`)),
+    ];
+  }
+
   #run(operation: string): 'done' | 'failed' | 'invalid' {
     const [, silent, source, target] = /^(?:ADD|COPY|MOVE) (\w*) (GRAPH \S+) TO (.*)/.exec(operation) ?? [];
     if (source && source !== target && !this.#ask(`${source} { ?s ?p ?o }`)) return silent ? 'done' : 'failed';
     try {
-      this.store.update(PROLOGUE + forOxigraph(operation).replace(/^(CLEAR|DROP)/, '$1 SILENT'));
+      this.#hold(this.#quadsAfter(forOxigraph(operation).replace(/^(CLEAR|DROP)/, '$1 SILENT')));
     } catch (error) {
       assert.match(messageOf(error), /^error at |already exists/);
       return operation.startsWith('CREATE') ? 'failed' : 'invalid';
     }
-    const { quads } = this;
-    this.store.update('DROP ALL');
-    for (const quad of quads) this.store.add(quad as never);
     return 'done';
   }
 }

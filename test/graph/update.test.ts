@@ -125,6 +125,12 @@ test('WITH, USING, the options and the union choose what WHERE sees', async (con
   assert.deepEqual(await contentOf(graph), ['a p inG g', 'a p inH h']);
 });
 
+test('all solutions delete before any inserts', async (context) => {
+  const graph = await graphWith(context, ':a :p :b . :b :p :a .');
+  await update(graph, 'DELETE { ?s :p ?o } INSERT { ?o :p ?s } WHERE { ?s :p ?o }');
+  assert.deepEqual(await contentOf(graph), ['a p b', 'b p a']);
+});
+
 test('blank nodes are new for each solution and each request', async (context) => {
   const graph = await openGraph(context);
   for (const text of [

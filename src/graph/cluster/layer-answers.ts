@@ -3,7 +3,7 @@ import { FarlaneError, protocolError, type Body, type Reply } from '../../core/i
 import { DEFAULT_GRAPH, isStored, ownerOf, UNBOUND } from '../model/ids.js';
 import { pace } from '../pace.js';
 import { WordList } from '../storage/arrays.js';
-import { candidatesOf } from '../storage/candidates.js';
+import { BEHIND, candidatesOf } from '../storage/candidates.js';
 import { MERGED } from '../storage/explore.js';
 import { recordsOf } from '../storage/own-records.js';
 import type { Partition } from '../storage/partition.js';
@@ -67,11 +67,13 @@ export function answerRead(
 }
 
 /** A record is the same in every layout, but these complete the index of one set of flat arrays. */
-export function answerNewcomers(
+export async function answerNewcomers(
   { layerId, side, predicate, first }: Body<ClusterRequests, 'newcomers'>,
   { partition, lease }: Generation,
-): Reply<ClusterRequests, 'newcomers'> {
+): Promise<Reply<ClusterRequests, 'newcomers'>> {
   if (layerId !== lease.layout.layerId) throw new FarlaneError('PEER_UNREACHABLE', 'it has restarted during the query');
-  const [, newcomers = []] = candidatesOf(partition, side, predicate, DEFAULT_GRAPH) ?? [];
+  let listed;
+  while ((listed = candidatesOf(partition, side, predicate, DEFAULT_GRAPH)) === BEHIND) await pace();
+  const [, newcomers = []] = listed ?? [];
   return { bytes: encodeWords(Uint32Array.from(newcomers.slice(first, first + clusterLimits.copiedVertices))) };
 }
