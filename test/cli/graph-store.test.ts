@@ -1,5 +1,8 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
@@ -24,6 +27,18 @@ async function objectsAt(server: RunningCommand): Promise<string[]> {
 }
 
 describe('farlane graph, with a folder', { concurrency: 2 }, () => {
+  test('update says that it may have taken effect only if it was sent and got no answer', async () => {
+    const server = createServer((request) => request.resume().on('end', () => request.socket.destroy()));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    const { port } = server.address() as AddressInfo;
+    const call = `graph update ${file('clear.ru', 'CLEAR ALL')} --url http://127.0.0.1:${port}/sparql`;
+    const cutOff = await farlane(call).finally(() => server.close());
+    assert.match(`${cutOff.status} ${cutOff.stderr}`, /^1 error: .*\nhint: .*may have taken effect/);
+    const refused = await farlane(call);
+    assert.match(`${refused.status} ${refused.stderr}`, /^1 error: .*ECONNREFUSED/);
+    assert.doesNotMatch(refused.stderr, /may have taken effect/);
+  });
+
   test('serve reads its data once, and keeps an update through kill -9', async () => {
     const data = file('once.nt', DATA);
     const words = `graph serve --store ${join(folder, 'served')} --allow-updates ${data}`;

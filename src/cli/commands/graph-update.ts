@@ -19,6 +19,8 @@ interface UpdateFlags extends LimitFlags, TokenFlags {
   readonly json?: boolean;
 }
 
+const UNANSWERED_HINT = 'The update was sent, and may have taken effect. Look before you send it again.';
+
 export function defineUpdate(command: Command): void {
   command
     .description('Run one SPARQL update, whole or not at all, and print how many quads it added and deleted.')
@@ -66,7 +68,7 @@ async function updateEndpoint(
     accept: 'application/json, */*;q=0.1',
     ...(token && { authorization: `Bearer ${token}` }),
   };
-  using endpoint = new Endpoint(flags.url!, timeoutMs);
+  using endpoint = new Endpoint(flags.url!, timeoutMs, UNANSWERED_HINT);
   // It is on the first line, so that an error's line is the file's.
   return await endpoint.post(flags.base === undefined ? text : `BASE <${flags.base}> ${text}`, headers, readCounts);
 }

@@ -22,6 +22,8 @@ export class Endpoint implements Disposable {
   constructor(
     address: string,
     private readonly timeoutMs: number,
+    /** For a request that was sent whole, and got no answer. */
+    private readonly unansweredHint?: string,
   ) {
     const url = URL.canParse(address) ? new URL(address) : undefined;
     if (url?.protocol !== 'http:' && url?.protocol !== 'https:') {
@@ -45,16 +47,19 @@ export class Endpoint implements Disposable {
       () => request.destroy((lateness = new Error(`no whole answer in ${timeoutMs} ms`))),
       Math.min(timeoutMs, 2 ** 31 - 1),
     );
+    let isUnanswered = false;
+    request.once('finish', () => (isUnanswered = true));
     try {
       const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
         request.on('response', resolve).on('error', reject).end(text);
       });
       const [body, status] = [await readAll(response), response.statusCode!];
+      isUnanswered = false;
       if (status >= 300) throw refusal(status, body);
       return read(body, response.headers['content-type'] ?? '');
     } catch (error) {
       const message = `${url.origin}${url.pathname}: ${messageOf(lateness ?? error)}`;
-      throw new CommandError({ message, hint: describeFailure(error).hint });
+      throw new CommandError({ message, hint: (isUnanswered && this.unansweredHint) || describeFailure(error).hint });
     } finally {
       clearTimeout(timer);
     }
