@@ -115,7 +115,7 @@ export class GrpcExchange implements Origin, Served {
       const schema = call.route.streamsReplies ? undefined : call.method.output;
       this.#connection.room.countUnsent(this.#writer.succeed(schema, answer, call.reply), this.#carrier.output);
       this.isReplying = true;
-      this.#connection.allow(httpLimits.bodyMs);
+      this.#expectEnd(false);
       this.#end();
     }
     this.#finish(call);
@@ -208,8 +208,14 @@ export class GrpcExchange implements Origin, Served {
   #fail(error: RpcError, reason?: FarlaneError): void {
     if (this.#isOver) return;
     this.#writer.fail(error, this.#call?.reply ?? {});
-    this.#connection.allow(httpLimits.bodyMs);
+    this.#expectEnd(error.status === Status.timedOut);
     this.#end(reason);
+  }
+
+  /** A client resets a call whose time is over, or for which it still has requests, and an ended stream does not tell of that. */
+  #expectEnd(hasTimedOut: boolean): void {
+    this.#connection.allow(httpLimits.bodyMs);
+    if (hasTimedOut || !this.#carrier.hasWholeRequest) this.#connection.noteReset?.();
   }
 
   /** With a reason, a handler that still runs is told it. */

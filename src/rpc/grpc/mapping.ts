@@ -56,7 +56,7 @@ export function encodingFor(compression: Compression, accepted: string): string 
 
 /** What HTTP or one of the protocols gives a meaning to. The credentials are for `authenticate` alone. */
 const RESERVED =
-  /^(:|grpc-|connect-|content-|accept|trailer|proxy-|x-field-|x-bd-|(host|te|connection|keep-alive|upgrade|expect|transfer-encoding|http2-settings|authorization|(x-)?user-agent|x-grpc-web)$)/;
+  /^(:|grpc-|connect-|trailer-|proxy-|x-field-|x-bd-|(content-(type|length|encoding)|accept(-encoding)?|trailer|host|te|connection|keep-alive|upgrade|expect|transfer-encoding|http2-settings|authorization|(x-)?user-agent|x-grpc-web)$)/;
 /** A handler gives a status its details in this field, as gRPC's own libraries do. */
 const DETAILS = 'grpc-status-details-bin';
 /** Spaces at either end would be dropped on the way. */

@@ -23,6 +23,8 @@ export interface ExchangeOwner {
   readonly room: Room;
   /** Gives the client this long for its next step. With no time, the next step is ours. */
   allow(limitMs: number | undefined): void;
+  /** The client has reset a stream of HTTP/2, or is about to. */
+  noteReset?(): void;
 }
 
 /** A request and its response, in either version of HTTP. */
@@ -31,6 +33,8 @@ export interface Carrier {
   readonly headers: IncomingHttpHeaders;
   readonly input: Readable;
   readonly output: Writable;
+  /** Whether the client has sent all of it, read or not. */
+  readonly hasWholeRequest: boolean;
   /** The client may be waiting for leave to send its body. */
   askForBody(): void;
   begin(httpStatus: number, headers: OutgoingHttpHeaders, follows: 'nothing' | 'body' | 'trailers'): void;
@@ -44,9 +48,14 @@ export class Http1Carrier implements Carrier {
   constructor(
     readonly input: IncomingMessage,
     readonly output: ServerResponse,
+    readonly server: { readonly isStopping: boolean },
   ) {
     this.url = input.url!;
     this.headers = input.headers;
+  }
+
+  get hasWholeRequest(): boolean {
+    return this.input.complete;
   }
 
   askForBody(): void {
@@ -54,6 +63,7 @@ export class Http1Carrier implements Carrier {
   }
 
   begin(httpStatus: number, headers: OutgoingHttpHeaders): void {
+    if (this.server.isStopping) this.output.setHeader('connection', 'close');
     this.output.writeHead(httpStatus, headers);
   }
 
@@ -74,6 +84,10 @@ export class Http2Carrier implements Carrier {
   ) {
     this.url = String(headers[':path']);
     this.input = output;
+  }
+
+  get hasWholeRequest(): boolean {
+    return this.input.readableEnded || this.input.state.remoteClose === 1;
   }
 
   askForBody(): void {

@@ -50,7 +50,7 @@ class Http1Connection implements ExchangeOwner {
     const format = formatOf(request.method!, request.url!, request.headers);
     this.#exchanges.push(
       format
-        ? new GrpcExchange(this.#host, this, new Http1Carrier(request, response), format)
+        ? new GrpcExchange(this.#host, this, new Http1Carrier(request, response, this.#host.dispatcher), format)
         : new Exchange(this.#host, this, request, response),
     );
     response.on('finish', () => {

@@ -22,11 +22,18 @@ import { Room } from './room.js';
 const CONNECTION_WINDOW_BYTES = 2 ** 30;
 /** A client gets this long to take the last statuses, and to close its side. Closing ours first could cost it a reply. */
 const PARTING_MS = 500;
+/**
+ * Node's HTTP/2 lets a client reset 1,000 streams, and 33 more each second. Then it fails all the calls of the connection,
+ * unless that has been told to go away. The margin is for resets that cross a reply, of which we hear nothing.
+ */
+const RESETS = { count: 400, perMs: 0.03 };
 
 const sessionOptions = {
   settings: { maxConcurrentStreams: httpLimits.streams, initialWindowSize: httpLimits.streamWindowBytes },
   // In megabytes. Past Node's own limit it would refuse calls, where `Room` makes them wait.
   maxSessionMemory: 2 ** 20,
+  // So many headers fill the 64 KiB that Node takes, since each counts for 32 bytes more than it has.
+  maxHeaderListPairs: 2048,
 };
 
 /** HTTP/2 on a server's port: gRPC, and all that HTTP/1 serves. */
@@ -40,6 +47,7 @@ export class Http2Connection implements ExchangeOwner {
   readonly #exchanges = new Map<ServerHttp2Stream, Served>();
   readonly #change = new Condition();
   #isCut = false;
+  #recentResets = { count: 0, atMs: 0 };
 
   constructor(socket: Socket, host: GrpcHost, pages: Pages) {
     this.peerAddress = peerAddressOf(socket);
@@ -72,6 +80,14 @@ export class Http2Connection implements ExchangeOwner {
   /** The client takes its next calls elsewhere, and knows which of those on their way have not run. */
   sayGoAway(): void {
     this.#session.close();
+  }
+
+  /** A client that resets many streams moves to a new connection, while its running calls finish on this one. */
+  noteReset(): void {
+    const [earlier, atMs] = [this.#recentResets, performance.now()];
+    const count = Math.max(0, earlier.count - (atMs - earlier.atMs) * RESETS.perMs) + 1;
+    this.#recentResets = { count, atMs };
+    if (count > RESETS.count) this.sayGoAway();
   }
 
   /** Lets finished replies go out, until the deadline. Resolves with an error if they did not. */
@@ -114,6 +130,7 @@ export class Http2Connection implements ExchangeOwner {
     stream.on('aborted', () => {
       const why = this.#session.destroyed ? 'is gone: its connection has closed' : 'has cancelled';
       exchange.abandon(new FarlaneError('CLOSED', `the caller ${why}`));
+      this.noteReset();
     });
     stream.on('error', ignore).on('close', () => {
       this.#exchanges.delete(stream);

@@ -1,6 +1,7 @@
 // What no well-behaved library sends, and what HTTP/2 serves beside gRPC.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { request, type IncomingMessage } from 'node:http';
 import {
   connect,
   constants,
@@ -344,4 +345,55 @@ test('a close says go away, waits for a slow reader, and rejects if a finished r
     if (ending === 'dies') session.destroy();
     assert.equal(await closed, { reads: undefined, stalls: 'TIMEOUT', dies: 'PEER_UNREACHABLE' }[ending]);
   }
+});
+
+for (const ending of ['cancels', 'deadlines'] as const) {
+  test(`a stream outlasts any number of ${ending} on its connection`, async (t) => {
+    const server = await serveNotes(t, { one: (_, { signal }) => aborted(signal) });
+    const session = open(t, server.address);
+    const lasting = begin(session, 'Chat');
+    const farewells: number[] = [];
+    session.on('goaway', (code) => farewells.push(code));
+    await once(session, 'remoteSettings');
+    const headers = ending === 'deadlines' ? { 'grpc-timeout': '1m' } : {};
+    for (let count = 0; count < 3000 && !session.closed; count += 300) {
+      const streams = Array.from({ length: 300 }, () => begin(session, 'One', headers));
+      for (const stream of streams) stream.write(envelope(TEA));
+      if (ending === 'deadlines') await Promise.all(streams.map((stream) => once(stream, 'response')));
+      else await new Promise((resolve) => session.ping(resolve));
+      for (const stream of streams) stream.close(constants.NGHTTP2_CANCEL);
+      if (!session.closed) await new Promise((resolve) => session.ping(resolve));
+    }
+    assert.deepEqual(Buffer.concat(await lasting.end(envelope(TEA)).toArray()), envelope(TEA));
+    assert.deepEqual(new Set(farewells), new Set([constants.NGHTTP2_NO_ERROR]));
+  });
+}
+
+test("a handler gets all the metadata that is not the protocols' own, however many names it has", async (t) => {
+  const seen: unknown[] = [];
+  const server = await serveNotes(
+    t,
+    everyMethod(({ fields }) => seen.push(fields)),
+  );
+  const names = ['accept-language', 'content-md5', 'trailers', ...Array.from({ length: 200 }, (_, at) => `n${at}`)];
+  const fields = Object.fromEntries(names.map((name) => [name, 'v']));
+  await call(open(t, server.address), 'One', envelope(TEA), { ...fields, accept: '*/*', 'accept-encoding': 'gzip' });
+  assert.deepEqual(seen, [fields]);
+});
+
+test('a server that stops lets no client of HTTP/1 keep its connection', async (t) => {
+  const gate = deferred<void>();
+  const server = await serveNotes(
+    t,
+    everyMethod(() => gate.promise),
+  );
+  const headers = { 'content-type': 'application/grpc-web' };
+  const url = `http://${server.address}/notes.v1.Notes/One`;
+  const asked = once(request(url, { method: 'POST', headers }).end(envelope(TEA)), 'response');
+  await waitUntil('it runs', () => runningCountOf(server) === 1);
+  const closed = server.close();
+  gate.resolve();
+  const [response] = (await asked) as [IncomingMessage];
+  assert.equal(response.resume().headers.connection, 'close');
+  await closed;
 });
