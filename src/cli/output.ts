@@ -37,7 +37,9 @@ export function takeOverOutput(): void {
   });
   for (const stream of [process.stdout, process.stderr]) {
     stream.on('error', (error: NodeJS.ErrnoException) => {
-      if (error.code !== 'EPIPE') throw error;
+      if (error.code === 'EPIPE') return;
+      if (stream === process.stdout) printNote(`error: the output is cut short: ${error.message}`);
+      process.exit(1);
     });
   }
 }

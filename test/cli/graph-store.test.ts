@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -6,7 +7,9 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
+import { promisify } from 'node:util';
 import { freePort } from '../support/metadata-servers.js';
+import { projectRoot } from '../support/requirements.js';
 import { waitUntil } from '../support/waiting.js';
 import { farlane, RunningCommand } from './run-command.js';
 
@@ -37,6 +40,14 @@ describe('farlane graph, with a folder', { concurrency: 2 }, () => {
     const refused = await farlane(call);
     assert.match(`${refused.status} ${refused.stderr}`, /^1 error: .*ECONNREFUSED/);
     assert.doesNotMatch(refused.stderr, /may have taken effect/);
+  });
+
+  test('a dump to a full disk fails, and says so in one line', async () => {
+    const words = [process.execPath, join(projectRoot, 'dist/cli/main.js'), file('dumped.nt', DATA)];
+    await assert.rejects(promisify(execFile)('sh', ['-c', '"$0" "$1" graph dump --data "$2" >/dev/full', ...words]), {
+      code: 1,
+      stderr: 'error: the output is cut short: ENOSPC: no space left on device, write\n',
+    });
   });
 
   test('serve reads its data once, and keeps an update through kill -9', async () => {
