@@ -79,6 +79,11 @@ describe('rpc call', { concurrency: 2 }, () => {
     assert.deepEqual([found.status, unknown.status, refused.status], [0, 2, 1]);
   });
 
+  test('calls the built-in health service, which only gRPC serves', async (t) => {
+    const { lines } = await callWith([(await serve(t)).address, 'Health/Check']);
+    assert.deepEqual(lines[0]?.message, { status: 'SERVING' });
+  });
+
   test('prints a stream of replies, also those before a failure', needs('openssl'), async (t) => {
     const { cert, key, certPath } = testCertificate();
     const { address } = await serve(t, { tls: { cert, key } });

@@ -54,7 +54,10 @@ export function defineCall(command: Command): void {
     )
     .option('--proto <file>', 'a .proto file or a descriptor set; may be repeated (default: ask the server)', addToList)
     .option('-I, --import-path <folder>', 'where imports are found; may be repeated', addToList)
-    .option('--grpc', 'call over gRPC (default: only if the reflection is not that of Farlane)')
+    .option(
+      '--grpc',
+      "call over gRPC (default: only for gRPC's own services, or if the reflection is not that of Farlane)",
+    )
     .option('--attach <file>', 'send this file, or "-" for standard input, as the attachment')
     .option('--save-attachment <file>', "write the reply's attachment to this file")
     .option('--field <name=value>', 'send a user field; may be repeated', addField)

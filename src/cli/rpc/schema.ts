@@ -14,7 +14,7 @@ export interface SchemaFlags extends ClientFlags {
 export interface Schema {
   readonly method: DescMethod;
   readonly registry: Registry;
-  /** It is from the reflection of a server that is not Farlane. */
+  /** It is one of gRPC's own, or from the reflection of a server that is not Farlane. */
   readonly needsGrpc: boolean;
 }
 
@@ -76,5 +76,6 @@ export async function findSchema(
           hint: `${hint ?? (code === 'ACCESS_DENIED' ? CREDENTIALS_HINT : '')} ${otherwise}`.trim(),
         });
       });
-  return { registry, needsGrpc, method: findMethod(registry, name) };
+  const method = findMethod(registry, name);
+  return { registry, method, needsGrpc: needsGrpc || /^grpc\.(health|reflection)\./.test(method.parent.typeName) };
 }
