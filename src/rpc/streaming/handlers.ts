@@ -1,7 +1,10 @@
 // What makes a streaming method's handler look like a unary one, so that one dispatcher runs both.
+import { addAbortListener } from 'node:events';
+import { addAbortSignal, Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { isGeneratorObject } from 'node:util/types';
 import type { DescMessage, DescMethod, Message, MessageInitShape } from '@bufbuild/protobuf';
-import { invalid, type FarlaneError } from '../../core/index.js';
+import { ignore, invalid, type FarlaneError } from '../../core/index.js';
 import type { CallContext, Messages } from '../types.js';
 
 type Init = MessageInitShape<DescMessage>;
@@ -17,6 +20,26 @@ export const streamsReplies = ({ methodKind }: DescMethod): boolean =>
 
 export const isIterable = (value: unknown): value is Messages<Init> =>
   typeof value === 'object' && value !== null && (Symbol.asyncIterator in value || Symbol.iterator in value);
+
+async function* returningOnAbort(iterator: AsyncIterator<Init>, signal: AbortSignal): AsyncGenerator<Init> {
+  let closing: Promise<IteratorResult<Init>> | undefined;
+  const close = async (): Promise<IteratorResult<Init>> => (
+    await iterator.return?.(),
+    { done: true, value: undefined }
+  );
+  const closeOnce = (): Promise<IteratorResult<Init>> => (closing ??= close());
+  using _listener = addAbortListener(signal, () => void closeOnce().catch(ignore));
+  yield* { [Symbol.asyncIterator]: () => ({ next: () => iterator.next(), return: closeOnce }) };
+  // What was cut short must not pass for complete.
+  if (closing) throw signal.reason;
+}
+
+/** Closes the source once the signal aborts, also while it has nothing to give. Only a `yield` lets a generator be closed. */
+export function untilAborted(messages: Messages<Init>, signal: () => AbortSignal): Messages<Init> {
+  if (messages instanceof Readable) return addAbortSignal(signal(), messages);
+  if (isGeneratorObject(messages) || !(Symbol.asyncIterator in messages)) return messages;
+  return returningOnAbort(messages[Symbol.asyncIterator](), signal());
+}
 
 /** A call, as the sender of its replies sees it. */
 export interface RunningCall extends CallContext {
@@ -41,7 +64,7 @@ export function sendingReplies(handler: (request: Message, call: CallContext) =>
     const replies = await handler(request, call);
     if (!isIterable(replies)) throw invalid('what the handler returns', 'an async iterable of replies', typeof replies);
     let turnEndsAtMs = performance.now() + TURN_MS;
-    for await (const reply of replies) {
+    for await (const reply of untilAborted(replies, () => call.signal)) {
       if (call.abandonment) throw call.abandonment;
       let sending;
       try {

@@ -19,7 +19,7 @@ import type { CallOptions, Messages, Replies, Reply } from '../types.js';
 import { Codec, emptyCodec } from '../wire/codec.js';
 import { Meta, Notice } from '../wire/meta.js';
 import { FrameKind, packFrame, unpackFrame, type Frame } from './frames.js';
-import { isIterable, streamsReplies, streamsRequests, TURN_MS } from './handlers.js';
+import { isIterable, streamsReplies, streamsRequests, TURN_MS, untilAborted } from './handlers.js';
 
 type Init = MessageInitShape<DescMessage>;
 
@@ -152,7 +152,7 @@ class StreamingCall extends Deadline {
     const compression = this.#options.compression ?? settings.calls.compression;
     const packing = { compression, hasChecksum: this.#options.checksum ?? settings.calls.checksum ?? false };
     let turnEndsAtMs = performance.now() + TURN_MS;
-    for await (const request of requests) {
+    for await (const request of untilAborted(requests, () => signalOf(this))) {
       if (typeof request !== 'object' || request === null) throw invalid('a request', 'an object', request);
       let message: Uint8Array;
       try {

@@ -9,7 +9,17 @@ import { assertBytes, KiB, MiB, pattern } from '../../support/bytes.js';
 import { testCertificate } from '../../support/metadata-servers.js';
 import { needs } from '../../support/requirements.js';
 import { waitUntil } from '../../support/waiting.js';
-import { aborted, collect, everyMethod, failureIn, METHOD_NAMES, peers, runningCountOf, serveNotes } from './rig.js';
+import {
+  aborted,
+  collect,
+  everyMethod,
+  failureIn,
+  METHOD_NAMES,
+  peers,
+  quietSources,
+  runningCountOf,
+  serveNotes,
+} from './rig.js';
 import type { Failure, Peer } from './rig.js';
 
 const HELLO = [{ noteText: 'héllo', count: 1 }];
@@ -127,6 +137,25 @@ function declare(peer: Peer): void {
       assert.equal(late.grpcCode ?? late.status, isNative ? Status.timedOut : Code.DEADLINE_EXCEEDED);
     }
     await waitUntil('they end', () => runningCountOf(server) === 0);
+  });
+
+  test('a cancel and a deadline close a source of replies that is quiet', async (t) => {
+    for (const timeoutMs of [undefined, 100]) {
+      for (const { notes, isClosed } of quietSources()) {
+        const errors: unknown[] = [];
+        let hasRun = false;
+        const spread = () => ((hasRun = true), notes);
+        const server = await serveNotes(t, { spread }, { onError: (error) => errors.push(error) });
+        const ask = await peer.dial(t, server.address);
+        const controller = new AbortController();
+        const replies = collect(ask('spread', HELLO, { signal: controller.signal, timeoutMs }));
+        const failed = assert.rejects(replies, /cancel|abort|deadline|time|\d ms/i);
+        if (timeoutMs === undefined) await waitUntil('it runs', () => hasRun).then(() => controller.abort());
+        await failed;
+        await waitUntil('it ends', () => (isClosed() || !hasRun) && runningCountOf(server) === 0);
+        assert.deepEqual(errors, []);
+      }
+    }
   });
 
   test('a stream of requests that is cancelled never passes for a complete one', async (t) => {

@@ -1,6 +1,6 @@
 // A service with a method of each kind, and real clients of each protocol behind one interface.
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
+import { EventEmitter, on, once } from 'node:events';
 import { Readable } from 'node:stream';
 import type { TestContext } from 'node:test';
 import { inspect } from 'node:util';
@@ -40,6 +40,15 @@ export function everyMethod(work: (context: CallContext) => unknown): NotesHandl
     yield await single(_, context);
   }
   return { one: single, gather: single, spread: stream, chat: stream };
+}
+
+/** Sources of notes that never give one, and that know nothing of a call's signal. */
+export function quietSources(): { notes: AsyncIterable<never>; isClosed: () => boolean }[] {
+  const [stream, emitter] = [new Readable({ objectMode: true, read() {} }), new EventEmitter()];
+  return [
+    { notes: stream as AsyncIterable<never>, isClosed: () => stream.destroyed },
+    { notes: on(emitter, 'note') as AsyncIterable<never>, isClosed: () => emitter.listenerCount('note') === 0 },
+  ];
 }
 
 export async function aborted(signal: AbortSignal): Promise<never> {

@@ -11,7 +11,7 @@ import { projectRoot } from '../../support/requirements.js';
 import { waitUntil } from '../../support/waiting.js';
 import { frame, proto, RawPeer, rawServer, replyTo } from '../raw-peer.js';
 import { failureOf } from '../rig.js';
-import { aborted, collect, dialNotes, everyMethod, runningCountOf, serveNotes } from './rig.js';
+import { aborted, collect, dialNotes, everyMethod, quietSources, runningCountOf, serveNotes } from './rig.js';
 
 test('streams take their types from the descriptor, and what does not compile fails when it runs too', async (t) => {
   const errors: unknown[] = [];
@@ -152,4 +152,12 @@ test('a peer that has no streaming methods is told so, in either direction', asy
   assert.equal(refusal.status, Status.noMethod);
   const { address } = await rawServer(t, (call, { socket }) => socket.write(replyTo(call, Buffer.alloc(0))));
   await assert.rejects(collect((await dialNotes(t, address)).notes.spread({})), /opened no stream/);
+});
+
+test('a call that ends closes a source of requests that is quiet', async (t) => {
+  const { notes } = await dialNotes(t, (await serveNotes(t, { gather: () => ({ count: 7 }) })).address);
+  for (const source of quietSources()) {
+    assert.equal((await notes.gather(source.notes)).message.count, 7);
+    await waitUntil('it is closed', source.isClosed);
+  }
 });
