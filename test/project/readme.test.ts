@@ -5,15 +5,25 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { promisify } from 'node:util';
-import { projectRoot } from '../support/requirements.js';
+import { RunningCommand } from '../cli/run-command.js';
+import { needs, projectRoot, python } from '../support/requirements.js';
 
 function runFromReadme(name: string, address: string) {
   const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8');
-  const program = new RegExp(`\`\`\`js\n// ${name}\n([^]*?)\`\`\``)
+  const program = new RegExp(`\n(?://|#) ${name}\n([^]*?)\`\`\``)
     .exec(readme)![1]!
-    .replace('127.0.0.1:7000', address);
-  return promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { cwd: projectRoot });
+    .replace(/127\.0\.0\.1:\d+/, address);
+  const [command, ...flags] = name.endsWith('.py') ? [python, '-c'] : [process.execPath, '--input-type=module', '-e'];
+  const env = { ...process.env, PYTHONPATH: 'python' };
+  return promisify(execFile)(command, [...flags, program], { cwd: projectRoot, env });
 }
+
+test('Python gets what Node has put, as the README shows', needs('python3'), async () => {
+  await using server = new RunningCommand('cache serve --lend 1MiB --listen 127.0.0.1:0');
+  const address = await server.address();
+  await runFromReadme('put.mjs', address);
+  assert.equal((await runFromReadme('get.py', address)).stdout, "b'hello'\n");
+});
 
 test("the README's two programs talk to each other and exit", async () => {
   const owner = runFromReadme('owner.mjs', '127.0.0.1:0');

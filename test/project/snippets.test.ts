@@ -141,8 +141,8 @@ test('relative links and their anchors resolve', () => {
   assertOnlyPlanted(problems, [/absent\.md/, /#absent/]);
 });
 
-test("the README's table leads to every page", () => {
-  const linked = relativeLinksOf(readPage('README.md'));
+test("the manual's index leads to every page", () => {
+  const linked = ['docs/README.md', ...relativeLinksOf(readPage('docs/README.md'))];
   const missing = pages.map(({ path }) => path).filter((path) => path.startsWith('docs/') && !linked.includes(path));
   assert.deepEqual(missing, []);
 });
