@@ -29,6 +29,7 @@ export const variables: Record<string, Record<string, string>> = {
   'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache" },
   'docs/clusters.md': { engine: "import('farlane').Engine", signal: 'AbortSignal' },
   'docs/graph.md': { graph },
+  'docs/graph-updates.md': { graph },
   'docs/graph-cluster.md': { graph, secret: 'string' },
   'docs/grpc.md': {
     client: "import('farlane/rpc').Client",
