@@ -142,7 +142,7 @@ test('relative links and their anchors resolve', () => {
 });
 
 test("the manual's index leads to every page", () => {
-  const linked = ['docs/README.md', ...relativeLinksOf(readPage('docs/README.md'))];
+  const linked = ['docs/README.md', ...relativeLinksOf(readPage('docs/README.md')).map((link) => join('docs', link))];
   const missing = pages.map(({ path }) => path).filter((path) => path.startsWith('docs/') && !linked.includes(path));
   assert.deepEqual(missing, []);
 });

@@ -1,5 +1,6 @@
 import { allowBriefly, FarlaneError, ignore, randomId, type Deadline } from '../../core/index.js';
 import type { CommittedLoad } from '../disk/cluster-notes.js';
+import { collectSoon } from '../storage/collecting.js';
 import { flatOf } from '../storage/layer.js';
 import { EMPTY_GENERATION, type Partition } from '../storage/partition.js';
 import { Generation, isSame } from './generation.js';
@@ -125,6 +126,7 @@ export class Generations {
 
   #free(generation: Generation): void {
     this.#old.delete(generation);
+    if (flatOf(generation.partition) !== flatOf(this.current.partition)) collectSoon(generation.partition);
     const closed = generation.lease.close().then(() => void this.#closing.delete(closed));
     this.#closing.add(closed);
   }
