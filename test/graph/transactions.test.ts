@@ -123,8 +123,8 @@ test('a merge that fails is a warning and loses nothing, and a later one succeed
   const disk = Object.assign(new HeldDisk(), { isHeld: false });
   const { backend, writeArrays } = disk;
   disk.writeArrays = () => Promise.reject(new Error('no room'));
-  const [[warning]] = await Promise.all([once(process, 'warning'), change(backend, [], triples(0, 15_000))]);
-  assert.match(String(warning), /could not be merged: no room/);
+  const [warning] = await Promise.all([once(process, 'warning'), change(backend, [], triples(0, 15_000))]);
+  assert.match(String(warning[0]), /could not be merged: no room/);
   disk.writeArrays = writeArrays;
   await change(backend, [], triples(15_000, 30_000));
   await waitUntil('it has merged', () => !backend.partition.layer);

@@ -15,7 +15,7 @@ async function start(request: StartRequest): Promise<StartReply> {
       const { lendBytes, secret } = request.holder;
       const engine = await Engine.start({ metadata: 'embedded', listen: '127.0.0.1:0', secret });
       await Cache.open(engine, { lendBytes });
-      return { addresses: [engine.address!] };
+      return { addresses: [engine.address] };
     }
     const { engineCount = 1, ...options } = request;
     const addresses: string[] = [];

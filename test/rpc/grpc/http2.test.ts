@@ -353,7 +353,7 @@ for (const ending of ['cancels', 'deadlines'] as const) {
     const session = open(t, server.address);
     const lasting = begin(session, 'Chat');
     const farewells: number[] = [];
-    session.on('goaway', (code) => farewells.push(code));
+    session.on('goaway', (code: number) => farewells.push(code));
     await once(session, 'remoteSettings');
     const headers = ending === 'deadlines' ? { 'grpc-timeout': '1m' } : {};
     for (let count = 0; count < 3000 && !session.closed; count += 300) {
