@@ -1,11 +1,9 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "binding/exports.h"
 #include "tcp/stream.h"
 
@@ -13,8 +11,6 @@ namespace farlane {
 namespace {
 
 constexpr uint32_t kMaxPieces = 256;
-// The event loop stands still for this long.
-constexpr uint64_t kPollNs = 20'000;
 
 }  // namespace
 
@@ -59,15 +55,6 @@ void exportSockets(Exports& exports) {
               [](Scope scope, napi_value buffer) { return napi_detach_arraybuffer(scope.env, buffer) == napi_ok; });
 
   exports.add("tuneIfLocal", [](Scope, int socket) { tuneIfLocal(socket); });
-
-  exports.add("pollSocket", [](Scope, int socket) {
-    pollfd watched{socket, POLLIN | POLLRDHUP, 0};
-    for (uint64_t untilNs = nowNs() + kPollNs; poll(&watched, 1, 0) <= 0;) {
-      if (nowNs() >= untilNs) return 0;
-    }
-    // A read of ours would clear a failure, and Node would then take the end for an orderly one.
-    return watched.revents == POLLIN ? 1 : -1;
-  });
 
   exports.add("receiveSome", [](Scope, int socket, std::span<uint8_t> into) {
     return std::max<ssize_t>(0, recv(socket, into.data(), into.size(), MSG_DONTWAIT));

@@ -242,8 +242,6 @@ interface SocketFunctions {
   /** Neither of these two waits or keeps the memory. Each returns how many bytes it moved, which is none after a failure. */
   sendSome(socket: number, pieces: Uint8Array[]): number;
   receiveSome(socket: number, into: Uint8Array): number;
-  /** Polls for up to 20 µs. It gives 1 if bytes wait, 0 if none came, and -1 if the socket has ended. */
-  pollSocket(socket: number): -1 | 0 | 1;
   /** Takes the pacing off a TCP socket whose other end is on this host. */
   tuneIfLocal(socket: number): void;
   /** How long the peer's kernel has not answered, while ours tries again. It is -1 if all that was sent is acknowledged. */

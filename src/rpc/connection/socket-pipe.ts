@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { addon, descriptorOf, FarlaneError, socketError, spinner, type Pollable } from '../../core/index.js';
+import { addon, descriptorOf, FarlaneError, socketError, spinner } from '../../core/index.js';
 import type { Pipe, PipeHost } from './pipe.js';
 
 const MAX_PIECES = 64;
@@ -8,19 +8,14 @@ const PLAIN_COPY_BYTES = 1024;
 const TLS_COPY_BYTES = 256 * 1024;
 /** Node allocates for each read, and large reads that wait for the collector bring on full collections. */
 const DISCARDED_BYTES = 16 * 1024;
-/** After a larger send the rate counts, not the latency, and polling would only make the batches smaller. */
-const POLLED_BYTES = 8 * 1024;
 /** The most by which the kernel's times are too long. */
 const KERNEL_TICK_MS = 10;
-
-/** What a poll reads into. Its bytes are copied out at once. */
-const scratch = Buffer.allocUnsafeSlow(64 * 1024);
 
 /**
  * A socket of Node's. Node is only ever given copies, since it cannot give a buffer back. Without TLS the bulk goes past
  * it, between the descriptor and the callers' memory, and Node tells when there is more to read or room to write.
  */
-export class SocketPipe implements Pipe, Pollable {
+export class SocketPipe implements Pipe {
   readonly #socket: Socket;
   #host!: PipeHost;
   #isWriting = false;
@@ -47,34 +42,17 @@ export class SocketPipe implements Pipe, Pollable {
   }
 
   flush(): void {
-    const socket = this.#socket;
-    const host = this.#host;
+    const [socket, host] = [this.#socket, this.#host];
     const { outbox } = host;
     if (this.#isWriting || socket.destroyed || socket.writableEnded || outbox.unsentBytes === 0) return;
-    const mayPoll = this.transport !== 'tls' && outbox.unsentBytes <= POLLED_BYTES;
     try {
       if (this.transport !== 'tls' && socket.writableLength === 0) this.#sendDirectly();
       if (outbox.unsentBytes > 0) this.#sendCopy();
-      else spinner.expectAnswer(mayPoll ? this : undefined);
+      else spinner.expectAnswer();
     } catch (error) {
       return host.end(error as FarlaneError);
     }
     host.noteSent();
-  }
-
-  poll(): boolean {
-    const socket = this.#socket;
-    // Whatever Node has read comes first.
-    if (socket.destroyed || socket.writableEnded || !socket.readableFlowing || socket.readableLength > 0) return false;
-    const descriptor = descriptorOf(socket);
-    const state = addon.pollSocket(descriptor);
-    if (state !== 1) return state === 0;
-    const byteLength = addon.receiveSome(descriptor, scratch);
-    if (byteLength === 0) return false;
-    const chunk = Buffer.allocUnsafeSlow(byteLength);
-    scratch.copy(chunk, 0, 0, byteLength);
-    this.#receive(chunk);
-    return true;
   }
 
   setPaused(isPaused: boolean): void {
@@ -94,7 +72,6 @@ export class SocketPipe implements Pipe, Pollable {
   }
 
   destroy(): void {
-    spinner.forget(this);
     this.#socket.destroy();
   }
 
@@ -124,8 +101,7 @@ export class SocketPipe implements Pipe, Pollable {
   };
 
   readonly #receive = (chunk: Buffer): void => {
-    const socket = this.#socket;
-    const host = this.#host;
+    const [socket, host] = [this.#socket, this.#host];
     spinner.noteAnswer();
     const isSpent = host.receive(chunk);
     if (this.transport === 'tls') return;
