@@ -28,8 +28,12 @@ async function* returningOnAbort(iterator: AsyncIterator<Init>, signal: AbortSig
     { done: true, value: undefined }
   );
   const closeOnce = (): Promise<IteratorResult<Init>> => (closing ??= close());
-  using _listener = addAbortListener(signal, () => void closeOnce().catch(ignore));
-  yield* { [Symbol.asyncIterator]: () => ({ next: () => iterator.next(), return: closeOnce }) };
+  const listener = addAbortListener(signal, () => void closeOnce().catch(ignore));
+  try {
+    yield* { [Symbol.asyncIterator]: () => ({ next: () => iterator.next(), return: closeOnce }) };
+  } finally {
+    listener[Symbol.dispose]();
+  }
   // What was cut short must not pass for complete.
   if (closing) throw signal.reason;
 }
