@@ -18,7 +18,7 @@ import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement 
 import type { KeyList } from '../keys.js';
 import { PUT_ID_BITS } from '../limits.js';
 import { Numbers } from '../protocol/numbers.js';
-import { Outcome, packForNow, StandingFlag, type Packet } from '../protocol/packets.js';
+import { isHeld, Outcome, packForNow, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { Grants, Permit } from './grants.js';
 import { Search } from './search.js';
 import type { Values } from './values.js';
@@ -101,7 +101,11 @@ export class Put {
   #usable(): Placement {
     const { writable } = this.#context.links;
     if (this.#failureCounts.size === 0) return writable;
-    return writable.only(({ id }) => (this.#failureCounts.get(id) ?? 0) < FAILURES_PER_HOLDER);
+    return writable.only((holder) => this.#mayAsk(holder));
+  }
+
+  #mayAsk({ id }: HolderInfo): boolean {
+    return (this.#failureCounts.get(id) ?? 0) < FAILURES_PER_HOLDER;
   }
 
   /** It leaves out the keys that no holder can take now. */
@@ -121,7 +125,8 @@ export class Put {
         const mayBeOwn = this.#unanswered.has(index);
         if (!mayBeOwn) this.#found.add(index);
         // A holder that has the key is still sent it, so that it makes up for a lost replica, or says whose value it is.
-        if ((replicas > 1 || mayBeOwn) && placement.get(foundAt.id)) routes.add(foundAt, index);
+        const isAsked = mayBeOwn ? this.#mayAsk(foundAt) : replicas > 1 && placement.get(foundAt.id);
+        if (isAsked) routes.add(foundAt, index);
         else this.#results[this.#valueIndexes[index]!] = !this.#found.has(index);
         continue;
       }
@@ -159,8 +164,8 @@ export class Put {
       if (isLeaving) links.roster.noteLeaver(holder.id);
       indexes.forEach((index, position) => {
         const outcome = numbers[1 + position];
-        if (outcome === Outcome.stored || outcome === Outcome.present || outcome === Outcome.perhapsOwn) {
-          const isOwn = outcome === Outcome.stored || (outcome === Outcome.perhapsOwn && this.#unanswered.has(index));
+        if (isHeld(outcome)) {
+          const isOwn = outcome === Outcome.stored || (outcome === Outcome.repeated && this.#unanswered.has(index));
           this.#results[this.#valueIndexes[index]!] = isOwn && !this.#found.has(index);
         } else if (outcome === Outcome.unsure && !hasLooked) {
           this.#looksFirst = true;

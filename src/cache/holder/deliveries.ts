@@ -14,10 +14,11 @@ import { PLACEMENT_SEED, type HolderInfo } from '../cluster/placement.js';
 import { SilenceWatch } from '../cluster/silence-watch.js';
 import { BATCH, limits } from '../limits.js';
 import { acceptCopied, rangesOf, type Layout } from '../protocol/layout.js';
+import { State } from '../memory/pool.js';
 import { Numbers } from '../protocol/numbers.js';
 import { Listing, Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { HandOver } from './hand-over.js';
-import { Intake, type Delivery } from './intake.js';
+import { Intake, outcomeOfHeld, type Delivery } from './intake.js';
 import type { LentMemory } from './lent-memory.js';
 import type { OpenRemovals } from './open-removals.js';
 import type { Standing } from './standing.js';
@@ -76,13 +77,20 @@ export class Deliveries {
 
   async put({ numbers, keys, texts: tokens }: Packet, { from, signal }: RequestContext): Promise<Buffer> {
     const { links, memory, standing, handOver, life } = this.#parts;
-    const [digest, hasLooked, replicas, putId] = [numbers[0], numbers[1] === 1, checkReplicas(numbers[2]), numbers[3]];
+    const [digest, hasLooked, replicas, putId] = [numbers[0], numbers[1] === 1, checkReplicas(numbers[2]), numbers[3]!];
     using pieces = new Numbers(numbers.length);
     const source = acceptCopied(numbers, 4, keys.count, tokens.length, pieces);
     const isUnsure = !hasLooked && (standing.flags !== 0 || digest !== links.roster.placement.digest);
-    const outcomes = new Array<Outcome | undefined>(keys.count).fill(
-      isUnsure || standing.isLeaving ? Outcome.unsure : undefined,
-    );
+    if (standing.isLeaving) {
+      // It takes nothing more, but a put that is sent again must learn whose its values are.
+      const { pool } = memory;
+      const outcomeOf = (entry: number): Outcome =>
+        hasLooked && entry !== 0 && pool.stateOf(entry) === State.stored
+          ? outcomeOfHeld(pool, entry, putId)
+          : Outcome.unsure;
+      return this.#reply(Array.from(pool.findAll(keys), outcomeOf), undefined);
+    }
+    const outcomes = new Array<Outcome | undefined>(keys.count).fill(isUnsure ? Outcome.unsure : undefined);
     const writer = this.#writerOf(from);
     let grants: RemoteRegion[] = [];
     const fetch = (indexes: number[], room: Layout): Promise<number[]> =>
@@ -98,7 +106,7 @@ export class Deliveries {
     // Opening a grant takes the writer's event loop, so no room is held for it meanwhile.
     const open = async (): Promise<void> => void (grants = await this.#open(from, writer, tokens));
     const reason = await this.#take(
-      { keys, source, outcomes, replicasOf: () => replicas, isFresh: true, putId, signal, fetch },
+      { keys, source, outcomes, replicasOf: () => replicas, isFresh: true, putIdOf: () => putId, signal, fetch },
       open,
     );
     if (outcomes[0] !== Outcome.unsure) {
@@ -115,7 +123,10 @@ export class Deliveries {
     const { roster } = links;
     const listing = new Listing(numbers, keys.count, true);
     const isFresh = numbers[listing.end] === 1;
-    const replicas = Array.from({ length: keys.count }, (_, index) => checkReplicas(numbers[listing.end + 1 + index]));
+    const replicas = Array.from({ length: keys.count }, (_, index) =>
+      checkReplicas(numbers[listing.end + 1 + 2 * index]),
+    );
+    const putIdOf = (index: number): number => numbers[listing.end + 2 + 2 * index]!;
     this.hasHadPointers ||= replicas.some((_, index) => listing.layout.sizeOf(index) > self.lendBytes);
     // A holder that is off the list may have missed a removal.
     const sender = await roster.waitFor(texts[0] ?? '', life);
@@ -140,7 +151,16 @@ export class Deliveries {
       });
     };
     const replicasOf = (index: number): number => replicas[index]!;
-    const reason = await this.#take({ keys, source: listing.layout, outcomes, replicasOf, isFresh, signal, fetch });
+    const reason = await this.#take({
+      keys,
+      source: listing.layout,
+      outcomes,
+      replicasOf,
+      putIdOf,
+      isFresh,
+      signal,
+      fetch,
+    });
     // The value may be a new one, which the sender then offers again.
     for (const index of beingRemoved) outcomes[index] = Outcome.unsure;
     // A holder that is leaving passes over those that it cannot reach, and is not there later to make up for that.

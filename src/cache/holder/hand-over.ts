@@ -4,7 +4,7 @@ import type { Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
 import { MAX_PACKET_NUMBERS } from '../limits.js';
 import type { Numbers } from '../protocol/numbers.js';
-import { Outcome, pack, StandingFlag } from '../protocol/packets.js';
+import { isHeld, Outcome, pack, StandingFlag } from '../protocol/packets.js';
 import type { HandOverProgress } from '../types.js';
 import type { LentMemory } from './lent-memory.js';
 import type { Standing } from './standing.js';
@@ -227,7 +227,7 @@ export class HandOver {
       const outcomes = await this.#send(holder, numbers, offeredEntries, consignment.isFresh, parent);
       offered.forEach((position, index) => {
         const outcome = outcomes[index];
-        if (outcome === Outcome.stored || outcome === Outcome.present) {
+        if (isHeld(outcome)) {
           // A holder that is too small has kept only a pointer.
           if (holder.lendBytes >= pool.sizeOf(entries[position]!)) isTaken[position] = true;
         } else if (outcome === Outcome.noRoom) {
@@ -251,7 +251,7 @@ export class HandOver {
     const { pool } = this.#memory;
     if (entries.length === 0 || this.#standing.doubt) return [];
     listing.add(Number(isFresh));
-    for (const entry of entries) listing.add(pool.replicasOf(entry));
+    for (const entry of entries) listing.addPair(pool.replicasOf(entry), pool.putIdOf(entry));
     const packet = pack(listing.all, pool.keysOf(entries), [this.#self.id]);
     try {
       const link = this.#links.of(holder);

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Condition, type Deadline } from '../../core/index.js';
 import type { KeyList } from '../keys.js';
-import { Refusal, State } from '../memory/pool.js';
+import { Refusal, State, type Pool } from '../memory/pool.js';
 import { Layout } from '../protocol/layout.js';
 import { Numbers } from '../protocol/numbers.js';
 import { Outcome } from '../protocol/packets.js';
@@ -17,13 +17,16 @@ export interface Delivery {
   replicasOf(index: number): number;
   /** A value that has just been put evicts others and is the hottest. One that only moves does neither. */
   readonly isFresh: boolean;
-  /** The same in each request of one put. An offer has none. */
-  readonly putId?: number;
+  /** The same in each request of one put. It stays with the value when that moves. */
+  putIdOf(index: number): number;
   /** Aborted once the sender has given up, after which its memory may hold anything. */
   readonly signal: AbortSignal;
   /** Reads the values of these keys into `room`, which has them in that order. Gives the keys whose values have gone. */
   fetch(indexes: number[], room: Layout): Promise<number[]>;
 }
+
+export const outcomeOfHeld = (pool: Pool, entry: number, putId: number): Outcome =>
+  pool.putIdOf(entry) === putId ? Outcome.repeated : Outcome.present;
 
 /** Takes values into the pool: makes room, has the bytes fetched, and only then lets lookups find them. */
 export class Intake {
@@ -75,7 +78,7 @@ export class Intake {
         ? Refusal.noRoom
         : pool.reserve(keys, index, source.sizeOf(index), delivery.replicasOf(index), isFresh);
       if (entry > 0) {
-        if (delivery.putId) pool.setPutId(entry, delivery.putId);
+        pool.setPutId(entry, delivery.putIdOf(index));
         reserved.push(index);
         entries.push(entry);
       } else if (entry === Refusal.noRoom && !isFresh) outcomes[index] = Outcome.noRoom;
@@ -99,8 +102,7 @@ export class Intake {
     }
     if (delivery.isFresh) pool.touch(entry);
     pool.setReplicas(entry, Math.max(pool.replicasOf(entry), delivery.replicasOf(index)));
-    const isOthers = !delivery.putId || (pool.putIdOf(entry) || delivery.putId) !== delivery.putId;
-    delivery.outcomes[index] = isOthers ? Outcome.present : Outcome.perhapsOwn;
+    delivery.outcomes[index] = outcomeOfHeld(pool, entry, delivery.putIdOf(index));
     return true;
   }
 

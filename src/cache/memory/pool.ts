@@ -96,7 +96,6 @@ export class Pool {
     this.#entries.set(entry, REPLICAS, (this.putIdOf(entry) << REPLICA_BITS) | replicas);
   }
 
-  /** It is 0 for a value that another holder has handed over. */
   putIdOf(entry: number): number {
     return this.#entries.get(entry, REPLICAS) >>> REPLICA_BITS;
   }

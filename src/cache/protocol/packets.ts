@@ -30,10 +30,13 @@ export const Outcome = {
   noRoom: 4,
   /** The one that offered it has lost it meanwhile. */
   gone: 5,
-  /** It is there, and an earlier request of the same put may have brought it. */
-  perhapsOwn: 6,
+  /** It is there, and the same put has brought it. */
+  repeated: 6,
 } as const;
 export type Outcome = (typeof Outcome)[keyof typeof Outcome];
+
+export const isHeld = (outcome: number | undefined): boolean =>
+  outcome === Outcome.stored || outcome === Outcome.present || outcome === Outcome.repeated;
 
 export interface Packet {
   numbers: Float64Array;

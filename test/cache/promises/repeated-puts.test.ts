@@ -28,6 +28,18 @@ describe('a put whose answer is lost', { concurrency: true }, () => {
     });
   }
 
+  test('tells its own values from those that a holder has handed on', async () => {
+    await using cluster = await Cluster.start();
+    const [leaver] = await Promise.all([cluster.holder(), cluster.holder()]);
+    const client = await cluster.client();
+    await settle(client, 2);
+    await client.put(old);
+    await leaver.closeCache();
+    await settle(client, 1, old.length);
+    await client.failAt('after put');
+    assert.deepEqual(await client.put([...old, ...fresh]), [...old.map(() => false), ...fresh.map(() => true)]);
+  });
+
   test('since its holder is stopped gives true for the replicas that it finds', async () => {
     await using cluster = await Cluster.start({ replicas: 2 });
     const [victim] = await Promise.all([cluster.holder({ isAlone: true }), cluster.holder()]);
