@@ -33,12 +33,16 @@ function estimateOldSpaceBytes(): number {
   return Math.max(limitBytes - 3 * defaultBytes, limitBytes / 4);
 }
 
+/** What Node and the parser take before any query. */
+const FIXED_HEAP_BYTES = 20 * MIB;
+const oldSpaceBytes = bytesOfFlag('max-old-space-size') ?? estimateOldSpaceBytes();
+
 /**
- * What queries may fill of this thread's heap. The rest is for the program, for garbage and for the error of our
- * estimates. The cap keeps arrays below the length at which V8 gives up.
+ * What queries may fill of this thread's heap. A collection that began during one query keeps that one's garbage beside what
+ * the next holds, and long strings waste up to a third of their pages. The cap keeps arrays below the length at which V8 gives up.
  */
 export const HEAP_SHARE_BYTES = Math.floor(
-  Math.min((bytesOfFlag('max-old-space-size') ?? estimateOldSpaceBytes()) / 3, 4096 * MIB),
+  Math.min(Math.max(oldSpaceBytes - FIXED_HEAP_BYTES, oldSpaceBytes / 2) / 3, 4096 * MIB),
 );
 
 /** Of the machine, or of the container. */
