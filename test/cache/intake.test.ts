@@ -6,7 +6,7 @@ import { LentMemory } from '#src/cache/holder/lent-memory.js';
 import { KeyList } from '#src/cache/keys.js';
 import { State } from '#src/cache/memory/pool.js';
 import { Layout } from '#src/cache/protocol/layout.js';
-import { Outcome } from '#src/cache/protocol/packets.js';
+import { isHeld, type Outcome } from '#src/cache/protocol/packets.js';
 import { Deadline } from '#src/core/index.js';
 import { KiB } from '../support/bytes.js';
 import { Random } from '../model/random.js';
@@ -27,6 +27,7 @@ test('puts that wait for room and for the same keys all end, and leave the event
     stepsInTurn = 0;
     return [];
   };
+  let putCount = 0;
   const write = async (): Promise<void> => {
     for (let round = 0; round < 2; round++) {
       const numbers = Array.from({ length: random.between(1, 3) }, () => random.between(1, 12));
@@ -34,8 +35,18 @@ test('puts that wait for room and for the same keys all end, and leave the event
       source.starts.push(...numbers.map((_, index) => 2 * index));
       const outcomes = new Array<Outcome | undefined>(numbers.length).fill(undefined);
       const keys = KeyList.of(numbers.map(String));
-      await intake.admit({ keys, source, outcomes, replicasOf: () => 1, isFresh: true, signal, fetch: pause });
-      assert.ok(outcomes.every((outcome) => outcome === Outcome.stored || outcome === Outcome.present));
+      const putId = ++putCount;
+      await intake.admit({
+        keys,
+        source,
+        outcomes,
+        replicasOf: () => 1,
+        putIdOf: () => putId,
+        isFresh: true,
+        signal,
+        fetch: pause,
+      });
+      assert.ok(outcomes.every(isHeld));
       await pause();
     }
   };
@@ -54,7 +65,16 @@ test('a pointer that is offered again stays in sight, and one with another size 
     const source = new Layout(Float64Array.of(size, 0));
     source.starts.push(0);
     const [signal, fetch] = [new AbortController().signal, () => nextTurn([])];
-    return intake.admit({ keys, source, outcomes: [undefined], replicasOf: () => 1, isFresh: false, signal, fetch });
+    return intake.admit({
+      keys,
+      source,
+      outcomes: [undefined],
+      replicasOf: () => 1,
+      putIdOf: () => 1,
+      isFresh: false,
+      signal,
+      fetch,
+    });
   };
   await offer(64 * KiB);
   const again = offer(64 * KiB);
