@@ -1,7 +1,7 @@
 // Ratios as SVG bars on a logarithmic scale. Each starts at 1x, so that a loss points the other way.
 import { drawCard, element, MARGIN } from './svg.js';
 
-const PLOT = { left: 320, right: 690, top: 66 };
+const PLOT = { left: 240, right: 650, top: 66 };
 const ROW_HEIGHT = 19;
 const GROUP_GAP = 8;
 
@@ -22,24 +22,28 @@ function scaleFor(ratios) {
   return { xOf, ticks: ticks.filter((tick) => tick >= low && tick <= high) };
 }
 
-function drawBar(label, ratio, y, xOf) {
-  const [left, right] = [xOf(Math.min(ratio, 1)), xOf(Math.max(ratio, 1))];
+/** The bar reaches the lowest of the runs, and a line goes on to the highest. */
+function drawBar(label, ratios, y, xOf) {
+  const [low, high] = [Math.min(...ratios), Math.max(...ratios)];
+  const [left, right] = [xOf(Math.min(low, 1)), xOf(Math.max(low, 1))];
   const shape = { x: left, y: y - 11, width: Math.max(right - left, 1), height: 13 };
+  const text = [...new Set([low, high].map(formatRatio))].join(' to ');
   return [
     element('text', { x: MARGIN + 14, y }, label),
-    element('rect', { class: ratio < 1 ? 'slower' : 'faster', ...shape }),
-    element('text', { x: right + 6, y }, formatRatio(ratio)),
+    element('rect', { class: low < 1 ? 'slower' : 'faster', ...shape }),
+    element('path', { class: 'even', d: `M${xOf(low).toFixed(1)} ${y - 4.5}H${xOf(high).toFixed(1)}m0 -4v8` }),
+    element('text', { x: xOf(Math.max(high, 1)) + 6, y }, text),
   ];
 }
 
-/** `groups` maps each heading to its ratios by their labels. */
+/** `groups` maps each heading to its bars by their labels, and a bar is the ratios of its runs. */
 export function drawBars({ title, footnote, groups }) {
-  const { xOf, ticks } = scaleFor(Object.values(groups).flatMap(Object.values));
+  const { xOf, ticks } = scaleFor(Object.values(groups).flatMap(Object.values).flat());
   const rows = [];
   let y = PLOT.top;
-  for (const [heading, ratios] of Object.entries(groups)) {
+  for (const [heading, bars] of Object.entries(groups)) {
     rows.push(element('text', { class: 'heading', x: MARGIN, y: (y += ROW_HEIGHT) }, heading));
-    for (const [label, ratio] of Object.entries(ratios)) rows.push(...drawBar(label, ratio, (y += ROW_HEIGHT), xOf));
+    for (const [label, ratios] of Object.entries(bars)) rows.push(...drawBar(label, ratios, (y += ROW_HEIGHT), xOf));
     y += GROUP_GAP;
   }
   const grid = ticks.flatMap((tick) => [
