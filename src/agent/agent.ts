@@ -7,7 +7,7 @@ import {
   descriptorOf,
   FarlaneError,
   ignore,
-  printable,
+  quote,
   whole,
   type WaitOptions,
 } from '../core/index.js';
@@ -69,7 +69,7 @@ function checkSuits(engine: Engine, { metadata, name }: EngineOptions): void {
     throw new FarlaneError('INVALID_ARGUMENT', message, { hint });
   }
   if (name !== undefined && name !== engine.name) {
-    throw new FarlaneError('INVALID_ARGUMENT', `the host's agent is not named ${printable(JSON.stringify(name))}`, {
+    throw new FarlaneError('INVALID_ARGUMENT', `the host's agent is not named ${quote(name)}`, {
       hint,
     });
   }

@@ -1,4 +1,4 @@
-import { FarlaneError, invalid, notBytes, oneOf, optional, printable, text, wholeNumber } from '../core/index.js';
+import { FarlaneError, invalid, notBytes, oneOf, optional, quote, text, wholeNumber } from '../core/index.js';
 import { notUtf8 } from './errors.js';
 import { rpcLimits } from './limits.js';
 import type { Fields } from './types.js';
@@ -91,7 +91,7 @@ export function readFields(name: string, value: unknown): Fields | undefined {
   if (!isRecord) throw invalid(name, 'an object of strings', value);
   for (const [key, item] of Object.entries(value)) {
     if (typeof item !== 'string') throw invalid(name, 'an object of strings', value);
-    if (!key.isWellFormed() || !item.isWellFormed()) throw notUtf8(`the user field ${printable(JSON.stringify(key))}`);
+    if (!key.isWellFormed() || !item.isWellFormed()) throw notUtf8(`the user field ${quote(key)}`);
   }
   return value as Fields;
 }

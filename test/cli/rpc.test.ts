@@ -1,30 +1,16 @@
 import assert from 'node:assert/strict';
 import { createHash, randomBytes } from 'node:crypto';
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
-import { after, test } from 'node:test';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
 import { Client, implement, loadProto, Server } from 'farlane/rpc';
 import { PerfTestService } from '#src/cli/rpc/echo-server.js';
 import { runLoad, type LoadResult } from '#src/cli/rpc/load.js';
 import { findMethod } from '#src/cli/rpc/schema.js';
 import { testCertificate } from '../support/metadata-servers.js';
-import { needs, projectRoot } from '../support/requirements.js';
+import { needs } from '../support/requirements.js';
 import { farlane, RunningCommand } from './run-command.js';
-
-const fixtures = join(projectRoot, 'test/fixtures/proto');
-const [shopSource, shopSet] = [join(fixtures, 'shop/shop.proto'), join(fixtures, 'shop.binpb')];
-const scratch = mkdtempSync(join(tmpdir(), 'farlane-rpc-'));
-after(() => rmSync(scratch, { recursive: true }));
-
-function save(name: string, content: string | Buffer) {
-  const path = join(scratch, name);
-  mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(path, content);
-  return path;
-}
-
-const fromWindows = (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le');
+import { fromWindows, save, scratch, shopSet, shopSource } from '../rpc/proto-files.js';
 
 test('a method is found by its full or its short name', async () => {
   const registry = (await loadProto(shopSet)).registry;

@@ -1,9 +1,8 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
-import { after, test } from 'node:test';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import {
   create,
@@ -19,20 +18,7 @@ import { implement, loadProto } from 'farlane/rpc';
 import { Shop } from '../fixtures/rpc/shop_pb.js';
 import { needs, projectRoot } from '../support/requirements.js';
 import { pair } from './rig.js';
-
-const fixtures = join(projectRoot, 'test/fixtures/proto');
-const [shopSource, shopSet] = [join(fixtures, 'shop/shop.proto'), join(fixtures, 'shop.binpb')];
-const scratch = mkdtempSync(join(tmpdir(), 'farlane-rpc-'));
-after(() => rmSync(scratch, { recursive: true }));
-
-function save(name: string, content: string | Buffer) {
-  const path = join(scratch, name);
-  mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(path, content);
-  return path;
-}
-
-const fromWindows = (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`, 'utf16le');
+import { fixtures, fromWindows, save, scratch, shopSet, shopSource } from './proto-files.js';
 
 /** All that bears on the bytes and the JSON of a call. */
 function outline(registry: Registry) {

@@ -1,4 +1,4 @@
-import { FarlaneError, invalid, printable } from '../../core/index.js';
+import { FarlaneError, invalid, quote } from '../../core/index.js';
 import { AdaptiveLimit } from './adaptive-limit.js';
 import type { Route, Routes } from './routes.js';
 
@@ -34,7 +34,7 @@ function routeNamed(name: string, routes: Routes): Route {
   const known = routes.all.map((each) => each.name).join(', ');
   throw new FarlaneError(
     'INVALID_ARGUMENT',
-    `${OPTION} names ${printable(JSON.stringify(name))}, which this server does not serve; it has ${known}`,
+    `${OPTION} names ${quote(name)}, which this server does not serve; it has ${known}`,
   );
 }
 
