@@ -21,18 +21,33 @@ const PROGRESS_INTERVAL_MS = 60_000;
 
 // A few files of each layer, for what differs between versions of Node: buffers, workers, sockets, streams and exits.
 const QUICK = [
-  ...['contract/shm', 'contract/tcp', 'engine/exit', 'engine/worker', 'engine/large-regions', 'verbs/simulated-card'],
+  ...[
+    'transfer/contract/shm',
+    'transfer/contract/tcp',
+    'transfer/exit',
+    'transfer/worker',
+    'transfer/large-regions',
+    'verbs/simulated-card',
+  ],
   ...['cache/calls', 'cache/transports'],
   ...['store/buffers', 'store/folders', 'store/transports'],
-  ...['rpc/attachments', 'rpc/calls', 'rpc/captures', 'rpc/closing', 'rpc/grpc/http2', 'rpc/http', 'rpc/streams'],
-  ...['graph/graph', 'graph/loading-files', 'graph/lubm', 'graph/protocol'],
+  ...[
+    'rpc/attachments',
+    'rpc/calls',
+    'rpc/wire/captures',
+    'rpc/closing',
+    'rpc/grpc/http2',
+    'rpc/http/http',
+    'rpc/streaming/streams',
+  ],
+  ...['graph/graph', 'graph/loading/files', 'graph/lubm', 'graph/protocol/protocol'],
   ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
 ].map((name) => `build/test/${name}.test.js`);
 
 // These boot a guest, fuzz, build with sanitizers, or press and break things at length. `npm test` leaves them to `--all`.
 const SLOW = [
-  ...['soft-roce/', 'native/', 'faults/input/', 'faults/network/', 'hosts/', 'cache/promises/'],
-  ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls', 'graph/memory'],
+  ...['soft-roce/', 'native/', 'transfer/faults/input/', 'transfer/faults/network/', 'hosts/', 'cache/promises/'],
+  ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls', 'graph/execution/memory'],
 ].map((name) => `build/test/${name}`);
 
 // These need the npm registry, so they run only when a word asks for them.

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Engine } from 'farlane';
 import { Graph, type LoadResult } from 'farlane/graph';
-import { select, spawnNode, strategies } from '../../test/graph/cluster-rig.js';
+import { select, spawnNode, strategies } from '../../test/graph/cluster/rig.js';
 import { lubmAnswer, lubmExpected, lubmQuery, writeLubm } from '../../test/graph/lubm.js';
 import { needs } from '../../test/support/requirements.js';
 import { median, type Report } from '../report.js';

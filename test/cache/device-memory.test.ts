@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import type { EngineOptions } from 'farlane';
-import { GpuMemory } from '../faults/card/gpu.js';
+import { GpuMemory } from '../transfer/faults/card/gpu.js';
 import { assertBytes, KiB, MiB, pattern } from '../support/bytes.js';
 import { withCode } from '../support/errors.js';
 import { assertNoMisuse, installFabric, needsSimulation } from '../support/simulation.js';

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { fileURLToPath } from 'node:url';
 import { messageOf } from '#src/core/errors.js';
 import { factory } from '#src/graph/model/terms.js';
-import { dumpedQuads, rowsOfQuads } from './update-rig.js';
+import { dumpedQuads, rowsOfQuads } from './update/rig.js';
 import { areSameRows, textOf } from './w3c-answers.js';
 import { type Entry, readQuads, readText } from './w3c-files.js';
 import type { Failures } from './w3c-suite.js';

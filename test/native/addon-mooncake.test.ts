@@ -1,4 +1,4 @@
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('mooncake/target');
-testSanitizedAddon('mooncake/initiator');
+testSanitizedAddon('transfer/mooncake/target');
+testSanitizedAddon('transfer/mooncake/initiator');

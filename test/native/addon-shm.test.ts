@@ -1,3 +1,3 @@
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('contract/shm');
+testSanitizedAddon('transfer/contract/shm');

@@ -1,4 +1,4 @@
 import { needsSimulation } from '../support/simulation.js';
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('contract/simulated-card', needsSimulation);
+testSanitizedAddon('transfer/contract/simulated-card', needsSimulation);

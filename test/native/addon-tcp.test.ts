@@ -1,3 +1,3 @@
 import { testSanitizedAddon } from './addon.js';
 
-testSanitizedAddon('contract/tcp');
+testSanitizedAddon('transfer/contract/tcp');

@@ -1,6 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { dataReply, dataRequest } from '../faults/input/wire.js';
+import { dataReply, dataRequest } from '../transfer/faults/input/wire.js';
 import { pattern } from '../support/bytes.js';
 
 const write = dataRequest('FL1W', 1, [

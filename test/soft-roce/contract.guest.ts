@@ -1,5 +1,5 @@
-import { engineContract } from '../contract/suite.js';
-import { overLinks } from '../faults/card/pair.js';
+import { engineContract } from '../transfer/contract/suite.js';
+import { overLinks } from '../transfer/faults/card/pair.js';
 import { MiB } from '../support/bytes.js';
 import type { Guest } from '../support/guest-main.js';
 

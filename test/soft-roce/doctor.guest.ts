@@ -5,10 +5,10 @@ import { Engine } from 'farlane';
 import { doctor, type DoctorReport } from 'farlane/diagnose';
 import { takesDmabufs } from '#src/diagnose/doctor/dmabuf-trial.js';
 import { Device, deviceListings } from '#src/rdma/index.js';
-import type { DoctorDriver } from '../diagnose/doctor-driver.js';
-import { matrixOf, problemsOf } from '../diagnose/doctor-trees.js';
-import { GpuMemory } from '../faults/card/gpu.js';
-import { limitInMessage, lowerLockedLimit } from '../faults/card/locked-memory.js';
+import type { DoctorDriver } from '../diagnose/doctor/driver.js';
+import { matrixOf, problemsOf } from '../diagnose/doctor/trees.js';
+import { GpuMemory } from '../transfer/faults/card/gpu.js';
+import { limitInMessage, lowerLockedLimit } from '../transfer/faults/card/locked-memory.js';
 import type { Guest } from '../support/guest-main.js';
 import { restoreNetwork, setState } from '../support/guest-network.js';
 import { needs } from '../support/requirements.js';
@@ -93,7 +93,7 @@ export default function ({ host }: Guest): void {
   });
 
   test('a low limit on locked memory is found', async (context) => {
-    const driver = await host.startDriver<DoctorDriver>(new URL('../diagnose/doctor-driver.js', import.meta.url));
+    const driver = await host.startDriver<DoctorDriver>(new URL('../diagnose/doctor/driver.js', import.meta.url));
     lowerLockedLimit(context, host.pid);
     const report = await driver.examine({ devices: ['rxe0'] });
     assert.deepEqual(faultsOf(report), ['error memlock-limit']);

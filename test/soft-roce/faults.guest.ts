@@ -1,10 +1,14 @@
 import assert from 'node:assert/strict';
 import { afterEach, test } from 'node:test';
 import { addon } from '#src/core/addon.js';
-import { lowerLockedLimit, unlockableRegionIsAnError, unlockableRegionUsesTcp } from '../faults/card/locked-memory.js';
-import { overLinks, Pair } from '../faults/card/pair.js';
-import * as scenarios from '../faults/card/scenarios.js';
-import { grantFencesStoppedSender } from '../faults/process/support/grant-fence.js';
+import {
+  lowerLockedLimit,
+  unlockableRegionIsAnError,
+  unlockableRegionUsesTcp,
+} from '../transfer/faults/card/locked-memory.js';
+import { overLinks, Pair } from '../transfer/faults/card/pair.js';
+import * as scenarios from '../transfer/faults/card/scenarios.js';
+import { grantFencesStoppedSender } from '../transfer/faults/process/support/grant-fence.js';
 import { KiB } from '../support/bytes.js';
 import type { Guest } from '../support/guest-main.js';
 import { restoreNetwork, setState } from '../support/guest-network.js';

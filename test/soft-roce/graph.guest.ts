@@ -3,7 +3,7 @@ import { test, type TestContext } from 'node:test';
 import type * as RDF from '@rdfjs/types';
 import { layerArrays } from '#src/graph/cluster/regions.js';
 import { factory, TYPE_KEY } from '#src/graph/model/terms.js';
-import { linesOf, openGraph, select, startCluster } from '../graph/cluster-rig.js';
+import { linesOf, openGraph, select, startCluster } from '../graph/cluster/rig.js';
 import { lubmAnswer, lubmExpected, lubmFile, lubmQuery } from '../graph/lubm.js';
 import { meterTraffic, restoreNetwork, setMtu } from '../support/guest-network.js';
 

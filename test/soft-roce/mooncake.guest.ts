@@ -8,7 +8,7 @@ import {
   REGION_BYTES,
   startEngine,
   writeAndReadBack,
-} from '../mooncake/rdma-scenarios.js';
+} from '../transfer/mooncake/rdma-scenarios.js';
 import { assertBytes, KiB, pattern } from '../support/bytes.js';
 import { MooncakeTarget, runInitiator, runValidator } from '../support/mooncake-bench.js';
 import { needs } from '../support/requirements.js';

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { overLinks, Pair, type Flow } from '../faults/card/pair.js';
+import { overLinks, Pair, type Flow } from '../transfer/faults/card/pair.js';
 import { assertBytes, MiB } from '../support/bytes.js';
 import { meterTraffic, setMtu, type GuestInterface } from '../support/guest-network.js';
 

@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { Adapter } from 'farlane/verbs';
 import { RdmaContext } from '#src/rdma/context.js';
-import { describeCard } from '../faults/card/card.js';
-import { Pair } from '../faults/card/pair.js';
+import { describeCard } from '../transfer/faults/card/card.js';
+import { Pair } from '../transfer/faults/card/pair.js';
 import type { DeviceOptions } from '../support/simulated-fabric.js';
 
 const habits: DeviceOptions[] = [

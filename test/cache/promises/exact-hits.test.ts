@@ -1,7 +1,7 @@
 // C1. A hit is exactly what was put under that key. Every get of a `Member` checks that.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { onEveryTransport } from '../../faults/process/support/cases.js';
+import { onEveryTransport } from '../../transfer/faults/process/support/cases.js';
 import { KiB } from '../../support/bytes.js';
 import { awaitStop, Cluster, resume, type ClusterMember } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';

@@ -1,7 +1,7 @@
 // C1 and C3, with processes that are killed at each step.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { shm, tcp } from '../../faults/process/support/cases.js';
+import { shm, tcp } from '../../transfer/faults/process/support/cases.js';
 import { KiB } from '../../support/bytes.js';
 import { OtherSideEnded } from '../../support/remote-calls.js';
 import { waitUntil } from '../../support/waiting.js';

@@ -1,7 +1,7 @@
 // C4. A holder that closes hands its values on, as far as room and its deadline allow.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { shm, tcp } from '../../faults/process/support/cases.js';
+import { shm, tcp } from '../../transfer/faults/process/support/cases.js';
 import { KiB, MiB } from '../../support/bytes.js';
 import { runProgram } from '../../support/programs.js';
 import { waitUntil } from '../../support/waiting.js';

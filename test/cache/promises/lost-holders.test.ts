@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { Placement, PLACEMENT_SEED } from '#src/cache/cluster/placement.js';
 import { KeyList } from '#src/cache/keys.js';
-import { shm, tcp } from '../../faults/process/support/cases.js';
+import { shm, tcp } from '../../transfer/faults/process/support/cases.js';
 import { KiB, MiB } from '../../support/bytes.js';
 import { waitUntil } from '../../support/waiting.js';
 import { awaitStop, Cluster, keyCountOf, resume, settle, SHORT_LEASE_MS, stop } from '../support/cluster.js';

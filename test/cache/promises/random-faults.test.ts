@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { onEveryTransport } from '../../faults/process/support/cases.js';
+import { onEveryTransport } from '../../transfer/faults/process/support/cases.js';
 import { KiB, pattern } from '../../support/bytes.js';
 import { Cluster, resume, stop } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';

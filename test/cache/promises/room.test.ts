@@ -1,7 +1,7 @@
 // C2. A put makes its own room.
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { shm, tcp } from '../../faults/process/support/cases.js';
+import { shm, tcp } from '../../transfer/faults/process/support/cases.js';
 import { KiB, MiB } from '../../support/bytes.js';
 import { Cluster, settle } from '../support/cluster.js';
 import { keysOf } from '../support/contents.js';
