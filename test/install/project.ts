@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { entryPoints } from '../support/entry-points.js';
+import { readmeProgram } from '../support/manual.js';
 import { Program, type Output } from '../support/programs.js';
 import { projectRoot } from '../support/requirements.js';
 
@@ -33,6 +34,11 @@ export class Project {
     return new Program(['env', '-C', this.folder, `PATH=${path}`, ...npm, ...command]);
   }
 
+  startFromReadme(name: string, address: string) {
+    this.write(name, readmeProgram(name, address));
+    return this.start(['node', name]);
+  }
+
   run(command: string | string[], path?: string): Promise<Output> {
     return this.start(typeof command === 'string' ? command.split(' ') : command, path).succeeded();
   }
@@ -50,16 +56,27 @@ export async function assertBenchRuns(project: Project) {
 }
 
 export async function assertReadmeRuns(project: Project) {
-  const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8');
-  const start = (name: string, address: string) => {
-    const program = new RegExp(`\`\`\`js\n// ${name}\n([^]*?)\`\`\``).exec(readme)![1]!;
-    project.write(name, program.replace('127.0.0.1:7000', address));
-    return project.start(['node', name]);
-  };
-  await using owner = start('owner.mjs', '127.0.0.1:0');
+  await using owner = project.startFromReadme('owner.mjs', '127.0.0.1:0');
   const address = await owner.until(({ stdout }) => /waiting on (\S+)\n/.exec(stdout)?.[1]);
-  assert.equal((await start('visitor.mjs', address).succeeded()).stdout, 'read hello over shm\n');
+  assert.equal((await project.startFromReadme('visitor.mjs', address).succeeded()).stdout, 'read hello over shm\n');
   assert.match((await owner.succeeded()).stdout, /\nwritten: world\n$/);
+}
+
+export const SERVE_CACHE = 'farlane cache serve --lend 16MiB --listen 127.0.0.1:0';
+
+export const addressOf = (server: Program) =>
+  server.until(({ stdout, stderr }) => /^listening on (\S+)\n/m.exec(stdout + stderr)?.[1]);
+
+export async function assertCacheRuns(project: Project) {
+  await using server = project.start(`node node_modules/.bin/${SERVE_CACHE}`.split(' '));
+  const address = await addressOf(server);
+  await project.startFromReadme('put.mjs', address).succeeded();
+  const get = readmeProgram('put.mjs', address).replace(
+    /await cache\.put.*/,
+    "console.log(`${await cache.get('greeting')}`);",
+  );
+  project.write('get.mjs', get);
+  assert.deepEqual(await project.run('node get.mjs'), { stdout: 'hello\n', stderr: '' });
 }
 
 export async function assertTypeChecks(project: Project) {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { after, before, describe, test } from 'node:test';
 import { runProgram } from '../support/programs.js';
 import { projectRoot } from '../support/requirements.js';
-import { assertBenchRuns, assertReadmeRuns, assertTypeChecks, pathOf, Project } from './project.js';
+import { assertBenchRuns, assertCacheRuns, assertReadmeRuns, assertTypeChecks, pathOf, Project } from './project.js';
 
 /** A repository of the checkout as it is now, with what has not been committed. */
 async function commitCheckout(repository: string) {
@@ -44,6 +44,7 @@ for (const source of ['a git URL', 'a fresh clone']) {
 
     test('npx farlane bench runs', () => assertBenchRuns(project));
     test("the README's programs run", () => assertReadmeRuns(project));
+    test('a cache is served, and one process gets what another has put', () => assertCacheRuns(project));
     test('a strict TypeScript project compiles', () => assertTypeChecks(project));
   });
 }

@@ -5,7 +5,7 @@ import { after, before, describe, test } from 'node:test';
 import { entryPoints } from '../support/entry-points.js';
 import { runProgram } from '../support/programs.js';
 import { needs, projectRoot } from '../support/requirements.js';
-import { assertBenchRuns, assertReadmeRuns, assertTypeChecks, Project } from './project.js';
+import { addressOf, assertBenchRuns, assertCacheRuns, assertReadmeRuns, assertTypeChecks, Project } from './project.js';
 import { describeWheels } from './wheels.js';
 
 const PREBUILT = `prebuilds/linux-${process.arch}/farlane.node`;
@@ -84,11 +84,12 @@ describe('the tarball, with no compiler', needs('libibverbs-dev'), () => {
 
   test('npx farlane bench runs', () => assertBenchRuns(project));
   test("the README's programs run", () => assertReadmeRuns(project));
+  test('a cache is served, and one process gets what another has put', () => assertCacheRuns(project));
   test('a strict TypeScript project compiles', () => assertTypeChecks(project));
 
   test('a call goes with snappy and CRC32C', async () => {
     await using server = project.start(['node', 'node_modules/.bin/farlane', 'rpc', 'echo', '--listen', '127.0.0.1:0']);
-    const address = await server.until(({ stdout, stderr }) => /^listening on (\S+)\n/m.exec(stdout + stderr)?.[1]);
+    const address = await addressOf(server);
     const call = `rpc call ${address} EchoService/Echo {"message":"hi"} --compression snappy --checksum`;
     assert.deepEqual(JSON.parse((await project.run(`npx farlane ${call}`)).stdout), { message: 'hi' });
   });

@@ -2,10 +2,10 @@ import assert from 'node:assert/strict';
 import { cpSync, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { before, describe, test } from 'node:test';
-import { manualBlock } from '../support/manual.js';
+import { manualBlock, readmeProgram } from '../support/manual.js';
 import { runProgram } from '../support/programs.js';
 import { needs, projectRoot, python } from '../support/requirements.js';
-import { pathOf, type Project } from './project.js';
+import { addressOf, pathOf, SERVE_CACHE, type Project } from './project.js';
 
 const read = (...path: string[]) => readFileSync(join(...path), 'utf8');
 const { version } = JSON.parse(read(projectRoot, 'package.json')) as { version: string };
@@ -121,9 +121,18 @@ export function describeWheels(packed: () => { project: Project; tarball: string
       assert.equal(await platform.print(EXAMPLE), EXAMPLE_OUTPUT);
     });
 
+    test('each gets from the cache what the tarball has put, as the README shows', async () => {
+      await using server = platform.start(SERVE_CACHE.split(' '));
+      const address = await addressOf(server);
+      await project.startFromReadme('put.mjs', address).succeeded();
+      const get = ['python', '-c', readmeProgram('get.py', address)];
+      assert.equal(await platform.run(get), "b'hello'");
+      assert.equal(await pure.run(get, withNpmCommand()), "b'hello'");
+    });
+
     test("each stands in for Mooncake's store", async () => {
       await using master = platform.start('farlane cache serve --lend 0 --listen 127.0.0.1:0'.split(' '));
-      const address = await master.until(({ stdout }) => /^listening on (\S+)\n/m.exec(stdout)?.[1]);
+      const address = await addressOf(master);
       for (const environment of [pure, platform]) {
         const folder = await environment.run(['python', '-m', 'farlane.mooncake']);
         assert.ok(folder.startsWith(environment.packages), folder);
@@ -133,7 +142,7 @@ export function describeWheels(packed: () => { project: Project; tarball: string
     });
 
     test("the platform wheel's command serves a cache with no Node on the path, and ends by its signal", async () => {
-      await using server = platform.start('farlane cache serve --lend 16MiB --listen 127.0.0.1:0'.split(' '));
+      await using server = platform.start(SERVE_CACHE.split(' '));
       const url = await server.until(({ stdout }) => /^metadata (\S+)\n/m.exec(stdout)?.[1]);
       const put = `import farlane; print(farlane.connect(metadata="${url}").cache().put("key", b"value"))`;
       assert.equal(await platform.print(put), 'True');
@@ -147,7 +156,7 @@ export function describeWheels(packed: () => { project: Project; tarball: string
       const query = 'farlane graph query one.rq --data one.ttl --format csv';
       assert.equal(await platform.run(query.split(' ')), 'name\r\nBea');
       await using server = platform.start('farlane rpc echo --listen 127.0.0.1:0'.split(' '));
-      const address = await server.until(({ stdout, stderr }) => /^listening on (\S+)\n/m.exec(stdout + stderr)?.[1]);
+      const address = await addressOf(server);
       const call = `farlane rpc call ${address} EchoService/Echo {"message":"hi"} --compression snappy --checksum`;
       assert.deepEqual(JSON.parse(await platform.run(call.split(' '))), { message: 'hi' });
     });

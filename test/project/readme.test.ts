@@ -1,21 +1,16 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { test } from 'node:test';
 import { promisify } from 'node:util';
 import { RunningCommand } from '../cli/run-command.js';
+import { readmeProgram } from '../support/manual.js';
 import { needs, projectRoot, python } from '../support/requirements.js';
 
 function runFromReadme(name: string, address: string) {
-  const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8');
-  const program = new RegExp(`\n(?://|#) ${name}\n([^]*?)\`\`\``)
-    .exec(readme)![1]!
-    .replace(/127\.0\.0\.1:\d+/, address);
   const [command, ...flags] = name.endsWith('.py') ? [python, '-c'] : [process.execPath, '--input-type=module', '-e'];
   const env = { ...process.env, PYTHONPATH: 'python' };
-  return promisify(execFile)(command, [...flags, program], { cwd: projectRoot, env });
+  return promisify(execFile)(command, [...flags, readmeProgram(name, address)], { cwd: projectRoot, env });
 }
 
 test('Python gets what Node has put, as the README shows', needs('python3'), async () => {

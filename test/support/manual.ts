@@ -17,3 +17,11 @@ export function manualBlock(page: string, language: string, heading?: string): s
   assert.ok(block, `${page} has no ${language} block${heading ? ` under "${heading}"` : ''}`);
   return block;
 }
+
+/** The README's program whose first line names it so, with `address` in place of its own. */
+export function readmeProgram(name: string, address: string): string {
+  const readme = readFileSync(join(projectRoot, 'README.md'), 'utf8');
+  const program = new RegExp(`\n(?://|#) ${name}\n([^]*?)\`\`\``).exec(readme)?.[1];
+  assert.ok(program, `the README has no program ${name}`);
+  return program.replace(/127\.0\.0\.1:\d+/, address);
+}
