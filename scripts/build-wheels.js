@@ -16,7 +16,7 @@ import { run } from './lib/run.js';
 import { assembleRuntime, checkNode, writeLicences } from './lib/wheel-runtime.js';
 
 // The pure wheel has no command, which would hide npm's of the same name.
-const ENTRY_POINTS = '[console_scripts]\nfarlane = farlane.agent.launch:run_carried\n';
+const ENTRY_POINTS = '[console_scripts]\nfarlane = farlane._agent.launch:run_carried\n';
 
 const scratch = mkdtempSync(join(tmpdir(), 'farlane-wheels-'));
 

@@ -1,13 +1,13 @@
 """Farlane for Python: a shared KV cache and a checkpoint store over RDMA, shared memory or TCP, run by an agent."""
 
-from .cache import Cache
-from .errors import BatchError, FarlaneError
-from .memory.buffer import Buffer
-from .memory.direct import Registration
-from .memory.spans import Pointer
-from .node import Node, connect
-from .store.store import Store
-from .store.types import Checkpoint, FetchError, Holds, Receipt, Shard, Slice, TensorDescription
+from ._cache import Cache
+from ._errors import BatchError, FarlaneError
+from ._memory.buffer import Buffer
+from ._memory.direct import Registration
+from ._memory.spans import Pointer
+from ._node import Node, connect
+from ._store.store import Store
+from ._store.types import Checkpoint, FetchError, Holds, Receipt, Shard, Slice, TensorDescription
 
 __all__ = [
     "BatchError",
@@ -27,3 +27,6 @@ __all__ = [
     "TensorDescription",
     "connect",
 ]
+
+# Tracebacks then show the names by which users catch them.
+FarlaneError.__module__ = BatchError.__module__ = FetchError.__module__ = __name__

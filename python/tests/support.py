@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from farlane import FarlaneError
-from farlane.agent.launch import find_command
+from farlane._agent.launch import find_command
 
 MIB = 2**20
 # No test waits this long unless it fails.

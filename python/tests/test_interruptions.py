@@ -15,8 +15,8 @@ import numpy
 import pytest
 
 import farlane
-from farlane.agent.connection import Connection
-from farlane.agent.launch import start_agent
+from farlane._agent.connection import Connection
+from farlane._agent.launch import start_agent
 from support import MIB, descriptor_count, raises, state_of, stopped, wait_until
 
 VALUE = b"v" * MIB
@@ -149,7 +149,7 @@ def test_a_second_ctrl_c_waits_for_the_hosts_agent_to_let_go(host_agent, holder)
 
 
 def test_an_own_agent_that_does_not_let_go_is_killed(holder, monkeypatch):
-    monkeypatch.setattr("farlane.agent.session._LET_GO_SECONDS", 0.2)
+    monkeypatch.setattr("farlane._agent.session._LET_GO_SECONDS", 0.2)
     with farlane.connect(metadata=holder.metadata) as node, node.cache() as cache:
         source = node.allocate(MIB)
         cache.put("before", source)
@@ -187,7 +187,7 @@ def test_a_start_that_is_given_up_leaves_nothing(monkeypatch, how):
     monkeypatch.setenv("FARLANE_COMMAND", "sh -c 'exec sleep 60'")
     before = descriptor_count()
     started = start_agent()
-    monkeypatch.setattr("farlane.agent.session.start_agent", lambda: started)
+    monkeypatch.setattr("farlane._agent.session.start_agent", lambda: started)
     with ended_by(how) as options:
         farlane.connect(**options)
     assert state_of(started[0].pid) is None
@@ -195,7 +195,7 @@ def test_a_start_that_is_given_up_leaves_nothing(monkeypatch, how):
 
 
 def test_close_keeps_its_timeout_with_a_stopped_agent(monkeypatch):
-    monkeypatch.setattr("farlane.agent.session._CLOSE_SECONDS", 1000)
+    monkeypatch.setattr("farlane._agent.session._CLOSE_SECONDS", 1000)
     node = farlane.connect()
     with stopped(node.agent_pid):
         node.close(timeout=0.1)

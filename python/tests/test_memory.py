@@ -11,7 +11,7 @@ import numpy
 import pytest
 
 import farlane
-from farlane.memory.slots import copy_pieces
+from farlane._memory.slots import copy_pieces
 from support import LIMIT_SECONDS, MIB, raises, shared_files, stopped, wait_until
 
 
@@ -163,7 +163,7 @@ def switch_interval():
 
 @pytest.mark.parametrize("piece_bytes", [4096, 4 * MIB])
 def test_a_copy_releases_the_gil(switch_interval, piece_bytes):
-    slot, source = farlane.Buffer.allocate(4 * MIB), numpy.ones(4 * MIB, numpy.uint8)
+    slot, source = farlane.Buffer._allocate(4 * MIB), numpy.ones(4 * MIB, numpy.uint8)
     addresses = array("Q", range(source.ctypes.data, source.ctypes.data + 4 * MIB, piece_bytes))
     go, ran = threading.Event(), []
     # From here on no thread gets the GIL unless another gives it up.
@@ -188,7 +188,7 @@ def test_beside_a_busy_thread_a_call_does_not_wait_once_for_each_value(cache, mo
         waits.append(time.sleep(sys.getswitchinterval()))
 
     monkeypatch.setattr(ctypes, "memmove", contended_memmove)
-    monkeypatch.setattr("farlane.memory.slots._contended_until", 0)
+    monkeypatch.setattr("farlane._memory.slots._contended_until", 0)
     values = {str(index): os.urandom(size) for index in range(512)}
     assert all(cache.put_many(values))
     assert cache.get_bytes(values) == list(values.values())

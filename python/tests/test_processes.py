@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import farlane
-from farlane.agent import launch
+from farlane._agent import launch
 from support import (
     LIMIT_SECONDS,
     MIB,
@@ -229,7 +229,7 @@ def test_a_lack_of_descriptors_is_named(host_agent):
 
 
 def test_another_version_is_refused(host_agent, monkeypatch):
-    monkeypatch.setattr("farlane.agent.session._PROTOCOL_VERSION", 99)
+    monkeypatch.setattr("farlane._agent.session._PROTOCOL_VERSION", 99)
     with raises("UNSUPPORTED", "Install the same release"):
         farlane.connect(agent=host_agent.socket)
 
@@ -252,7 +252,7 @@ class TestAnotherUser:
     def test_is_refused_by_the_agent(self):
         source = """
             import os, socket, sys, farlane
-            from farlane.agent.connection import encode_frame
+            from farlane._agent.connection import encode_frame
             os.setuid(65534)
             with socket.socket(socket.AF_UNIX) as stream:
                 stream.connect(sys.argv[1])

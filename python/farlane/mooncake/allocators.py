@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from ..errors import FarlaneError
-from ..memory.buffer import Buffer
+from .._errors import FarlaneError
+from .._memory.buffer import Buffer
 
 # Callers keep only the address, so the memory must outlive the allocator that gave it.
 _allocated: dict[int, Buffer] = {}
@@ -13,7 +13,7 @@ _allocated: dict[int, Buffer] = {}
 
 def _allocate(size: int) -> Buffer:
     try:
-        return Buffer.allocate(size)
+        return Buffer._allocate(size)
     except FarlaneError as error:
         raise RuntimeError(str(error)) from error
 

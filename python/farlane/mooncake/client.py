@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from ..cache import Cache
-from ..errors import FarlaneError
-from ..memory.direct import Registration
-from ..memory.spans import Pointer
-from ..node import Node, connect
+from .._cache import Cache
+from .._errors import FarlaneError
+from .._memory.direct import Registration
+from .._memory.spans import Pointer
+from .._node import Node, connect
 from .codes import warn, warn_once
 from .registered import RegisteredBuffers
 from .settings import connect_on_free_port, parse_size, ports_to_try, split_host

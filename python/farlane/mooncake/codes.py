@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from ..errors import FarlaneError
+from .._errors import FarlaneError
 
 INTERNAL_ERROR = -1
 NO_AVAILABLE_HANDLE = -200

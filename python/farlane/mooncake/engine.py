@@ -15,14 +15,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import ParamSpec
 
-from ..agent.connection import timed_out
-from ..agent.deadline import Deadline
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import Buffer, whole_number
-from ..memory.spans import numbers_of
-from ..transfers.background import Background
-from ..transfers.running import RunningBatches
-from ..transfers.transfers import Batch, Range, Transfers
+from .._agent.connection import timed_out
+from .._agent.deadline import Deadline
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import Buffer, whole_number
+from .._memory.spans import numbers_of
+from .._transfers.background import Background
+from .._transfers.running import RunningBatches
+from .._transfers.transfers import Batch, Range, Transfers
 from .codes import report, warn_once
 from .registered import RegisteredBuffers
 from .settings import connect_on_free_port, ports_to_try, split_host
@@ -186,7 +186,7 @@ class TransferEngine:
 
     @_failing_with(0)
     def allocate_managed_buffer(self, length: int) -> int:
-        buffer = Buffer.allocate(length)
+        buffer = Buffer._allocate(length)
         if self.register_memory(buffer.address, len(buffer)) != 0:
             return 0
         self._managed[buffer.address] = buffer

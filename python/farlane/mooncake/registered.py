@@ -8,9 +8,9 @@ import operator
 import threading
 from collections.abc import Iterable, Sequence
 
-from ..cuda.ranges import Ranges, host_memory, is_gpu_memory
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import mappings, whole_number
+from .._cuda.ranges import Ranges, host_memory, is_gpu_memory
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import mappings, whole_number
 
 
 class _Ranges:

@@ -6,7 +6,7 @@ import dataclasses
 import enum
 from typing import Any
 
-from ..errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid
 from .codes import warn_once
 
 _COUNTS = ("replica_num", "nof_replica_num", "dfs_replica_num", "soft_pin_ttl_ms")

@@ -7,9 +7,9 @@ import random
 import re
 from typing import Any
 
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import whole_number
-from ..node import Node, connect
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import whole_number
+from .._node import Node, connect
 
 _PORT_TRIES = 20
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([KMGT]?)B?\s*", re.IGNORECASE)

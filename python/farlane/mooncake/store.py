@@ -9,11 +9,11 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..agent.deadline import Deadline
-from ..cache import Cache
-from ..cuda.ranges import is_gpu_memory
-from ..errors import BatchError, FarlaneError, invalid
-from ..memory.spans import Spans, address_of, numbers_of
+from .._agent.deadline import Deadline
+from .._cache import Cache
+from .._cuda.ranges import is_gpu_memory
+from .._errors import BatchError, FarlaneError, invalid
+from .._memory.spans import Spans, address_of, numbers_of
 from .client import Attachment, Client, settings_of
 from .codes import OBJECT_NOT_FOUND, code_of, report
 from .replicate_config import ReplicateConfig, replicas_of

@@ -14,7 +14,7 @@ import pytest
 import farlane
 import gpu
 from farlane import Pointer
-from farlane.agent.deadline import Deadline
+from farlane._agent.deadline import Deadline
 from farlane.mooncake.store import MooncakeDistributedStore
 from support import MIB, Process, Server, raises
 
@@ -167,8 +167,8 @@ def test_calls_outlast_a_registration_that_another_thread_closes(new_node, on_gp
 def test_the_agent_refuses_a_dmabuf_that_is_too_short_and_probes_only_a_small_one(new_node, on_gpu):
     node, array, deadline = new_node(), on_gpu(2 * MIB), Deadline(None)
     session, shared = node._session, node.allocate(1)
-    shared.mapping.share_with(session, deadline)
-    for memory in (node.register(array)._id, shared.mapping.id, 2**40):
+    shared._mapping.share_with(session, deadline)
+    for memory in (node.register(array)._id, shared._mapping.id, 2**40):
         with raises("INVALID_ARGUMENT", "a probe takes|no memory has been shared"):
             session.ask({"op": "memory.probe", "memory": memory}, deadline)
     with gpu.context():

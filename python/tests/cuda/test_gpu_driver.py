@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import gpu
-from farlane.cuda import declarations
-from farlane.cuda.ranges import host_memory
+from farlane._cuda import declarations
+from farlane._cuda.ranges import host_memory
 from support import run_python
 
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))

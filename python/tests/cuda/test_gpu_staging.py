@@ -11,8 +11,8 @@ import pytest
 import farlane
 import gpu
 from farlane import Pointer
-from farlane.memory.buffer import mappings
-from farlane.memory.slots import Slots
+from farlane._memory.buffer import mappings
+from farlane._memory.slots import Slots
 from support import MIB, raises, stopped, wait_until
 
 pytestmark = pytest.mark.simulated
@@ -74,7 +74,7 @@ def test_the_driver_is_not_asked_about_the_hosts_buffers_nor_about_each_of_its_p
     on_gpu(1)
     assert calls_in(lambda: cache.put("a", bytearray(MIB)), ["all"]) == {}
     memory = bytearray(os.urandom(MIB))
-    start = farlane.memory.spans.address_of(memoryview(memory))
+    start = farlane._memory.spans.address_of(memoryview(memory))
     pointers = range(start, start + MIB, 128), [128] * 8192, [8192]
     assert calls_in(lambda: cache.put_pointers(["b"], *pointers), ["all"])["all"] < 1024
     assert cache.get("b") == memory

@@ -9,7 +9,7 @@ import numpy
 import pytest
 from mooncake.store import BufferPool, MooncakeHostMemAllocator, ReplicateConfig, SoftPinAction
 
-import farlane.memory.slots
+import farlane._memory.slots
 from support import MIB
 
 INVALID, MISSING, FULL, UNSUPPORTED = -600, -704, -200, -1012
@@ -160,7 +160,7 @@ def test_promises_that_cannot_be_kept_are_refused_and_wishes_are_warned_of_once(
 
 
 def test_the_allocators_memory_takes_no_slot(store, monkeypatch):
-    monkeypatch.delattr(farlane.memory.slots.Slots, "take")
+    monkeypatch.delattr(farlane._memory.slots.Slots, "take")
     value = random_bytes(MIB)
     at = MooncakeHostMemAllocator().alloc(MIB)
     ctypes.memmove(at, value.ctypes.data, MIB)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from farlane.agent.launch import find_command
+from farlane._agent.launch import find_command
 from support import LIMIT_SECONDS, Process
 
 SECRET = {"FARLANE_SECRET": "the same on all hosts"}

@@ -10,7 +10,7 @@ import pytest
 
 import farlane
 from farlane import FetchError, Holds, Shard, Slice
-from farlane.store.fetching import Fetcher
+from farlane._store.fetching import Fetcher
 from support import LIMIT_SECONDS, MIB, raises, shared_files, start_python, stopped, wait_until
 
 
@@ -55,7 +55,7 @@ def worker(workers):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("farlane.store.selection.BATCH_BYTES", MIB)
+    monkeypatch.setattr("farlane._store.selection.BATCH_BYTES", MIB)
 
 
 @pytest.mark.parametrize("share", [True, False])

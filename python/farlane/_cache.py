@@ -4,15 +4,15 @@ import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .agent.connection import Fields
-from .agent.deadline import Deadline
-from .agent.names import snake_cased
-from .agent.session import Session
-from .errors import BatchError, FarlaneError, invalid
-from .memory.direct import GpuDirect
-from .memory.moving import Move, Route
-from .memory.slots import Slots
-from .memory.spans import Pointer, Spans, address_of
+from ._agent.connection import Fields
+from ._agent.deadline import Deadline
+from ._agent.names import snake_cased
+from ._agent.session import Session
+from ._errors import BatchError, FarlaneError, invalid
+from ._memory.direct import GpuDirect
+from ._memory.moving import Move, Route
+from ._memory.slots import Slots
+from ._memory.spans import Pointer, Spans, address_of
 
 Items = Mapping[str, Any] | Iterable[tuple[str, Any]]
 

@@ -6,8 +6,8 @@ import bisect
 import time
 from collections.abc import Sequence
 
-from ..agent.deadline import Deadline
-from ..errors import FarlaneError
+from .._agent.deadline import Deadline
+from .._errors import FarlaneError
 from .transfers import Batch
 
 _POLL_SECONDS = 0.001

@@ -9,11 +9,11 @@ import time
 from array import array
 from collections.abc import Sequence
 
-from ..cuda.copies import pin, start_copies
-from ..cuda.driver import Device
-from ..cuda.ranges import Ranges
-from ..cuda.streams import Stream
-from ..errors import FarlaneError, invalid
+from .._cuda.copies import pin, start_copies
+from .._cuda.driver import Device
+from .._cuda.ranges import Ranges
+from .._cuda.streams import Stream
+from .._errors import FarlaneError, invalid
 from .buffer import Buffer
 
 # Up to this size the agent copies through the processor's cache, where the bytes then are for our own copy.
@@ -53,7 +53,7 @@ class Copier:
         by_gpu, runs = ranges.split(addresses, lengths, slot.address + offset)
         for ordinal, pieces in by_gpu.items():
             device = ranges.driver.device(ordinal)
-            pin(device, slot.lifetime, slot.address, len(slot))
+            pin(device, slot._lifetime, slot.address, len(slot))
             stream = self._stream_for(slot, device)
             device.run(start_copies, stream, pieces, into_slot)
         for first, end, place in runs:
@@ -145,7 +145,7 @@ def _copy_vectored(slot: Buffer, offset: int, addresses: array[int], lengths: ar
         some = lengths[first : first + _IOV_MAX]
         wanted = sum(some)
         copy = _pwritev if into_slot else _preadv
-        copied = copy(slot.mapping.descriptor, vectors.buffer_info()[0] + 16 * first, len(some), offset)
+        copied = copy(slot._mapping.descriptor, vectors.buffer_info()[0] + 16 * first, len(some), offset)
         if copied < 0 and ctypes.get_errno() != errno.EFAULT:
             raise FarlaneError("SYSTEM_ERROR", f"cannot copy the bytes: {os.strerror(ctypes.get_errno())}")
         if copied != wanted:
@@ -165,7 +165,7 @@ class Slots:
         try:
             return self._idle[size].pop()
         except (KeyError, IndexError):
-            return Buffer.allocate(size)
+            return Buffer._allocate(size)
 
     def give_back(self, slot: Buffer) -> None:
         """Only once the agent has answered for it. Any other is left to the collector."""

@@ -13,9 +13,9 @@ import threading
 import weakref
 from typing import Any
 
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..errors import FarlaneError, invalid
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._errors import FarlaneError, invalid
 
 # Conda's Python is built against a C library that is too old to have these, so its `os` and `fcntl` lack them.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -91,12 +91,12 @@ class _Lifetime:
 class Buffer(mmap.mmap):
     """Bytes that move with no copy, also through numpy arrays and torch tensors that are made from them."""
 
-    mapping: Mapping
+    _mapping: Mapping
     # For finalizers. It is collected with the buffer, and before that is unmapped.
-    lifetime: _Lifetime
+    _lifetime: _Lifetime
 
     @classmethod
-    def allocate(cls, byte_length: int) -> Buffer:
+    def _allocate(cls, byte_length: int) -> Buffer:
         """Zeros, whose pages take memory once they are touched. It needs no agent yet."""
         byte_length = whole_number("the size", byte_length, 1)
         # Too large a size would otherwise fail only when its pages are touched, and kill the process.
@@ -110,26 +110,26 @@ class Buffer(mmap.mmap):
             with open(descriptor, "r+b", buffering=0) as file:
                 file.truncate(byte_length)
                 fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
-                return cls.of_file(file.fileno(), 0, byte_length)
+                return cls._of_file(file.fileno(), 0, byte_length)
         except OSError as error:
             raise FarlaneError("SYSTEM_ERROR", f"cannot allocate {byte_length} bytes: {error.strerror}") from error
 
     @classmethod
-    def of_file(cls, descriptor: int, offset: int, byte_length: int) -> Buffer:
+    def _of_file(cls, descriptor: int, offset: int, byte_length: int) -> Buffer:
         buffer = cls(descriptor, byte_length, offset=offset)
-        mapping = buffer.mapping = Mapping(buffer, os.dup(descriptor), offset)
-        buffer.lifetime = _Lifetime()
-        weakref.finalize(buffer.lifetime, _forget, mapping).atexit = False  # type: ignore[misc]
+        mapping = buffer._mapping = Mapping(buffer, os.dup(descriptor), offset)
+        buffer._lifetime = _Lifetime()
+        weakref.finalize(buffer._lifetime, _forget, mapping).atexit = False  # type: ignore[misc]
         mappings.add(mapping)
         return buffer
 
     @property
     def address(self) -> int:
-        return self.mapping.start
+        return self._mapping.start
 
     def close(self) -> None:
         """Has the agent let go of it. The bytes stay until nothing refers to them, since a tensor may still do so."""
-        self.mapping.close()
+        self._mapping.close()
 
     def __exit__(self, *details: Any) -> None:
         self.close()

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _MAIN = Path("dist", "cli", "main.js")

@@ -7,16 +7,16 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..agent.connection import Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..cuda.ranges import is_gpu_memory
-from ..errors import FarlaneError
-from ..memory.buffer import Buffer, Mapping, mappings
-from ..memory.direct import GpuDirect, Registration
-from ..memory.moving import LEAST_STEP_BYTES, Move, Route
-from ..memory.slots import SLOT_BYTES, Slots
-from ..memory.spans import Spans
+from .._agent.connection import Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._cuda.ranges import is_gpu_memory
+from .._errors import FarlaneError
+from .._memory.buffer import Buffer, Mapping, mappings
+from .._memory.direct import GpuDirect, Registration
+from .._memory.moving import LEAST_STEP_BYTES, Move, Route
+from .._memory.slots import SLOT_BYTES, Slots
+from .._memory.spans import Spans
 from .serving import start_serving
 
 # For the peers' transfers. One takes memory only once it has been needed.
@@ -65,9 +65,9 @@ class Transfers:
         self._gpu = GpuDirect(session, self._slots)
         # By the address that is registered in each. Callers keep only the address.
         self._kept: dict[int, Buffer | Registration | None] = {}
-        serving_slots = [Buffer.allocate(SLOT_BYTES) for _ in range(_SERVING_SLOTS)]
+        serving_slots = [Buffer._allocate(SLOT_BYTES) for _ in range(_SERVING_SLOTS)]
         for slot in serving_slots:
-            slot.mapping.share_with(session, deadline)
+            slot._mapping.share_with(session, deadline)
         pieces = array("Q", [slot.address for slot in serving_slots] + [SLOT_BYTES] * _SERVING_SLOTS)
         self._id: int = session.ask({"op": "transfers.open"}, deadline, pieces.tobytes()).fields["transfers"]
         self._thread = start_serving(session, self._id, serving_slots, self._has_gpu_memory)
@@ -86,7 +86,7 @@ class Transfers:
                     self._has_gpu_memory.set()
                     kept[address] = on_gpu = on_failure.enter_context(self._gpu.register(address, length, deadline))
                     # We would not hear of a peer's write, and so could not flush after it.
-                    is_shared = on_gpu.is_direct and not on_gpu.needs_flush
+                    is_shared = on_gpu.is_direct and not on_gpu._needs_flush
                 else:
                     is_shared = False
                 listed.append({"address": address, "length": length, "isShared": is_shared, "isReadOnly": is_read_only})

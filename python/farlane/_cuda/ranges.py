@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import FarlaneError
+from .._errors import FarlaneError
 from . import declarations as cu
 from .driver import Device, Driver, loaded_driver
 

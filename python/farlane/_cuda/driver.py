@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from typing import Any, TypeVar
 
-from ..errors import FarlaneError
+from .._errors import FarlaneError
 from . import declarations as cu
 
 Result = TypeVar("Result")

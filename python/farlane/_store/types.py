@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from ..agent.names import snake_cased
-from ..errors import FarlaneError
+from .._agent.names import snake_cased
+from .._errors import FarlaneError
 
 Described = TypeVar("Described", bound="Checkpoint")
 

@@ -10,9 +10,9 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..agent.deadline import Deadline
-from ..cuda.arrays import GpuArrays
-from ..errors import FarlaneError, invalid
+from .._agent.deadline import Deadline
+from .._cuda.arrays import GpuArrays
+from .._errors import FarlaneError, invalid
 from .buffer import whole_number
 
 

@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..agent.connection import Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import Buffer, Mapping, mappings
-from ..memory.slots import Slots
-from ..memory.spans import Spans
+from .._agent.connection import Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import Buffer, Mapping, mappings
+from .._memory.slots import Slots
+from .._memory.spans import Spans
 from .selection import Selection
 from .tensors import Tensor, copy_tensors, naming, place_of
 from .types import FetchError, Holds, Slice
@@ -111,7 +111,7 @@ class Fetcher:
             self._read(selection, direct, addresses, lengths, deadline, share=True)
             self._copy_out(selection, others, staged.buffer)
         finally:
-            self._staged[staged.buffer.mapping.id] = staged
+            self._staged[staged.buffer._mapping.id] = staged
 
     def _take_staged(self, tensors: list[Tensor], deadline: Deadline) -> _Staged:
         layout = [(tensor.name, tensor.byte_length) for tensor in tensors]
@@ -121,10 +121,10 @@ class Fetcher:
                 if staged.layout == layout:
                     return staged
                 staged.buffer.close()
-        buffer = Buffer.allocate(max(1, sum(length for _, length in layout)))
+        buffer = Buffer._allocate(max(1, sum(length for _, length in layout)))
         # So that only what differs from the tensors moves.
         copy_tensors(tensors, buffer, 0, deadline, into_buffer=True)
-        buffer.mapping.share_with(self._session, deadline)
+        buffer._mapping.share_with(self._session, deadline)
         return _Staged(buffer, layout)
 
     def _read(

@@ -9,11 +9,11 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..agent.connection import Connection, Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..cuda.ranges import Ranges
-from ..errors import FarlaneError, error_from
+from .._agent.connection import Connection, Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._cuda.ranges import Ranges
+from .._errors import FarlaneError, error_from
 from .buffer import Buffer, Mapping, mappings
 from .direct import GpuDirect, Registration
 from .slots import SLOT_BYTES, Copier, Slots
@@ -203,7 +203,7 @@ class Move:
 
     def _stage(self, connection: Connection, indexes: Sequence[int], spans: Spans) -> None:
         slot = self._slots.take(sum(self._rooms(spans)))
-        slot.mapping.share_with(self._session, self._deadline)
+        slot._mapping.share_with(self._session, self._deadline)
         if self._route.is_written:
             self._send(connection, _Step(indexes, spans, slot))
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 from ctypes import byref, c_int, c_uint
 
-from ..errors import FarlaneError
+from .._errors import FarlaneError
 from . import declarations as cu
 from .driver import Device
 from .ranges import Range

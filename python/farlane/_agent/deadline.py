@@ -3,7 +3,7 @@ from __future__ import annotations
 import numbers
 import time
 
-from ..errors import invalid
+from .._errors import invalid
 
 # Node's timers end at 24 days. A timeout that long is as good as none.
 _MAX_SECONDS = 2_000_000

@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..agent.connection import Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..errors import FarlaneError
-from ..memory.buffer import Buffer
-from ..memory.slots import Slots
+from .._agent.connection import Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._errors import FarlaneError
+from .._memory.buffer import Buffer
+from .._memory.slots import Slots
 from .tensors import pieces_of
 from .types import Holds, Receipt
 
@@ -59,7 +59,7 @@ class Selection:
             if indexes:
                 some = lengths[indexes.start : indexes.stop]
                 arriving = indexes, slots.take(sum(some))
-                arriving[1].mapping.share_with(self._session, limit)
+                arriving[1]._mapping.share_with(self._session, limit)
                 pieces = pieces_of(itertools.accumulate(some[:-1], initial=arriving[1].address), some)
                 self._ask("store.readAhead", {"first": indexes.start, "count": len(some)}, limit, pieces)
             if arrived:

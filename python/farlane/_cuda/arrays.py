@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..agent.deadline import Deadline
-from ..errors import invalid
+from .._agent.deadline import Deadline
+from .._errors import invalid
 from .driver import load_driver
 from .ranges import Ranges
 from .streams import wait_for_stream

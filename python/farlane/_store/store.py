@@ -6,14 +6,14 @@ import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from ..agent.connection import Fields
-from ..agent.deadline import Deadline
-from ..agent.names import camel_cased
-from ..agent.session import Session
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import whole_number
-from ..memory.slots import Slots
-from ..memory.spans import Spans
+from .._agent.connection import Fields
+from .._agent.deadline import Deadline
+from .._agent.names import camel_cased
+from .._agent.session import Session
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import whole_number
+from .._memory.slots import Slots
+from .._memory.spans import Spans
 from .fetching import Fetcher, read_targets
 from .publishing import Publisher
 from .selection import Selection

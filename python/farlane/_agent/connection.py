@@ -9,7 +9,7 @@ import struct
 import termios
 from typing import Any, NamedTuple
 
-from ..errors import FarlaneError, error_from, invalid
+from .._errors import FarlaneError, error_from, invalid
 from .deadline import Deadline
 
 Fields = dict[str, Any]

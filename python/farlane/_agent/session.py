@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from ..errors import FarlaneError
+from .._errors import FarlaneError
 from .connection import AgentLost, Connection, Fields, Reply, encode_frame, timed_out
 from .deadline import Deadline
 from .launch import start_agent

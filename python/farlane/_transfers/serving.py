@@ -6,12 +6,12 @@ import contextlib
 import threading
 from array import array
 
-from ..agent.connection import Connection, Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..errors import FarlaneError
-from ..memory.buffer import Buffer
-from ..memory.slots import Copier
+from .._agent.connection import Connection, Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._errors import FarlaneError
+from .._memory.buffer import Buffer
+from .._memory.slots import Copier
 
 _FOREVER = Deadline(None)
 

@@ -11,12 +11,12 @@ from array import array
 from collections.abc import Sequence
 from ctypes import c_uint64
 
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..cuda import dmabuf
-from ..cuda.driver import Device
-from ..cuda.ranges import Range, Ranges
-from ..errors import FarlaneError, invalid
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._cuda import dmabuf
+from .._cuda.driver import Device
+from .._cuda.ranges import Range, Ranges
+from .._errors import FarlaneError, invalid
 from .buffer import new_memory_id
 from .slots import Slots, copy_pieces
 
@@ -32,8 +32,8 @@ class Registration:
     """A range that stays registered until it is closed, or its node is. It keeps its tensor alive."""
 
     def __init__(self, direct: GpuDirect, start: int, end: int, owner: object) -> None:
-        self.start = start
-        self.end = end
+        self._start = start
+        self._end = end
         self._direct = direct
         self._owner = owner
         # The agent's number for it, and the buffer ids of the memory that the agent has, by address.
@@ -47,10 +47,10 @@ class Registration:
         return self._id is not None
 
     @property
-    def needs_flush(self) -> bool:
+    def _needs_flush(self) -> bool:
         return self._to_flush is not None
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """After a card has written it."""
         if self._to_flush:
             dmabuf.flush(self._to_flush)
@@ -70,7 +70,7 @@ class Registration:
         return any(
             self._buffer_ids.get(each.start) != each.buffer_id
             for each in met
-            if each.start < self.end and self.start < each.end
+            if each.start < self._end and self._start < each.end
         )
 
 
@@ -96,13 +96,13 @@ class GpuDirect:
             return registration
         with self._lock:
             for other in self.registrations:
-                if other.start < registration.end and address < other.end:
+                if other._start < registration._end and address < other._end:
                     if not other._is_stale(ranges.met()):
                         raise invalid(f"the {byte_length} bytes at {address:#x} overlap some that are registered")
                     self._remove(other, deadline)
             self._share(registration, ranges, deadline)
             if registration.is_direct:
-                self.registrations = sorted([*self.registrations, registration], key=lambda each: each.start)
+                self.registrations = sorted([*self.registrations, registration], key=lambda each: each._start)
         return registration
 
     def unregister(self, registration: Registration, deadline: Deadline) -> None:
@@ -124,8 +124,8 @@ class GpuDirect:
         for address, length in zip(addresses, lengths, strict=True):
             if start <= address and address + length <= end:
                 continue
-            index = bisect.bisect_right(registrations, address, key=lambda each: each.start) - 1
-            if index < 0 or address + length > (found := registrations[index]).end:
+            index = bisect.bisect_right(registrations, address, key=lambda each: each._start) - 1
+            if index < 0 or address + length > (found := registrations[index])._end:
                 return None
             under = list(ranges.across(address, length)) if length and ranges.at(address).is_on_gpu else None
             if under and found._is_stale(under):
@@ -133,13 +133,13 @@ class GpuDirect:
             if not under or not found.is_direct:
                 return None
             used.add(found)
-            start, end = max(found.start, under[0].start), min(found.end, under[-1].end)
+            start, end = max(found._start, under[0].start), min(found._end, under[-1].end)
         return used or None
 
     def flush(self, registrations: set[Registration]) -> None:
         """One call for each GPU serves all of them."""
         for registration in {each._to_flush: each for each in registrations}.values():
-            registration.flush()
+            registration._flush()
 
     def clear(self) -> None:
         """Once the session has ended, and the agent has let go."""
@@ -168,7 +168,7 @@ class GpuDirect:
 
     def _share(self, registration: Registration, ranges: Ranges, deadline: Deadline) -> None:
         """Whatever keeps the cards from it leaves it to be staged."""
-        address, byte_length = registration.start, registration.end - registration.start
+        address, byte_length = registration._start, registration._end - registration._start
         try:
             under = list(ranges.across(address, byte_length))
             device = ranges.device_of(under[0])

@@ -5,16 +5,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .agent.deadline import Deadline
-from .agent.names import camel_cased
-from .agent.session import Session
-from .cache import Cache
-from .errors import invalid
-from .memory.buffer import Buffer, whole_number
-from .memory.direct import GpuDirect, Registration
-from .memory.slots import Slots
-from .memory.spans import Spans
-from .store.store import Store
+from ._agent.deadline import Deadline
+from ._agent.names import camel_cased
+from ._agent.session import Session
+from ._cache import Cache
+from ._errors import invalid
+from ._memory.buffer import Buffer, whole_number
+from ._memory.direct import GpuDirect, Registration
+from ._memory.slots import Slots
+from ._memory.spans import Spans
+from ._store.store import Store
 
 
 def connect(
@@ -70,7 +70,7 @@ class Node:
 
     def allocate(self, byte_length: int, *, timeout: float | None = None) -> Buffer:
         """Zeros that the agent has too, so that `numpy.frombuffer` and `torch.frombuffer` of them move with no copy."""
-        return self._share(Buffer.allocate(byte_length), timeout)
+        return self._share(Buffer._allocate(byte_length), timeout)
 
     def map(
         self,
@@ -87,7 +87,7 @@ class Node:
         try:
             with open(file, "r+b", buffering=0, closefd=not isinstance(file, int)) as opened:
                 length = 0 if byte_length is None else whole_number("byte_length", byte_length, 1)
-                buffer = Buffer.of_file(opened.fileno(), offset, length)
+                buffer = Buffer._of_file(opened.fileno(), offset, length)
         except (OSError, TypeError, ValueError, OverflowError) as error:
             raise invalid(f"cannot map {file!r}: {error}") from error
         return self._share(buffer, timeout)
@@ -135,5 +135,5 @@ class Node:
         self.close()
 
     def _share(self, buffer: Buffer, timeout: float | None) -> Buffer:
-        buffer.mapping.share_with(self._session, Deadline(timeout))
+        buffer._mapping.share_with(self._session, Deadline(timeout))
         return buffer

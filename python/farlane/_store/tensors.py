@@ -10,11 +10,11 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..agent.deadline import Deadline
-from ..errors import FarlaneError, invalid
-from ..memory.buffer import Buffer, whole_number
-from ..memory.slots import Copier
-from ..memory.spans import Spans
+from .._agent.deadline import Deadline
+from .._errors import FarlaneError, invalid
+from .._memory.buffer import Buffer, whole_number
+from .._memory.slots import Copier
+from .._memory.spans import Spans
 from .types import Shard, Slice
 
 # By the name in safetensors: that in torch and numpy, and the size.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..agent.connection import Fields
-from ..agent.deadline import Deadline
-from ..agent.session import Session
-from ..memory.buffer import Buffer
+from .._agent.connection import Fields
+from .._agent.deadline import Deadline
+from .._agent.session import Session
+from .._memory.buffer import Buffer
 from .tensors import Tensor, copy_tensors, pieces_of
 
 # Where the tensors come one by one, each buffer is as large as all before it, within these bounds.
@@ -59,7 +59,7 @@ class Publisher:
         released: list[Buffer] = []
         try:
             if kept:
-                request = {"op": "store.isPublished", "memories": [buffer.mapping.id for buffer in kept]}
+                request = {"op": "store.isPublished", "memories": [buffer._mapping.id for buffer in kept]}
                 states = list(zip(kept, self._session.ask(request, deadline).fields["result"], strict=True))
                 kept = [buffer for buffer, is_published in states if is_published]
                 released = [buffer for buffer, is_published in states if not is_published]
@@ -75,8 +75,8 @@ class Publisher:
         for index, buffer in enumerate(released):
             if len(buffer) >= byte_length:
                 return released.pop(index)
-        buffer = Buffer.allocate(new_bytes)
-        buffer.mapping.share_with(self._session, deadline)
+        buffer = Buffer._allocate(new_bytes)
+        buffer._mapping.share_with(self._session, deadline)
         return buffer
 
 

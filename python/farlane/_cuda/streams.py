@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from ctypes import byref, c_int, c_void_p
 
-from ..agent.deadline import Deadline
-from ..errors import FarlaneError, invalid
+from .._agent.deadline import Deadline
+from .._errors import FarlaneError, invalid
 from . import declarations as cu
 from .driver import Device
 
