@@ -23,6 +23,10 @@ export class CommandError extends Error {
   }
 }
 
+/** A mistake in the command line, or in a file that it names. */
+export const wrongCall = (message: string, hint?: string): CommandError =>
+  new CommandError({ message, code: 'INVALID_ARGUMENT', hint });
+
 /** Goes by shape, not by class: importing the library here would load the addon just to print help. */
 export function describeFailure(error: unknown): Failure {
   if (!(error instanceof Error)) return { message: String(error) };
@@ -34,6 +38,9 @@ export function describeFailure(error: unknown): Failure {
     hint: 'hint' in error && typeof error.hint === 'string' ? error.hint : undefined,
   };
 }
+
+export const withHint = (error: unknown, hint: string): CommandError =>
+  new CommandError({ ...describeFailure(error), hint });
 
 /** For `catch`: throws the same failure, with a file in front of its message. */
 export function namingFile(file: string): (error: unknown) => never {

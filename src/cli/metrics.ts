@@ -10,7 +10,7 @@ import {
   type Address,
 } from '../core/index.js';
 import { allowHostOption, type AllowHostFlags } from './options.js';
-import { printNote, printResult } from './output.js';
+import { printBesideJson } from './output.js';
 
 const MAX_CONNECTIONS = 64;
 const IDLE_LIMIT_MS = 10_000;
@@ -37,7 +37,7 @@ export const addMetricsOptions = (command: Command): Command =>
 export async function startMetrics(source: MetricsSource, flags: MetricsFlags): Promise<MetricsServer | undefined> {
   if (flags.metrics === undefined) return undefined;
   const server = await serveMetrics(source, parseAddress('--metrics', flags.metrics), flags.allowHost);
-  (flags.json ? printNote : printResult)(`metrics at ${server.url}`);
+  printBesideJson(`metrics at ${server.url}`, flags);
   return server;
 }
 

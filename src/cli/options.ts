@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { Labels, Transport } from '../transfer/index.js';
-import { CommandError } from './failure.js';
+import { wrongCall } from './failure.js';
 import { parseSize } from './units.js';
 
 /** In the engine's order of preference. */
@@ -29,9 +29,10 @@ export interface EngineSettings {
   readonly secret: string | false | undefined;
 }
 
+export const addDevices = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
+
 /** Adds the options that every command with an engine takes. `engineSettings` reads them. */
 export function addEngineOptions(command: Command, transports = TRANSPORTS): Command {
-  const addDevices = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
   return command
     .addOption(new Option('--transport <name>', 'use only this transport').choices(transports))
     .option('--device <name[:port]>', 'use only this RDMA device; may be repeated', addDevices)
@@ -83,7 +84,7 @@ export function engineSettings({ transport, device, secret: wantsSecret }: Engin
   const secret = process.env.FARLANE_SECRET || undefined;
   if (wantsSecret === false && secret !== undefined) {
     const message = '--no-secret was given, but FARLANE_SECRET is set';
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message, hint: 'Leave out one of the two.' });
+    throw wrongCall(message, 'Leave out one of the two.');
   }
   return { transports: transport && [transport], devices: device, secret: wantsSecret === false ? false : secret };
 }
@@ -106,6 +107,11 @@ export function countValue(limit: number): (text: string) => number {
     if (count < 1 || count > limit) throw new InvalidArgumentError(`Give a whole number from 1 to ${limit}.`);
     return count;
   };
+}
+
+export function secondsOrNone(text: string): number {
+  if (/^(\d+\.?\d*|\.\d+)$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a number of seconds, 0 or more, such as 0.5 or 60.');
 }
 
 export function secondsValue(text: string): number {

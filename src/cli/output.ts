@@ -11,6 +11,11 @@ export function printNote(line: string): void {
   process.stderr.write(`${printable(line)}\n`);
 }
 
+/** A line of results that gives way to the JSON: with --json it goes to standard error. */
+export function printBesideJson(line: string, { json }: { readonly json?: boolean }): void {
+  (json ? printNote : printResult)(line);
+}
+
 /** One line of JSON. The escapes of `printable` are also JSON's, so a parser gets the original text. */
 export function printJson(value: unknown): void {
   printResult(JSON.stringify(value));

@@ -26,6 +26,14 @@ const commands: Record<string, CommandEntry> = {
   graph: { summary: 'query, serve and update RDF with SPARQL', load: () => import('./commands/graph.js') },
 };
 
+const fullNameOf = (command: Command): string =>
+  command.parent ? `${fullNameOf(command.parent)} ${command.name()}` : command.name();
+
+export function addCommand(parent: Command, name: string, summary: string): Command {
+  const command = parent.command(name).summary(summary);
+  return command.showHelpAfterError(`See "${fullNameOf(command)} --help".`);
+}
+
 /** Only the commands that are wanted are loaded, so that none pays for the others' imports. */
 export async function createProgram(isWanted: (name: string) => boolean): Promise<Command> {
   const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
@@ -40,7 +48,7 @@ export async function createProgram(isWanted: (name: string) => boolean): Promis
         .forEach(printNote),
   });
   for (const [name, { summary, load }] of Object.entries(commands)) {
-    const command = program.command(name).summary(summary).showHelpAfterError(`See "farlane ${name} --help".`);
+    const command = addCommand(program, name, summary);
     if (isWanted(name)) (await load()).define(command);
   }
   return program;

@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { readTextFile } from '#src/cli/rpc/files.js';
+import { readTextFile } from '#src/cli/files.js';
 
 const QUERY = '# who\nASK { ?s ?p "José" }\n';
 

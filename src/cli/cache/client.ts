@@ -4,7 +4,7 @@ import type { Cache, HolderStats } from '../../cache/index.js';
 import { hasCode } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
 import { Engine } from '../../transfer/index.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { CommandError, withHint, wrongCall } from '../failure.js';
 import { addEngineOptions, engineSettings, metadataOption, type EngineFlags } from '../options.js';
 
 /** Where a `cache serve` with no options listens. */
@@ -33,12 +33,12 @@ export async function startClientEngine(flags: CacheFlags): Promise<Engine> {
   const { metadata = DEFAULT_METADATA } = flags;
   if (parseMetadataUrl(metadata).isHead) {
     const hint = 'Give the URL that "farlane cache serve" has printed, such as --metadata farlane://HEAD:7400.';
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message: 'there is nowhere to look for a cache', hint });
+    throw wrongCall('there is nowhere to look for a cache', hint);
   }
   return Engine.start({ ...engineSettings(flags), metadata }).catch((error: unknown) => {
     if (flags.metadata !== undefined || !hasCode(error, 'PEER_UNREACHABLE')) throw error;
     const hint = 'Start a cache with "farlane cache serve", or say where one is with --metadata URL.';
-    throw new CommandError({ ...describeFailure(error), hint });
+    throw withHint(error, hint);
   });
 }
 

@@ -3,7 +3,7 @@ import type { Cache } from '../../cache/index.js';
 import { randomId } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import { CommandError } from '../failure.js';
-import { runCalls, type RunResult } from '../load/run-calls.js';
+import { runCalls, warmUpSecondsFor, type RunResult } from '../load/run-calls.js';
 import { MIB } from '../units.js';
 
 /** Each value is a window on the same noise. A prime number of them, so that no batch repeats another. */
@@ -100,7 +100,7 @@ export class CacheLoad {
 
   async #measure(phase: 'put' | 'get', call: (lane: number) => Promise<void>): Promise<PhaseResult> {
     const { seconds, concurrency, onProgress } = this.load;
-    await runCalls(call, { seconds: Math.min(seconds / 4, 0.5), concurrency });
+    await runCalls(call, { seconds: warmUpSecondsFor(seconds), concurrency });
     const done = (this.#done = { keys: 0, bytes: 0, misses: 0 });
     const run = await runCalls(call, {
       seconds,

@@ -4,6 +4,7 @@ import { Option, type Command } from 'commander';
 import { Agent } from '../../agent/index.js';
 import { Engine, type EngineOptions } from '../../transfer/index.js';
 import { cacheOption } from '../cache/client.js';
+import { facingAddress } from '../facing-address.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import {
   addEngineOptions,
@@ -17,9 +18,8 @@ import {
   type LabelFlags,
   type ListenFlags,
 } from '../options.js';
-import { printJson, printNote, printResult } from '../output.js';
+import { printBesideJson, printJson, printNote } from '../output.js';
 import { optimizeSooner, stopRequested } from '../server.js';
-import { facingAddress } from '../store/facing-address.js';
 
 /** Kubernetes kills a container 30 s after its SIGTERM. */
 const HAND_OVER_MS = 25_000;
@@ -79,7 +79,7 @@ async function serveHost(flags: AgentFlags): Promise<void> {
   await agent.lend(flags.cache, flags.lend ?? 0);
   if (flags.json)
     printJson({ socket, address: engine.address, metadata: engine.metadata?.url, metricsUrl: metrics?.url });
-  (flags.json ? printNote : printResult)(`agent at ${socket}`);
+  printBesideJson(`agent at ${socket}`, flags);
   printNote(`Processes of this user join it with FARLANE_AGENT=${socket}`);
   await stopped;
   await agent.close();

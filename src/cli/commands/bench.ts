@@ -1,9 +1,9 @@
 import { Option, type Command } from 'commander';
 import type { LatencySummary } from '../../core/index.js';
 import { Engine, type RemoteRegion, type Transport } from '../../transfer/index.js';
-import { CommandError } from '../failure.js';
+import { wrongCall } from '../failure.js';
 import { Snapshot } from '../load/pattern.js';
-import { runCalls } from '../load/run-calls.js';
+import { runCalls, warmUpSecondsFor } from '../load/run-calls.js';
 import { randomSecret, SecondProcess } from '../load/second-process.js';
 import { openMooncakeBuffer, openTargetRegion, OPERATIONS, type Operation } from '../load/target.js';
 import { checkShape, describeShape, Workload, type Shape } from '../load/workload.js';
@@ -69,7 +69,7 @@ async function bench(address: string | undefined, flags: BenchFlags, command: Co
   const needsPeer = ['mooncake', 'metadata'].find((name) => command.getOptionValueSource(name) === 'cli');
   if (address === undefined && needsPeer) {
     const hint = `give its address or name: farlane bench PEER --${needsPeer}`;
-    throw new CommandError({ message: `--${needsPeer} needs a peer`, code: 'INVALID_ARGUMENT', hint });
+    throw wrongCall(`--${needsPeer} needs a peer`, hint);
   }
   const result = await (address === undefined ? measureOnThisHost(flags) : measurePeer(address, flags));
   if (flags.json) printJson(result);
@@ -117,7 +117,7 @@ async function measure(engine: Engine, address: string, flags: BenchFlags): Prom
   // A run that only reads must not put a pattern in somebody's buffer.
   const source = foreign && shape.op === 'read' ? await takeSnapshot(engine, foreign, shape.sizeBytes) : undefined;
   const workload = new Workload(await engine.allocate(shape.sizeBytes), remote, shape, source);
-  await workload.warmUp({ seconds: Math.min(flags.seconds / 4, 0.5), concurrency });
+  await workload.warmUp({ seconds: warmUpSecondsFor(flags.seconds), concurrency });
   workload.reset();
 
   const { seconds, calls, latencyMicroseconds } = await runCalls(workload.call, {

@@ -2,7 +2,7 @@ import { Option, type Command } from 'commander';
 import { Cache, cacheLimits } from '../../cache/index.js';
 import { addClientOptions, requireHolders, startClientEngine, type CacheFlags } from '../cache/client.js';
 import { CacheLoad, roomPerCall, type LoadResult, type PhaseResult } from '../cache/load.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { describeFailure, wrongCall } from '../failure.js';
 import { countValue, secondsValue, sizeOrNothing } from '../options.js';
 import { printJson, printNote, printTable } from '../output.js';
 import { Progress } from '../progress.js';
@@ -42,7 +42,7 @@ async function bench(flags: BenchFlags): Promise<void> {
   const inFlightBytes = concurrency * roomPerCall(shape);
   if (inFlightBytes > MAX_BYTES_IN_FLIGHT) {
     const message = `${formatSize(inFlightBytes)} is more than the ${formatSize(MAX_BYTES_IN_FLIGHT)} that can be in flight`;
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message, hint: 'Lower --size, --batch or --concurrency.' });
+    throw wrongCall(message, 'Lower --size, --batch or --concurrency.');
   }
   await using engine = await startClientEngine(flags);
   await using cache = await Cache.open(engine, { name: flags.cache, replicas });

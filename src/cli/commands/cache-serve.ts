@@ -1,10 +1,11 @@
-import { InvalidArgumentError, Option, type Command } from 'commander';
+import { Option, type Command } from 'commander';
 import { Cache, type HandOverProgress } from '../../cache/index.js';
 import { hasCode, parseAddress } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
 import { Engine } from '../../transfer/index.js';
 import { cacheOption, DEFAULT_ADDRESS, type CacheFlags } from '../cache/client.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { facingAddress } from '../facing-address.js';
+import { withHint, wrongCall } from '../failure.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import {
   addEngineOptions,
@@ -12,14 +13,14 @@ import {
   engineSettings,
   labelOption,
   metadataOption,
+  secondsOrNone,
   sizeOrNothing,
   type LabelFlags,
   type ListenFlags,
 } from '../options.js';
-import { printJson, printNote, printResult } from '../output.js';
+import { printBesideJson, printJson, printNote } from '../output.js';
 import { Progress } from '../progress.js';
 import { adviseOnReach, optimizeSooner, stopSignal } from '../server.js';
-import { facingAddress } from '../store/facing-address.js';
 import { formatQuantity, formatSize, GIB } from '../units.js';
 
 /** Kubernetes kills a container 30 s after its SIGTERM. */
@@ -29,11 +30,6 @@ interface ServeFlags extends CacheFlags, ListenFlags, MetricsFlags, LabelFlags {
   readonly name?: string;
   readonly lend: number;
   readonly handOver: number;
-}
-
-function secondsOrNone(text: string): number {
-  if (/^\d*\.?\d+$/.test(text)) return Number(text);
-  throw new InvalidArgumentError('Give a number of seconds, such as 0, 0.5 or 60.');
 }
 
 export function defineServe(command: Command): void {
@@ -65,7 +61,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   if (lendBytes === 0 && !isHead) {
     const message = 'with --lend 0 and a metadata service elsewhere, there is nothing to serve';
     const hint = 'Lend some memory, or leave out --metadata and FARLANE_METADATA to be the service.';
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message, hint });
+    throw wrongCall(message, hint);
   }
   const access = engineSettings(flags);
   const mayFaceOthers = access.secret !== undefined;
@@ -75,7 +71,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   await using engine = await Engine.start({ ...settings, signal }).catch((error: unknown) => {
     if (flags.listen !== undefined || !hasCode(error, 'ADDRESS_IN_USE')) throw error;
     const hint = `To join a cache that runs there, add --metadata farlane://${DEFAULT_ADDRESS}. Or give another --listen.`;
-    throw new CommandError({ ...describeFailure(error), hint });
+    throw withHint(error, hint);
   });
   // Before the cache, so that a port that is taken is found before any value has come here.
   using metrics = await startMetrics(engine, flags);
@@ -86,9 +82,8 @@ async function serve(flags: ServeFlags): Promise<void> {
   if (flags.json) {
     printJson({ address, name, cache: cache?.name, metadata: url, lendBytes, transports, metricsUrl: metrics?.url });
   }
-  const announce = flags.json ? printNote : printResult;
-  announce(`metadata ${url}`);
-  announce(`listening on ${address}`);
+  printBesideJson(`metadata ${url}`, flags);
+  printBesideJson(`listening on ${address}`, flags);
   if (cache) {
     printNote(
       `Lending ${formatSize(lendBytes)} to the cache ${JSON.stringify(cache.name)}, over ${transports.join(', ')}.`,
@@ -126,5 +121,5 @@ async function handOver(cache: Cache, { handOver: seconds, json }: ServeFlags): 
   const droppedBytes = Math.max(0, done.totalBytes - done.bytes);
   if (json) printJson({ handedOnKeys: done.keys, handedOnBytes: done.bytes, droppedKeys, droppedBytes });
   const rest = droppedKeys > 0 ? `dropped ${amountOf(droppedKeys, droppedBytes)}: ${cause}` : 'dropped none';
-  (json ? printNote : printResult)(`handed on ${amountOf(done.keys, done.bytes)}, and ${rest}`);
+  printBesideJson(`handed on ${amountOf(done.keys, done.bytes)}, and ${rest}`, { json });
 }

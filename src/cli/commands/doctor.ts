@@ -2,10 +2,10 @@ import type { Command } from 'commander';
 import { doctor, type DoctorReport } from '../../diagnose/index.js';
 import { portName } from '../../rdma/index.js';
 import { EXIT_FAILURE } from '../failure.js';
-import { engineSettings, type EngineFlags } from '../options.js';
+import { addDevices, engineSettings, type EngineFlags } from '../options.js';
 import { printJson, printResult, printTable } from '../output.js';
 import { Progress } from '../progress.js';
-import { formatThroughput } from '../units.js';
+import { formatQuantity, formatThroughput } from '../units.js';
 
 interface DoctorFlags extends Pick<EngineFlags, 'device'> {
   readonly sysfs?: string;
@@ -13,7 +13,6 @@ interface DoctorFlags extends Pick<EngineFlags, 'device'> {
 }
 
 export function define(command: Command): void {
-  const addDevices = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
   command
     .description('Check the RDMA set-up of this host, then every path to a peer. Exits with 1 if it finds an error.')
     .argument('[peer]', 'the address of a "farlane serve"')
@@ -47,10 +46,8 @@ function printReport({ selected, findings, paths, ports, transports }: DoctorRep
     printResult(`Farlane would use ${selected.map((port) => `${portName(port)} (GID ${port.gidIndex})`).join(', ')}.`);
   }
   if (transports.length > 0) printResult(`${peer} is reached over ${transports.join(', ')}.`);
-  const count = (severity: string): string => {
-    const { length } = findings.filter((each) => each.severity === severity);
-    return `${length} ${severity}${length === 1 ? '' : 's'}`;
-  };
+  const count = (severity: string): string =>
+    formatQuantity(findings.filter((each) => each.severity === severity).length, severity);
   printResult(`${count('error')}, ${count('warning')}.`);
 }
 

@@ -1,17 +1,10 @@
-import { createReadStream, fstatSync } from 'node:fs';
 import type { Command } from 'commander';
 import { explain, type Explanation, type LikelyCause } from '../../diagnose/index.js';
-import { CommandError } from '../failure.js';
+import { CommandError, describeFailure, wrongCall } from '../failure.js';
+import { cannotRead, isFileFault, openInput } from '../files.js';
 import { printJson, printResult } from '../output.js';
 
 const CAUSES_IN_FULL = 3;
-
-const fileFaults: Record<string, string> = {
-  ENOENT: 'there is no such file',
-  ENOTDIR: 'there is no such file',
-  EISDIR: 'it is a folder; name one log, or pipe several in with cat',
-  EACCES: 'permission is denied',
-};
 
 export function define(command: Command): void {
   command
@@ -24,28 +17,22 @@ export function define(command: Command): void {
 async function run(file: string | undefined, flags: { json?: boolean }): Promise<void> {
   if (file === undefined && process.stdin.isTTY) {
     const hint = 'Name a file, or pipe a log in: dmesg | farlane explain. To paste one, use "farlane explain -".';
-    throw new CommandError({ message: 'there is no log to read', code: 'INVALID_ARGUMENT', hint });
+    throw wrongCall('there is no log to read', hint);
   }
-  const explanation = await explainFile(file === '-' ? undefined : file);
+  const explanation = await explainFile(file ?? '-');
   if (flags.json) printJson(explanation);
   else printExplanation(explanation);
 }
 
-async function explainFile(path: string | undefined): Promise<Explanation> {
-  const name = path ?? 'standard input';
-  // Node takes a folder on standard input for an empty file.
-  if (path === undefined && fstatSync(0).isDirectory()) {
-    throw new CommandError({ message: `cannot read ${name}: ${fileFaults.EISDIR}`, code: 'INVALID_ARGUMENT' });
-  }
+async function explainFile(path: string): Promise<Explanation> {
   try {
-    return await explain(path === undefined ? process.stdin : createReadStream(path));
+    return await explain(openInput(path));
   } catch (error) {
-    const { code = '', message, hint } = error as NodeJS.ErrnoException & { hint?: string };
-    const fault = fileFaults[code];
+    const { code, hint } = describeFailure(error);
     throw new CommandError({
-      message: `cannot read ${name}: ${fault ?? message}`,
-      code: fault && 'INVALID_ARGUMENT',
-      hint,
+      message: cannotRead(path, error),
+      code: isFileFault(error) ? 'INVALID_ARGUMENT' : undefined,
+      hint: code === 'EISDIR' ? 'Name one log, or pipe several in with cat.' : hint,
     });
   }
 }

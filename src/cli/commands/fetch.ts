@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { hasCode } from '../../core/index.js';
 import { bytesOfShape, shapeOfSlice, TensorFile, writeTensorFile } from '../../store/index.js';
 import type { Buffers, Receipt, Slice, TensorDescription } from '../../store/index.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { withHint, wrongCall } from '../failure.js';
 import { addToList } from '../options.js';
 import type { Work } from '../store/node.js';
 import { drawFileWork, drawOn } from '../store/progress-text.js';
@@ -13,7 +13,6 @@ import {
   rulesFor,
   sliceOf,
   sliceOption,
-  wrongCall,
   type SliceFlags,
 } from '../store/slices.js';
 import { addTakingOptions, runTaking, type TakingFlags } from '../store/taking.js';
@@ -112,7 +111,7 @@ async function fetch(name: string, path: string, flags: FetchFlags): Promise<voi
   // Before any waiting.
   const earlier = await TensorFile.openToReplace(path).catch((error: unknown) => {
     const hint = 'Name a new file, or a safetensors file that may be replaced.';
-    throw new CommandError({ ...describeFailure(error), hint });
+    throw withHint(error, hint);
   });
   await earlier?.[Symbol.asyncDispose]();
   await runTaking(name, flags, {

@@ -1,4 +1,5 @@
-import { InvalidArgumentError, type Command } from 'commander';
+import type { Command } from 'commander';
+import { wrongCall } from '../failure.js';
 import { emulate, type ClassResult, type EmulationResult } from '../graph/emulate.js';
 import { readMix } from '../graph/mix.js';
 import {
@@ -10,10 +11,9 @@ import {
   type LimitFlags,
 } from '../graph/data.js';
 import { endpointTarget, graphTarget } from '../graph/targets.js';
-import { countValue, secondsValue } from '../options.js';
+import { countValue, secondsOrNone, secondsValue } from '../options.js';
 import { printJson, printTable } from '../output.js';
 import { Progress } from '../progress.js';
-import { wrongCall } from '../rpc/files.js';
 import { formatCount, formatDuration } from '../units.js';
 
 interface BenchFlags extends DataFlags, LimitFlags {
@@ -21,11 +21,6 @@ interface BenchFlags extends DataFlags, LimitFlags {
   readonly seconds: number;
   readonly warmUp: number;
   readonly concurrency: number;
-}
-
-function secondsOrNone(text: string): number {
-  if (!/^(\d+\.?\d*|\.\d+)$/.test(text)) throw new InvalidArgumentError('Give a number, 0 or more.');
-  return Number(text);
 }
 
 export function defineBench(command: Command): void {

@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
+import { wrongCall } from '../failure.js';
 import { addNodeOptions, checkNodeFlags, joining, startEngine, type NodeFlags } from '../graph/cluster.js';
 import { addDataOptions, loadData, openGraph, withFiles } from '../graph/data.js';
 import { printChange } from '../graph/printing.js';
 import { storeOption, type SourceFlags } from '../graph/store.js';
 import { printJson } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
 
 export function defineLoad(command: Command): void {
   command

@@ -1,11 +1,11 @@
 import { Option, type Command } from 'commander';
 import { formatsFor, writeResult, type QueryResult, type ResultFormat } from '../../graph/index.js';
+import { wrongCall } from '../failure.js';
 import { addLimitOptions, openGraph, type LimitFlags } from '../graph/data.js';
 import { printExplanation, printPieces } from '../graph/printing.js';
 import { readSparql } from '../graph/sparql-text.js';
 import { addSourceOptions, checkSource, openSource, type SourceFlags } from '../graph/store.js';
 import { printJson } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
 
 const QUERY_FORMS = { select: 'SELECT', ask: 'ASK', graph: 'CONSTRUCT or DESCRIBE' } as const;
 

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { isLoopback, messageOf, parseAddress, printable } from '../../core/index.js';
+import { isLoopback, messageOf, parseAddress } from '../../core/index.js';
 import {
   readServerSettings,
   serveSparql,
@@ -7,14 +7,14 @@ import {
   type SparqlServer,
   type SparqlServerOptions,
 } from '../../graph/index.js';
+import { wrongCall } from '../failure.js';
 import { addNodeOptions, checkNodeFlags, joining, startEngine, type NodeFlags } from '../graph/cluster.js';
 import { addDataOptions, addLimitOptions, loadData, openGraph, withFiles, type LimitFlags } from '../graph/data.js';
 import { checkIsStored, storeOption, type SourceFlags } from '../graph/store.js';
 import { tokenFileOption, tokenOf, type TokenFlags } from '../graph/token.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import { addToList, countValue, sizeValue } from '../options.js';
-import { printJson, printNote, printResult } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
+import { printBesideJson, printJson, printNote } from '../output.js';
 import { stopSignal } from '../server.js';
 import { formatQuantity } from '../units.js';
 
@@ -68,7 +68,7 @@ async function checkedOptions(flags: ServeFlags, command: Command): Promise<Spar
     allowUpdates,
     token: allowUpdates ? await tokenOf(flags) : undefined,
     maxUploadBytes: flags.maxUpload,
-    onError: (error: unknown) => printNote(`failed to answer a request: ${printable(messageOf(error))}`),
+    onError: (error: unknown) => printNote(`failed to answer a request: ${messageOf(error)}`),
   };
   readServerSettings(options);
   return options;
@@ -116,7 +116,7 @@ async function serveUntilStopped(
   const { address, url } = server;
   const { quadCount, nodeCount } = graph.stats();
   if (flags.json) printJson({ address, url, quadCount, nodeCount, metricsUrl: metrics?.url });
-  (flags.json ? printNote : printResult)(`listening on ${address}`);
+  printBesideJson(`listening on ${address}`, flags);
   printNote(
     `Serving ${formatQuantity(quadCount, 'quad')}${engine ? ` of ${formatQuantity(nodeCount, 'node')}` : ''} at ${url}`,
   );

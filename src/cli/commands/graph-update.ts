@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { UpdateResult } from '../../graph/index.js';
+import { wrongCall } from '../failure.js';
 import { openGraph, type LimitFlags } from '../graph/data.js';
 import { Endpoint } from '../graph/endpoint.js';
 import { printChange } from '../graph/printing.js';
@@ -9,7 +10,6 @@ import { storeOption } from '../graph/store.js';
 import { tokenFileOption, tokenOf, type TokenFlags } from '../graph/token.js';
 import { secondsValue, sizeValue } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
 
 interface UpdateFlags extends LimitFlags, TokenFlags {
   readonly update?: string;

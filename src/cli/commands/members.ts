@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { parseMetadataUrl } from '../../metadata/index.js';
 import { Engine, type Member } from '../../transfer/index.js';
-import { CommandError } from '../failure.js';
+import { wrongCall } from '../failure.js';
 import {
   addEngineOptions,
   engineSettings,
@@ -65,7 +65,7 @@ async function listMembers(flags: MembersFlags): Promise<void> {
   // With `embedded`, this command would be a cluster of its own.
   if (metadata === undefined || parseMetadataUrl(metadata).isHead) {
     const hint = "Give the cluster's service, such as --metadata farlane://HEAD:7000, or set FARLANE_METADATA.";
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message: 'there is nowhere to look for members', hint });
+    throw wrongCall('there is nowhere to look for members', hint);
   }
   await using engine = await Engine.start({ ...engineSettings(flags), metadata });
   if (flags.watch) await watch(engine, flags);

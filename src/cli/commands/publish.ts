@@ -1,13 +1,13 @@
 import { createInterface } from 'node:readline';
 import { Option, type Command } from 'commander';
 import { storeLimits, TensorFile, type Checkpoint, type PublishOptions, type TensorData } from '../../store/index.js';
+import { chooseAddress } from '../facing-address.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import { addClusterOptions, addEngineOptions, addToList, countValue } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { Progress } from '../progress.js';
 import { stopSignal } from '../server.js';
-import { CommandError } from '../failure.js';
-import { chooseAddress } from '../store/facing-address.js';
+import { CommandError, wrongCall } from '../failure.js';
 import { addListenOptions, StoreNode, type SourceFlags, type Work } from '../store/node.js';
 import { drawFileWork, drawOn } from '../store/progress-text.js';
 import {
@@ -17,7 +17,6 @@ import {
   rulesFor,
   sliceOption,
   wholeOf,
-  wrongCall,
   type SliceFlags,
 } from '../store/slices.js';
 import { parseStep, printReplicas, replicasValue, stepOption, titleOf } from '../store/steps.js';

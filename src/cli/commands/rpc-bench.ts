@@ -1,4 +1,5 @@
 import { Option, type Command } from 'commander';
+import { wrongCall } from '../failure.js';
 import { randomSecret, SecondProcess } from '../load/second-process.js';
 import { countValue, secondsValue, sizeOrNothing } from '../options.js';
 import { printJson, printTable } from '../output.js';
@@ -11,7 +12,6 @@ import {
   frameLimitOf,
   type ClientFlags,
 } from '../rpc/connecting.js';
-import { wrongCall } from '../rpc/files.js';
 import { ECHO_METHODS, runLoad, type EchoMethod, type LoadResult } from '../rpc/load.js';
 import { formatCount, formatLatencies, formatSize, formatThroughput, GIB, KIB } from '../units.js';
 

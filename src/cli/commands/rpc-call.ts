@@ -13,11 +13,11 @@ import {
   type Replies,
   type Reply,
 } from '../../rpc/index.js';
-import { CommandError } from '../failure.js';
-import { secondsValue } from '../options.js';
+import { CommandError, wrongCall } from '../failure.js';
+import { checkWritable, readInput, writeOutput } from '../files.js';
+import { addToList, secondsValue } from '../options.js';
 import { printJson, printNote, printResult } from '../output.js';
 import { addClientOptions, clientOptions, connect, explainRefusal, frameLimitOf } from '../rpc/connecting.js';
-import { checkWritable, readInput, writeOutput, wrongCall } from '../rpc/files.js';
 import { Requests } from '../rpc/requests.js';
 import { findSchema, type Schema, type SchemaFlags } from '../rpc/schema.js';
 import { formatSize } from '../units.js';
@@ -34,8 +34,6 @@ interface CallFlags extends SchemaFlags {
   readonly timeout?: number;
   readonly json?: boolean;
 }
-
-const addToList = (text: string, earlier: string[] = []): string[] => [...earlier, text];
 
 function addField(text: string, earlier: Fields = {}): Fields {
   const at = text.indexOf('=');

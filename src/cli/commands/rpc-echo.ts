@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
+import { wrongCall } from '../failure.js';
+import { readTextFile } from '../files.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
-import { printJson, printNote, printResult } from '../output.js';
+import { printBesideJson, printJson, printNote } from '../output.js';
 import { addConnectionOptions, connectionOptions, secretToken, type ConnectionFlags } from '../rpc/connecting.js';
 import { startEchoServer } from '../rpc/echo-server.js';
-import { readTextFile, wrongCall } from '../rpc/files.js';
 import { adviseOnReach, stopRequested } from '../server.js';
 
 interface EchoFlags extends ConnectionFlags, MetricsFlags {
@@ -43,7 +44,7 @@ async function echo(flags: EchoFlags): Promise<void> {
   using metrics = await startMetrics(server, flags);
   const { address } = server;
   if (flags.json) printJson({ address, metricsUrl: metrics?.url });
-  (flags.json ? printNote : printResult)(`listening on ${address}`);
+  printBesideJson(`listening on ${address}`, flags);
   printNote(`Measure it with: farlane rpc bench ${address}${tls ? ' --tls' : ''}`);
   adviseOnReach(address, { secret: token });
   await stopped;

@@ -1,6 +1,6 @@
 import { Option, type Command } from 'commander';
 import { parseMetadataUrl } from '../../metadata/index.js';
-import { CommandError } from '../failure.js';
+import { wrongCall } from '../failure.js';
 import { OPERATIONS, startTarget } from '../load/target.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import {
@@ -15,7 +15,7 @@ import {
   type EngineFlags,
   type ListenFlags,
 } from '../options.js';
-import { printJson, printNote, printResult } from '../output.js';
+import { printBesideJson, printJson, printNote } from '../output.js';
 import { adviseOnReach, stopRequested } from '../server.js';
 import { GIB } from '../units.js';
 
@@ -41,7 +41,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   const stopped = stopRequested();
   const { listen, advertise, name, metadata, mooncake, label: labels } = flags;
   if (labels && metadata === undefined) {
-    throw new CommandError({ code: 'INVALID_ARGUMENT', message: '--label is for a cluster, and needs --metadata' });
+    throw wrongCall('--label is for a cluster, and needs --metadata');
   }
   const settings = { ...engineSettings(flags), listen, advertise, name, labels, metadata, mooncake };
   await using engine = await startTarget({
@@ -52,7 +52,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   using metrics = await startMetrics(engine, flags);
   const { address, transports } = engine;
   if (flags.json) printJson({ address, name, transports, sizeBytes: flags.size, metricsUrl: metrics?.url });
-  (flags.json ? printNote : printResult)(`listening on ${address}`);
+  printBesideJson(`listening on ${address}`, flags);
   printNote(`Serving over ${transports.join(', ')}. Measure it with: farlane bench ${address}`);
   if (mooncake) printNote(`For Mooncake, the segment is ${metadata === undefined ? address : (name ?? address)}.`);
   if (metadata !== undefined && parseMetadataUrl(metadata).isHead) {

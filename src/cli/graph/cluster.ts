@@ -2,9 +2,16 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import type { GraphOptions } from '../../graph/index.js';
 import type { Engine } from '../../transfer/index.js';
-import { addEngineOptions, advertiseOption, engineSettings, secondsValue, type EngineFlags } from '../options.js';
+import { wrongCall } from '../failure.js';
+import {
+  addEngineOptions,
+  advertiseOption,
+  engineSettings,
+  metadataOption,
+  secondsValue,
+  type EngineFlags,
+} from '../options.js';
 import { printNote } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
 import { isLocalOnly } from '../server.js';
 
 export interface NodeFlags extends EngineFlags {
@@ -47,7 +54,7 @@ export function addNodeOptions(command: Command): Command {
     )
     .option('--peer-listen <address>', 'for the other nodes: HOST:PORT or :PORT (default: a free port on loopback)')
     .addOption(advertiseOption())
-    .addOption(new Option('--metadata <url>', 'a metadata service in which to meet').env('FARLANE_METADATA'))
+    .addOption(metadataOption('a metadata service in which to meet'))
     .option('--name <name>', 'the name that this node takes there')
     .option('--cluster <name>', 'keeps apart clusters that share the service (default: graph)')
     .option('--join-timeout <seconds>', 'how long to wait for the other nodes', secondsValue, 300);

@@ -8,19 +8,18 @@ import { pathToFileURL } from 'node:url';
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import {
   dataFormats,
+  Graph,
   type DataFormat,
-  type Graph,
   type GraphOptions,
   type LoadOptions,
   type LoadProgress,
   type LoadResult,
   type SkippedLines,
 } from '../../graph/index.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { CommandError, describeFailure, wrongCall } from '../failure.js';
 import { addToList, secondsValue, sizeValue } from '../options.js';
 import { printNote } from '../output.js';
 import { Progress } from '../progress.js';
-import { wrongCall } from '../rpc/files.js';
 import { formatCount, formatQuantity, formatSize } from '../units.js';
 
 export interface DataFlags {
@@ -73,12 +72,10 @@ export function addLimitOptions(command: Command): Command {
     .option('--union-default-graph', 'query all graphs as one, unless a query names its own');
 }
 
-export async function openGraph(
+export function openGraph(
   { timeout, memory, processMemory, threads, unionDefaultGraph }: LimitFlags,
   options: GraphOptions = {},
 ): Promise<Graph> {
-  // Imported only when it is needed, since the parsers take long to load.
-  const { Graph } = await import('../../graph/index.js');
   const queryTimeoutMs = timeout && Math.ceil(timeout * 1000);
   return Graph.open({
     ...options,

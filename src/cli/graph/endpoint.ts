@@ -3,8 +3,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { text as readAll } from 'node:stream/consumers';
 import { messageOf } from '../../core/index.js';
-import { CommandError, describeFailure } from '../failure.js';
-import { wrongCall } from '../rpc/files.js';
+import { CommandError, describeFailure, wrongCall } from '../failure.js';
 
 const TOKEN_HINT = 'Give its token in FARLANE_GRAPH_TOKEN, or with --token-file.';
 

@@ -1,7 +1,8 @@
 // The mix files of Wukong's emulator, and the query templates that they name.
 import { existsSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
-import { readTextFile, wrongCall } from '../rpc/files.js';
+import { wrongCall } from '../failure.js';
+import { readTextFile } from '../files.js';
 
 export interface QueryClass {
   /** As the mix names it. */

@@ -1,8 +1,8 @@
 // The text of a query or an update.
 import { existsSync } from 'node:fs';
 import { pathToFileURL } from 'node:url';
-import { namingFile } from '../failure.js';
-import { readTextFile, wrongCall } from '../rpc/files.js';
+import { namingFile, wrongCall } from '../failure.js';
+import { readTextFile } from '../files.js';
 
 /** What no file's name looks like. */
 const SPARQL = /\{|^\s*(describe|load|clear|drop|create|add|move|copy|prefix|base)\s/i;

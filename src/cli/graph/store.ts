@@ -3,8 +3,8 @@ import { readdir } from 'node:fs/promises';
 import { Option, type Command } from 'commander';
 import { errnoName } from '../../core/index.js';
 import type { Graph } from '../../graph/index.js';
+import { wrongCall } from '../failure.js';
 import { printNote } from '../output.js';
-import { wrongCall } from '../rpc/files.js';
 import { addDataOptions, loadData, openGraph, type DataFlags, type LimitFlags } from './data.js';
 
 export interface SourceFlags extends DataFlags {

@@ -1,7 +1,7 @@
 // The token that lets a client write. It is no flag's value, because every user of a host can read a command line.
 import { Option } from 'commander';
 import { readToken } from '../../graph/index.js';
-import { readTextFile } from '../rpc/files.js';
+import { readTextFile } from '../files.js';
 
 export interface TokenFlags {
   readonly tokenFile?: string;

@@ -19,6 +19,9 @@ export interface RunResult extends RunProgress {
   readonly latencyMicroseconds: LatencySummary;
 }
 
+/** How long to warm up for a run of that length. */
+export const warmUpSecondsFor = (seconds: number): number => Math.min(seconds / 4, 0.5);
+
 /**
  * Keeps one call in flight in each of `concurrency` lanes until the time is up.
  * It settles only once every call has, even on a failure.

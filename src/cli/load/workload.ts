@@ -1,5 +1,5 @@
 import type { Region, RemoteRegion } from '../../transfer/index.js';
-import { CommandError } from '../failure.js';
+import { CommandError, wrongCall } from '../failure.js';
 import { formatSize } from '../units.js';
 import { clear, type Expectation, Pattern, Snapshot } from './pattern.js';
 import { runCalls, type RunOptions } from './run-calls.js';
@@ -22,7 +22,7 @@ export interface Shape {
 export function checkShape({ blockBytes, batch, sizeBytes }: Shape, regionBytes: number): void {
   if (sizeBytes > regionBytes) {
     const message = `a working set of ${sizeBytes} bytes does not fit the peer's region of ${regionBytes}`;
-    throw new CommandError({ message, code: 'INVALID_ARGUMENT', hint: 'lower --size here, or raise it on the peer' });
+    throw wrongCall(message, 'lower --size here, or raise it on the peer');
   }
   if (blockBytes * batch > sizeBytes) {
     const message = `a call of ${batch} x ${formatSize(blockBytes)} does not fit a working set of ${formatSize(sizeBytes)}`;

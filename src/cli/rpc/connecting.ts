@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 import { Option, type Command } from 'commander';
 import { Client, RpcError, rpcLimits, Status, type ClientOptions } from '../../rpc/index.js';
 import { CommandError } from '../failure.js';
+import { readTextFile } from '../files.js';
 import { sizeValue } from '../options.js';
-import { readTextFile } from './files.js';
 
 export interface ConnectionFlags {
   readonly transport?: 'rdma' | 'tcp';

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { LatencySummary } from '../../core/index.js';
 import { RpcError, Status, type CallOptions, type Client, type Reply, type RpcTransport } from '../../rpc/index.js';
 import { CommandError } from '../failure.js';
-import { runCalls, type RunProgress } from '../load/run-calls.js';
+import { runCalls, warmUpSecondsFor, type RunProgress } from '../load/run-calls.js';
 import { EchoService, PerfTestService } from './echo-server.js';
 
 /** A prime number of them, so that a lane's calls differ from one another and from those of its neighbours. */
@@ -82,7 +82,7 @@ export async function runLoad(client: Client, load: Load): Promise<LoadResult> {
     const hint = `Try --method ${load.method === 'test' ? 'echo' : 'test'}.`;
     throw new CommandError({ message: error.message, code: error.code, hint });
   });
-  await runCalls(call, { seconds: Math.min(load.seconds / 4, 0.5), concurrency: inFlight });
+  await runCalls(call, { seconds: warmUpSecondsFor(load.seconds), concurrency: inFlight });
   checkedBytes = 0;
   const run = await runCalls(call, { seconds: load.seconds, concurrency: inFlight, onProgress: load.onProgress });
   const rates = { callsPerSecond: run.calls / run.seconds, bytesPerSecond: (run.calls * sizeBytes) / run.seconds };

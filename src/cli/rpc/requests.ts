@@ -3,8 +3,9 @@ import { TextDecoder } from 'node:util';
 import { create, toBinary, type DescMessage, type Message, type Registry } from '@bufbuild/protobuf';
 import { ENCODING_HINT, encodingOf, messageOf } from '../../core/index.js';
 import { readJson } from '../../rpc/index.js';
+import { wrongCall } from '../failure.js';
+import { readTextFile } from '../files.js';
 import { formatSize } from '../units.js';
-import { readTextFile, wrongCall } from './files.js';
 
 /** Cuts text into JSON values as it arrives. They may be on lines of their own, on many lines, or side by side. */
 class JsonSplitter {

@@ -1,10 +1,9 @@
 // Finds the method that `rpc call` is to call.
 import { createRegistry, type DescMethod, type Registry } from '@bufbuild/protobuf';
 import { importGrpcClient, loadProto, shortList } from '../../rpc/index.js';
-import { CommandError, describeFailure } from '../failure.js';
+import { CommandError, describeFailure, wrongCall } from '../failure.js';
 import { CREDENTIALS_HINT, clientOptions, type ClientFlags } from './connecting.js';
 import { EchoService, PerfTestService } from './echo-server.js';
-import { wrongCall } from './files.js';
 
 export interface SchemaFlags extends ClientFlags {
   readonly proto?: string[];

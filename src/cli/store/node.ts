@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { Store } from '../../store/index.js';
 import { Engine } from '../../transfer/index.js';
-import { CommandError } from '../failure.js';
+import { wrongCall } from '../failure.js';
 import {
   addToList,
   advertiseOption,
@@ -11,7 +11,7 @@ import {
   type EngineFlags,
   type ListenFlags,
 } from '../options.js';
-import { printNote, printResult } from '../output.js';
+import { printBesideJson } from '../output.js';
 import type { Progress } from '../progress.js';
 import { adviseOnReach } from '../server.js';
 
@@ -44,7 +44,7 @@ export function addFromOption(command: Command): Command {
 export function requireSource({ from, metadata }: SourceFlags): void {
   if (from || metadata !== undefined) return;
   const hint = 'Name a holder with --from HOST:PORT, or a catalogue with --metadata URL.';
-  throw new CommandError({ code: 'INVALID_ARGUMENT', message: 'there is nowhere to look for checkpoints', hint });
+  throw wrongCall('there is nowhere to look for checkpoints', hint);
 }
 
 /** An engine and its store. */
@@ -68,7 +68,7 @@ export class StoreNode implements AsyncDisposable {
 
   announce(): void {
     const { flags, engine } = this;
-    (flags.json ? printNote : printResult)(`listening on ${engine.address}`);
+    printBesideJson(`listening on ${engine.address}`, flags);
     adviseOnReach(engine.address, { ...flags, ...engineSettings(flags) });
   }
 

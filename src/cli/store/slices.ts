@@ -2,7 +2,7 @@
 import { InvalidArgumentError, Option } from 'commander';
 import picomatch from 'picomatch';
 import type { PartNumber, Slice } from '../../store/index.js';
-import { CommandError } from '../failure.js';
+import { wrongCall } from '../failure.js';
 
 /** A star matches any text, and a backslash takes the meaning from the next character. */
 const PATTERN_OPTIONS = { bash: true, dot: true, nonegate: true, noext: true };
@@ -20,9 +20,6 @@ export interface SliceFlags {
   readonly part?: PartNumber;
   readonly slice?: SliceRule[];
 }
-
-export const wrongCall = (message: string, hint?: string): CommandError =>
-  new CommandError({ code: 'INVALID_ARGUMENT', message, hint });
 
 function partValue(text: string): PartNumber {
   const [, index, count] = (/^(\d{1,15})\/(\d{1,15})$/.exec(text) ?? []).map(Number);

@@ -2,6 +2,7 @@
 import { Option, type Command } from 'commander';
 import { hasCode } from '../../core/index.js';
 import type { Receipt } from '../../store/index.js';
+import { chooseAddress } from '../facing-address.js';
 import type { Failure } from '../failure.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import { addClusterOptions, addEngineOptions, advertiseOption } from '../options.js';
@@ -9,7 +10,6 @@ import { printJson, printNote, printResult } from '../output.js';
 import { Progress } from '../progress.js';
 import { stopSignal } from '../server.js';
 import { formatDuration, formatQuantity, formatSize } from '../units.js';
-import { chooseAddress } from './facing-address.js';
 import { addFromOption, requireSource, StoreNode, type SourceFlags, type Work } from './node.js';
 import { minStepOption, stepOption, titleOf, waitingText, type StepFlags } from './steps.js';
 

@@ -33,7 +33,7 @@ test('a missing file and a folder are named', () => {
   const missing = node([...COMMAND, 'absent.log']);
   assert.deepEqual(
     [missing.status, missing.stderr],
-    [2, 'error: cannot read absent.log: there is no such file (INVALID_ARGUMENT)\n'],
+    [2, 'error: cannot read absent.log: there is no such file or folder (INVALID_ARGUMENT)\n'],
   );
   assert.match(node([...COMMAND, 'docs']).stderr, /cannot read docs: it is a folder/);
 });

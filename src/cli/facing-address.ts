@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
-import { formatAddress, isBarePort, isLoopback, parseAddress, type Address } from '../../core/index.js';
-import { parseMetadataUrl } from '../../metadata/index.js';
-import { engineSettings } from '../options.js';
-import type { SourceFlags } from './node.js';
+import { formatAddress, isBarePort, isLoopback, parseAddress, type Address } from '../core/index.js';
+import { parseMetadataUrl } from '../metadata/index.js';
+import { engineSettings } from './options.js';
+import type { SourceFlags } from './store/node.js';
 
 const LOOPBACK = '127.0.0.1:0';
 const ROUTE_RETRY_MS = 500;

@@ -1,11 +1,11 @@
-import { constants, createReadStream } from 'node:fs';
+import { constants, createReadStream, fstatSync } from 'node:fs';
 import { access, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { decodeText, messageOf } from '../../core/index.js';
-import { CommandError } from '../failure.js';
-import { formatSize, MIB } from '../units.js';
+import { decodeText, messageOf } from '../core/index.js';
+import { CommandError, wrongCall } from './failure.js';
+import { formatSize, MIB } from './units.js';
 
-/** For a certificate or a key. */
+/** For a certificate, a key or a query. */
 const MAX_FILE_BYTES = 64 * MIB;
 
 const faults: Record<string, string> = {
@@ -16,23 +16,32 @@ const faults: Record<string, string> = {
 };
 
 const nameOf = (path: string): string => (path === '-' ? 'standard input' : path);
-const faultOf = (error: unknown): string => faults[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error);
+const knownFaultOf = (error: unknown): string | undefined => faults[(error as NodeJS.ErrnoException).code ?? ''];
+const faultOf = (error: unknown): string => knownFaultOf(error) ?? messageOf(error);
 
-export const wrongCall = (message: string, hint?: string): CommandError =>
-  new CommandError({ message, code: 'INVALID_ARGUMENT', hint });
+/** Whether the user has named something that is no file, or may not be read. */
+export const isFileFault = (error: unknown): boolean => knownFaultOf(error) !== undefined;
 
-/** All of a file, or with `-` of standard input. */
+export const cannotRead = (path: string, error: unknown): string => `cannot read ${nameOf(path)}: ${faultOf(error)}`;
+
+/** A file, or with `-` standard input. */
+export function openInput(path: string): AsyncIterable<Buffer> {
+  if (path !== '-') return createReadStream(path);
+  // `process.stdin` would take a folder for an empty file.
+  return fstatSync(0).isDirectory() ? createReadStream('', { fd: 0 }) : process.stdin;
+}
+
 export async function readInput(path: string, limitBytes = MAX_FILE_BYTES): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let byteLength = 0;
   try {
-    for await (const chunk of (path === '-' ? process.stdin : createReadStream(path)) as AsyncIterable<Buffer>) {
+    for await (const chunk of openInput(path)) {
       if ((byteLength += chunk.length) > limitBytes)
         throw new Error(`it is over the limit of ${formatSize(limitBytes)}`);
       chunks.push(chunk);
     }
   } catch (error) {
-    throw wrongCall(`cannot read ${nameOf(path)}: ${faultOf(error)}`);
+    throw wrongCall(cannotRead(path, error));
   }
   return Buffer.concat(chunks);
 }
