@@ -1,6 +1,6 @@
 import { FarlaneError } from '../core/index.js';
 
-/** The stated limits of a query. docs/limits.md says what happens past each. */
+/** The stated limits of a query. Their errors speak of a request, since they hold for an update's operations too. docs/limits.md says what happens past each. */
 export const queryLimits = {
   characters: 2 ** 20,
   /** Of its IRIs, with their prefixes and base written out. */

@@ -98,12 +98,12 @@ export interface MemoryCounter {
   holdHeap(bytes: number): void;
 }
 
-const hintFor = (setting: string): string => `Narrow it or add a LIMIT, or raise ${setting}.`;
+const hintFor = (setting: string): string => `Do less at once, as with a LIMIT, or raise ${setting}.`;
 
 /** The error at a limit that queries share. A query that holds nearly all of it is not told to try again later. */
 function refusal(ownShare: number, limit: string, setting: string): FarlaneError {
-  if (ownShare < 0.9) return new BusyError(`the queries that are running need more than ${limit}`);
-  return new FarlaneError('LIMIT_EXCEEDED', `the query needs more than ${limit}`, { hint: hintFor(setting) });
+  if (ownShare < 0.9) return new BusyError(`the requests that are running need more than ${limit}`);
+  return new FarlaneError('LIMIT_EXCEEDED', `the request needs more than ${limit}`, { hint: hintFor(setting) });
 }
 
 /** What one query holds on one thread. Disposing of it gives all of that back. */
@@ -120,7 +120,7 @@ export class QueryMemory implements MemoryCounter, Disposable {
     this.#heldBytes += bytes;
     const { queryBytes } = this.limits;
     if (bytes > 0 && this.#heldBytes - Math.min(this.#carriedBytes, WORKING_BYTES) > queryBytes) {
-      throw new FarlaneError('LIMIT_EXCEEDED', `the query needs more than its ${queryBytes} bytes of memory`, {
+      throw new FarlaneError('LIMIT_EXCEEDED', `the request needs more than its ${queryBytes} bytes of memory`, {
         hint: hintFor('the limit on memory'),
       });
     }
@@ -134,7 +134,7 @@ export class QueryMemory implements MemoryCounter, Disposable {
     threadHeapBytes += bytes;
     this.hold(bytes);
     if (bytes <= 0 || threadHeapBytes <= HEAP_SHARE_BYTES) return;
-    const limit = `the ${HEAP_SHARE_BYTES} bytes of memory that queries may fill of the JavaScript heap`;
+    const limit = `the ${HEAP_SHARE_BYTES} bytes of memory that requests may fill of the JavaScript heap`;
     throw refusal(this.#heapBytes / HEAP_SHARE_BYTES, limit, "Node's --max-old-space-size");
   }
 
@@ -163,7 +163,7 @@ export class QueryMemory implements MemoryCounter, Disposable {
     if (added < 0) return;
     const { processBytes } = this.limits;
     if ((countBefore + added) * SLAB_BYTES <= processBytes) return this.onGrowth?.(added * SLAB_BYTES);
-    const limit = `the ${processBytes} bytes of memory that all queries may hold together`;
+    const limit = `the ${processBytes} bytes of memory that all requests may hold together`;
     throw refusal(this.#heldBytes / processBytes, limit, 'processMemoryBytes');
   }
 }

@@ -201,7 +201,9 @@ export function compileExpression(expression: Expression, environment: Environme
     } catch (error) {
       // This is how a regular expression, the query's or one of ours, says that its stack is full.
       if (!(error instanceof RangeError)) throw error;
-      throw new FarlaneError('LIMIT_EXCEEDED', 'the query matches a pattern against too long a text', { cause: error });
+      throw new FarlaneError('LIMIT_EXCEEDED', 'the request matches a pattern against too long a text', {
+        cause: error,
+      });
     } finally {
       workspace.keep(0);
     }

@@ -21,7 +21,7 @@ const digitsOf = (units: bigint): string => String(units < 0n ? -units : units);
 
 function limited(units: bigint, scale: number): Decimal {
   if (units >= TOO_LARGE || units <= TOO_SMALL || scale > MAX_DIGITS) {
-    throw new FarlaneError('LIMIT_EXCEEDED', `the query computes a number of more than ${MAX_DIGITS} digits`, {
+    throw new FarlaneError('LIMIT_EXCEEDED', `the request computes a number of more than ${MAX_DIGITS} digits`, {
       hint: 'cast an operand to xsd:double',
     });
   }
@@ -42,7 +42,7 @@ export const wholeOf = (units: bigint): Decimal => ({ units, scale: 0 });
 /** `digits` may have a sign. */
 export function parseWhole(digits: string): bigint {
   if (digits.length <= MAX_READ_DIGITS) return BigInt(digits);
-  throw new FarlaneError('LIMIT_EXCEEDED', `the query reads a number of more than ${MAX_READ_DIGITS} digits`);
+  throw new FarlaneError('LIMIT_EXCEEDED', `the request reads a number of more than ${MAX_READ_DIGITS} digits`);
 }
 
 /** `text` is a valid xsd:decimal, perhaps with an exponent as JavaScript writes it. */

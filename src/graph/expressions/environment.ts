@@ -16,7 +16,7 @@ export interface Environment extends StoredTerms {
 
 export function checkLength(length: number, { maxStringLength }: Environment): void {
   if (length <= maxStringLength) return;
-  throw new FarlaneError('LIMIT_EXCEEDED', `the query computes a string of more than ${maxStringLength} characters`);
+  throw new FarlaneError('LIMIT_EXCEEDED', `the request computes a string of more than ${maxStringLength} characters`);
 }
 
 /** A string takes at most two bytes for a character. */

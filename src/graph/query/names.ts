@@ -5,7 +5,7 @@ import { keyOf } from '../model/terms.js';
 import type { Slot } from './plan.js';
 
 export function checkCount(what: string, count: number, limit: number): void {
-  if (count > limit) throw new FarlaneError('LIMIT_EXCEEDED', `the query has more than ${limit} ${what}`);
+  if (count > limit) throw new FarlaneError('LIMIT_EXCEEDED', `the request has more than ${limit} ${what}`);
 }
 
 const SHOWN_LENGTH = 1000;

@@ -18,7 +18,7 @@ const MOST_ALTERNATIVES = 16;
 const listed = (variables: { value: string }[]): string => variables.map(({ value }) => `?${value}`).join(' ');
 
 const invalidQuery = (reason: string, hint: string): FarlaneError =>
-  new FarlaneError('SYNTAX_ERROR', `the query is not valid SPARQL: ${reason}`, { hint });
+  new FarlaneError('SYNTAX_ERROR', `the request is not valid SPARQL: ${reason}`, { hint });
 
 /** Whether its rows are groups. The search ends at a subquery, which has a projection. */
 function isGrouped(operation: Algebra.Operation): boolean {

@@ -55,7 +55,7 @@ export function sizeOf(root: object, limitBytes: number, hint: string): number {
       if (child && typeof child === 'object') waiting.push(child);
     }
     if (bytes <= limitBytes) continue;
-    const message = `the query, written out in full, needs more than ${Math.floor(limitBytes)} bytes of memory`;
+    const message = `the request, written out in full, needs more than ${Math.floor(limitBytes)} bytes of memory`;
     throw new FarlaneError('LIMIT_EXCEEDED', message, { hint });
   }
   return bytes;

@@ -71,7 +71,7 @@ export function textForParser(plain: string, memory: MemoryCounter): string {
     if (word.length > 1) continue;
     if (')]}'.includes(word)) depth--;
     else if ('([{'.includes(word) && ++depth > queryLimits.nesting) {
-      const message = `the query is nested too deeply; the limit is ${queryLimits.nesting} brackets`;
+      const message = `the request is nested too deeply; the limit is ${queryLimits.nesting} brackets`;
       throw new FarlaneError('LIMIT_EXCEEDED', message);
     }
   }

@@ -19,7 +19,7 @@ export interface Failure {
 /** V8 throws a RangeError where the stack, a string, a Map or an array can grow no further. */
 export function queryErrorOf(error: unknown): FarlaneError {
   if (error instanceof FarlaneError) return error;
-  return inContext('the query failed', error, error instanceof RangeError ? 'LIMIT_EXCEEDED' : 'SYSTEM_ERROR');
+  return inContext('the request failed', error, error instanceof RangeError ? 'LIMIT_EXCEEDED' : 'SYSTEM_ERROR');
 }
 
 export function failureOf(cause: unknown): Failure {

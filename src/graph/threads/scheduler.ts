@@ -142,7 +142,7 @@ export class Scheduler {
     work: (thread: Thread) => Promise<Result>,
   ): Promise<Result> {
     if (this.#heavyCount >= this.#threadLimit + queryLimits.waiting)
-      throw new BusyError(`${queryLimits.waiting} heavy queries are waiting already`);
+      throw new BusyError(`${queryLimits.waiting} heavy requests are waiting already`);
     using memory = new QueryMemory(sharedLimits(processBytes));
     memory.holdHeap(heapBytes);
     this.#heavyCount++;
@@ -175,7 +175,7 @@ export class Scheduler {
 
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
-const timedOut = (): FarlaneError => new FarlaneError('TIMEOUT', 'the query did not finish in its time');
+const timedOut = (): FarlaneError => new FarlaneError('TIMEOUT', 'the request did not finish in its time');
 
 let runner: { script: Script; context: Context } | undefined;
 

@@ -61,13 +61,13 @@ export class Thread {
     this.#worker.on('message', (message: FromWorker) => this.#receive(message));
     this.#worker.on('error', (error) => {
       const code = errnoName(error) === 'ERR_WORKER_OUT_OF_MEMORY' ? 'LIMIT_EXCEEDED' : undefined;
-      this.#job?.result.reject(inContext("the query's thread failed", error, code));
+      this.#job?.result.reject(inContext("the request's thread failed", error, code));
     });
     this.#worker.on('messageerror', (error) => this.#job?.result.reject(queryErrorOf(error)));
     this.#worker.on('exit', () => {
       releaseSlabCounts(this.#slabCounts);
       this.hasEnded = true;
-      this.#job?.result.reject(new FarlaneError('SYSTEM_ERROR', "the query's thread has ended"));
+      this.#job?.result.reject(new FarlaneError('SYSTEM_ERROR', "the request's thread has ended"));
     });
   }
 

@@ -40,12 +40,12 @@ test('all queries share one limit, which answers that are not read count against
   await using own = await Graph.open({ threads: 2, processMemoryBytes: 20 * MIB });
   await using server = await serveSparql(own);
   const twelveMib = `SELECT * { ${numbers(100, 'i', 'j', 'k')} }`;
-  await assert.rejects(own.query(`SELECT * { ${numbers(200, 'i', 'j', 'k')} }`), { message: /all queries may hold/ });
+  await assert.rejects(own.query(`SELECT * { ${numbers(200, 'i', 'j', 'k')} }`), { message: /all requests may hold/ });
   const url = `${server.url}?query=${encodeURIComponent(twelveMib)}`;
   const [unread] = (await once(get(url), 'response')) as [IncomingMessage];
   assert.equal(unread.statusCode, 200);
   const refused = await fetch(url);
-  assert.match(await refused.text(), /queries that are running/);
+  assert.match(await refused.text(), /requests that are running/);
   assert.deepEqual([refused.status, refused.headers.get('retry-after')], [503, '1']);
   unread.destroy();
   await server.close();
