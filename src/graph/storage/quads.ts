@@ -1,4 +1,4 @@
-import { DEFAULT_GRAPH, idOf, UNBOUND } from '../model/ids.js';
+import { DEFAULT_GRAPH, idOf, indexOf, UNBOUND } from '../model/ids.js';
 import { CHUNK_ROWS, TableBuilder, type Table } from '../model/table.js';
 import { BEHIND, candidatesOf, countOf } from './candidates.js';
 import { QUAD_WORDS } from './change.js';
@@ -10,20 +10,39 @@ import { entriesEnd, listStart } from './records.js';
 /** The id of one graph, or several graphs. */
 export type Graphs = number | 'named' | 'all';
 
+/** In place of a subject, after a step that took long. */
+const PAUSE = -1;
+
+/** Our subjects that may have quads in those graphs. One that comes again is `UNBOUND`. */
+function* subjectsIn(partition: Partition, graphs: Graphs): Generator<number> {
+  const { size } = dictionaryOf(partition);
+  const { node, nodeCount, statistics } = partition;
+  // The default graph has no index of its subjects.
+  if (graphs === 'all' || graphs === DEFAULT_GRAPH) {
+    for (let index = 0; index < size; index++) yield idOf(index, node, nodeCount);
+    return;
+  }
+  const seen = graphs === 'named' ? new Uint8Array(size) : undefined;
+  for (const graph of graphs === 'named' ? statistics.graphs : [graphs]) {
+    let listed;
+    while ((listed = candidatesOf(partition, Side.out, UNBOUND, graph)) === BEHIND) yield PAUSE;
+    const [flat, newcomers] = listed!;
+    for (let at = 0, count = countOf(listed!); at < count; at++) {
+      const subject = flat[at] ?? newcomers[at - flat.length]!;
+      yield seen?.[indexOf(subject, nodeCount)] ? UNBOUND : subject;
+      if (seen) seen[indexOf(subject, nodeCount)] = 1;
+    }
+  }
+}
+
 /** The quads whose subjects are this node's. Each table takes little time, however few quads match, so one may be empty. */
 export function* quadsIn(partition: Partition, graphs: Graphs): Generator<Table> {
   const records = recordsOf(partition, Side.out, UNBOUND);
   const output = new TableBuilder(QUAD_WORDS);
-  const graphId = typeof graphs === 'number' ? graphs : UNBOUND;
-  let listed;
-  while ((listed = candidatesOf(partition, Side.out, UNBOUND, graphId)) === BEHIND) yield output.take();
-  const subjectCount = listed ? countOf(listed) : dictionaryOf(partition).size;
   let work = 0;
-  for (let at = 0; at < subjectCount; at++) {
-    if (++work % CHUNK_ROWS === 0) yield output.take();
-    const subject = listed
-      ? (listed[0][at] ?? listed[1][at - listed[0].length]!)
-      : idOf(at, partition.node, partition.nodeCount);
+  for (const subject of subjectsIn(partition, graphs)) {
+    if (++work % CHUNK_ROWS === 0 || subject === PAUSE) yield output.take();
+    if (subject === UNBOUND || subject === PAUSE) continue;
     const record = records.startOf(subject);
     if (record < 0) continue;
     const { words } = records;
