@@ -10,6 +10,7 @@ import {
   wholeNumber,
 } from '../core/index.js';
 import { queryLimits } from './limits.js';
+import { hasScheme } from './model/terms.js';
 import type { Dataset, QuerySource } from './query/plan.js';
 import { strategies } from './storage/backend.js';
 import type { GraphOptions, LoadOptions, QueryOptions, UpdateOptions } from './types.js';
@@ -84,7 +85,7 @@ export function readGraphSettings(options: GraphOptions): GraphSettings {
   };
 }
 
-const isIri = (value: unknown): boolean => typeof value === 'string' && /^[a-z][a-z\d+.-]*:/i.test(value);
+const isIri = (value: unknown): boolean => typeof value === 'string' && hasScheme(value);
 
 function readIris(name: string, value: unknown = []): readonly string[] {
   if (Array.isArray(value) && value.every(isIri)) return value as string[];

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { RDF_NAMESPACE } from '../model/terms.js';
+import { isLanguageTag, LANG_STRING } from '../model/terms.js';
 import { addValues, divideValues, multiplyValues, negateValue, subtractValues } from './arithmetic.js';
 import { casts } from './casts.js';
 import { compare, isEqual, isSameTerm } from './compare.js';
@@ -31,8 +31,6 @@ import {
   type Value,
   XSD_STRING,
 } from './value.js';
-
-const LANG_STRING = `${RDF_NAMESPACE}langString`;
 
 export const not = (truth: boolean | undefined): boolean | undefined => (truth === undefined ? undefined : !truth);
 
@@ -105,7 +103,7 @@ export const binaryFunctions = new Map(
     '>=': ordering((order) => order >= 0),
     sameterm: (one, other) => booleanOf(isSameTerm(one, other)),
     strlang: (value, language) =>
-      value.kind === STRING && language.kind === STRING && /^[a-z]+(?:-[a-z\d]+)*$/i.test(language.text)
+      value.kind === STRING && language.kind === STRING && isLanguageTag(language.text)
         ? stringOf(value.text, language.text.toLowerCase())
         : undefined,
     strdt: (value, { kind, text: datatype }) =>

@@ -1,7 +1,7 @@
 // The formats for a graph. Each gives one piece of text for each quad, and groups only neighbours, so that nothing is held back.
 import type * as RDF from '@rdfjs/types';
 import { FarlaneError, printable } from '../../core/index.js';
-import { RDF_NAMESPACE, TYPE_KEY } from '../model/terms.js';
+import { isAbsoluteIri, RDF_NAMESPACE, TYPE_KEY } from '../model/terms.js';
 import { datatypeOf, labelOf, languageOf, shortTermText, termText, xmlText } from './term-text.js';
 
 function cannotHold(format: string, what: string, { value }: RDF.Term, other: string): FarlaneError {
@@ -18,7 +18,7 @@ function* triplesOf(quads: Iterable<RDF.Quad>, format: string): Generator<RDF.Qu
 
 /** These formats have no escapes for an IRI. Their readers would resolve a relative one, and drop or refuse a malformed one. */
 function absoluteIri(term: RDF.Term, format: string): string {
-  if (/^[a-z][a-z\d+.-]*:[^\0- <>"{}|^`\\]*$/i.test(term.value)) return term.value;
+  if (isAbsoluteIri(term.value)) return term.value;
   throw cannotHold(format, 'the relative or malformed IRI', term, 'N-Triples');
 }
 

@@ -1,6 +1,6 @@
 import type * as RDF from '@rdfjs/types';
 import { FarlaneError } from '../../core/index.js';
-import { XSD } from '../model/terms.js';
+import { isLanguageTag, XSD } from '../model/terms.js';
 
 const SHORT_ESCAPES: Record<string, string> = {
   '\b': '\\b',
@@ -64,7 +64,7 @@ export function datatypeOf({ language, datatype }: RDF.Literal): string | undefi
 
 /** A language has no escapes. */
 export function languageOf({ language }: RDF.Literal): string {
-  if (/^[a-z]+(?:-[a-z\d]+)*$/i.test(language)) return language;
+  if (isLanguageTag(language)) return language;
   throw new FarlaneError('UNSUPPORTED', `cannot write ${stringText(language)} as a language tag`);
 }
 

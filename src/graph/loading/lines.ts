@@ -26,6 +26,9 @@ const languageBytes = bytesLike(/[a-z]/);
 const subtagBytes = bytesLike(/[a-z0-9]/);
 const lineBytes = bytesLike(/[^\r\n]/);
 
+/** The longest in a plain tag. Every registered language has two or three letters. */
+const [LANGUAGE_BYTES, SUBTAG_BYTES] = [3, 8];
+
 const STRING_TYPE = Buffer.from(`^^<${XSD}string>`);
 const LANGUAGE_TYPE_END = Buffer.from('angString>');
 
@@ -56,8 +59,11 @@ function iriEnd(bytes: Uint8Array, start: number): number {
 
 function languageEnd(bytes: Uint8Array, start: number): number {
   let end = skip(bytes, start, languageBytes);
-  if (end === start) return NOT_PLAIN;
-  while (bytes[end] === DASH && subtagBytes[bytes[end + 1]!] === 1) end = skip(bytes, end + 1, subtagBytes);
+  if (end === start || end - start > LANGUAGE_BYTES) return NOT_PLAIN;
+  while (bytes[end] === DASH && subtagBytes[bytes[end + 1]!] === 1) {
+    const subtag = end + 1;
+    if ((end = skip(bytes, subtag, subtagBytes)) - subtag > SUBTAG_BYTES) return NOT_PLAIN;
+  }
   return end;
 }
 

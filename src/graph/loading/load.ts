@@ -1,5 +1,5 @@
 import { ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
-import { halfCharacter, notInIri } from '../model/terms.js';
+import { isAbsoluteIri } from '../model/terms.js';
 import type { Built, Resolve } from '../storage/backend.js';
 import { applyChange } from '../storage/layer-writer.js';
 import type { Partition } from '../storage/partition.js';
@@ -28,10 +28,8 @@ function checkOptions(options: LoadOptions): void {
     throw invalid('onProgress', 'a function', onProgress);
   for (const name of ['baseIri', 'graph'] as const) {
     const iri = options[name];
-    if (iri === undefined) continue;
-    if (typeof iri !== 'string' || !/^[a-z][a-z0-9+.-]*:/i.test(iri) || notInIri.test(iri) || halfCharacter.test(iri)) {
+    if (iri !== undefined && !(typeof iri === 'string' && isAbsoluteIri(iri)))
       throw invalid(name, 'an absolute IRI', iri);
-    }
   }
 }
 
@@ -67,7 +65,8 @@ export async function loadPartition(
   deadline.throwIfExpired();
   const { format, baseIri, graph, oneGraph, skipBadLines, onProgress } = options;
   const isPathList = Array.isArray(input) && typeof input[0] === 'string';
-  const batches = !isPathList && isQuads(input) ? batchesOf(input, scopeOf(base, 0), deadline) : undefined;
+  const batches =
+    !isPathList && isQuads(input) ? batchesOf(input, { scope: scopeOf(base, 0), baseIri }, deadline) : undefined;
   const progress = new ProgressReporter(onProgress, deadline);
   const host: LoadHost = {
     report: (latest) => {

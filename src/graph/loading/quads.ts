@@ -1,7 +1,8 @@
 import type * as RDF from '@rdfjs/types';
-import { BlankNode, DataFactory } from 'rdf-data-factory';
+import { BlankNode, DataFactory, Literal, NamedNode } from 'rdf-data-factory';
 import { hasCode, inContext, invalid, type Deadline } from '../../core/index.js';
-import { notInIri } from '../model/terms.js';
+import { resolveIri } from '../expressions/iri.js';
+import { hasScheme, isLanguageTag } from '../model/terms.js';
 import type { Collector } from './collector.js';
 import { parsedKeyOf, parsedKeysOf } from './turtle.js';
 
@@ -17,6 +18,12 @@ export interface KeyBatch {
   isLast: boolean;
 }
 
+/** What the blank nodes and the relative IRIs of some quads are relative to. */
+interface Naming {
+  readonly scope: string;
+  readonly baseIri: string | undefined;
+}
+
 const places = [
   ['subject', ['NamedNode', 'BlankNode', 'Quad'], 'an IRI or a blank node'],
   ['predicate', ['NamedNode'], 'an IRI'],
@@ -27,10 +34,6 @@ const places = [
 export function isQuads(input: unknown): input is Quads {
   if (typeof input !== 'object' || input === null || ArrayBuffer.isView(input)) return false;
   return Symbol.iterator in input || Symbol.asyncIterator in input || ('read' in input && 'on' in input);
-}
-
-function checkIri(name: string, iri: unknown): void {
-  if (typeof iri !== 'string' || notInIri.test(iri)) throw invalid(name, 'an IRI', iri);
 }
 
 function scopedLabel(scope: string, label: string): string {
@@ -46,18 +49,28 @@ export function scopedFactory(scope: string): DataFactory {
   return factory;
 }
 
-/** No strict parser has seen these terms, and they will be written out again. */
-function checkTerm(term: RDF.Term, name: string): void {
-  if (term.termType === 'NamedNode') checkIri(name, term.value);
-  if (term.termType === 'Literal') {
-    if (!term.language) checkIri('the datatype', (term.datatype as RDF.NamedNode | undefined)?.value);
-    else if (!/^[a-z]+(-[a-z0-9]+)*$/i.test(term.language)) throw invalid('the language', 'a tag', term.language);
-  }
+/** No strict parser has seen it, and its key would hide this fault. */
+function checkLanguage(term: RDF.Term): void {
+  if (term.termType === 'Literal' && term.language && !isLanguageTag(term.language))
+    throw invalid('the language', 'a tag', term.language);
 }
 
-function checkedKeyOf(term: RDF.Term, name: string, scope: string): string {
-  checkTerm(term, name);
-  return term.termType === 'BlankNode' ? `_:${scopedLabel(scope, term.value)}` : parsedKeyOf(term);
+function resolved(node: RDF.NamedNode | undefined, name: string, baseIri: string | undefined): RDF.NamedNode {
+  const iri = node?.value;
+  if (typeof iri !== 'string') throw invalid(name, 'an IRI', iri);
+  if (hasScheme(iri)) return node!;
+  const absolute = resolveIri(iri, baseIri);
+  if (absolute !== undefined) return new NamedNode(absolute);
+  throw invalid(name, 'an absolute IRI', iri, baseIri ? undefined : 'Write it in full, or give the load a baseIri.');
+}
+
+function checkedKeyOf(term: RDF.Term, name: string, { scope, baseIri }: Naming): string {
+  if (term.termType === 'BlankNode') return `_:${scopedLabel(scope, term.value)}`;
+  if (term.termType === 'NamedNode') return parsedKeyOf(resolved(term, name, baseIri));
+  checkLanguage(term);
+  if (term.termType !== 'Literal' || term.language) return parsedKeyOf(term);
+  const datatype = resolved(term.datatype, 'the datatype', baseIri);
+  return parsedKeyOf(datatype === term.datatype ? term : new Literal(term.value, datatype));
 }
 
 /** For a quad of `scopedFactory`. */
@@ -65,13 +78,13 @@ export function addChecked(collector: Collector, quad: RDF.Quad): void {
   for (const [place, termTypes, expected] of places) {
     const term = quad[place];
     if (!(termTypes as readonly string[]).includes(term.termType)) throw invalid(`the ${place}`, expected, term.value);
-    checkTerm(term, `the ${place}`);
+    checkLanguage(term);
   }
   collector.addKeys(...parsedKeysOf(quad));
 }
 
 /** Gives the number of characters. */
-function pushKeys(keys: string[], quad: unknown, scope: string): number {
+function pushKeys(keys: string[], quad: unknown, naming: Naming): number {
   if (typeof quad !== 'object' || quad === null || !('subject' in quad)) throw invalid('it', 'an RDF/JS quad', quad);
   let length = 0;
   for (const [place, termTypes, expected] of places) {
@@ -79,7 +92,7 @@ function pushKeys(keys: string[], quad: unknown, scope: string): number {
     if (!term || !(termTypes as readonly string[]).includes(term.termType) || typeof term.value !== 'string') {
       throw invalid(`the ${place}`, expected, term?.termType ?? term);
     }
-    length += keys[keys.push(checkedKeyOf(term, `the ${place}`, scope)) - 1]!.length;
+    length += keys[keys.push(checkedKeyOf(term, `the ${place}`, naming)) - 1]!.length;
   }
   return length;
 }
@@ -100,20 +113,29 @@ async function* drain(stream: RDF.Stream): AsyncGenerator<RDF.Quad> {
   }
 }
 
-export async function* batchesOf(quads: Quads, scope: string, deadline: Deadline): AsyncGenerator<KeyBatch, void> {
+export async function* batchesOf(quads: Quads, naming: Naming, deadline: Deadline): AsyncGenerator<KeyBatch, void> {
   let keys: string[] = [];
   let [quadNumber, length] = [0, 0];
-  for await (const quad of Symbol.asyncIterator in quads || Symbol.iterator in quads ? quads : drain(quads)) {
+  /** Gives the batch that the quad has filled. */
+  const add = (quad: unknown): KeyBatch | undefined => {
     deadline.throwIfExpired();
     quadNumber++;
     try {
-      length += pushKeys(keys, quad, scope);
+      length += pushKeys(keys, quad, naming);
     } catch (error) {
       throw hasCode(error, 'INVALID_ARGUMENT', 'UNSUPPORTED') ? inContext(`quad ${quadNumber}`, error) : error;
     }
-    if (keys.length < 4 * BATCH_QUADS && length < BATCH_CHARACTERS) continue;
-    yield { keys, isLast: false };
+    if (keys.length < 4 * BATCH_QUADS && length < BATCH_CHARACTERS) return undefined;
+    const full = { keys, isLast: false };
     [keys, length] = [[], 0];
+    return full;
+  };
+  let batch: KeyBatch | undefined;
+  if (Symbol.asyncIterator in quads || !(Symbol.iterator in quads)) {
+    for await (const quad of Symbol.asyncIterator in quads ? quads : drain(quads)) if ((batch = add(quad))) yield batch;
+  } else {
+    // `for await` would make promises for each quad.
+    for (const quad of quads) if ((batch = add(quad))) yield batch;
   }
   yield { keys, isLast: true };
 }

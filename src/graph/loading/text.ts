@@ -118,7 +118,7 @@ function wholeUtf8Length(bytes: Buffer): number {
 
 /** The root of RDF/XML has attributes, and an IRI of Turtle has no space. */
 export function syntaxOf(head: string): TextOptions['syntax'] {
-  if (/^\s*<(\?xml\s|!DOCTYPE\s|!--|([\w.-]+:)?[\w.-]+\s+[\w:.-]+\s*=\s*["'])/.test(head)) return 'XML';
+  if (/^\s*<(\?xml\s|!DOCTYPE\s|!--|([\w.-]+:)?[\w.-]+[\t\n\r ]+[\w:.-]+\s*=\s*["'])/.test(head)) return 'XML';
   return /^\s*(\[\s*)?\{\s*"/.test(head) ? 'JSON' : undefined;
 }
 

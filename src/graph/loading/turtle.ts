@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import type * as RDF from '@rdfjs/types';
 import type * as N3 from 'n3';
 import { FarlaneError } from '../../core/index.js';
-import { halfCharacter, keyOf } from '../model/terms.js';
+import { checkStorable, keyOf } from '../model/terms.js';
 import type { SkippedLines } from '../types.js';
 import type { Collector } from './collector.js';
 import { SKIP_OPTION } from './skipping.js';
@@ -32,9 +32,7 @@ export async function createParser(format: TextFormat, { scope, baseIri }: Readi
 export function parsedKeyOf(term: RDF.Term): string {
   if (term.termType === 'DefaultGraph') return '';
   if (term.termType === 'Quad') throw new FarlaneError('UNSUPPORTED', 'triple terms are RDF 1.2, which is not read');
-  const key = keyOf(term);
-  if (halfCharacter.test(key)) throw new FarlaneError('INVALID_ARGUMENT', 'a term holds half of a surrogate pair');
-  return key;
+  return checkStorable(keyOf(term));
 }
 
 export type Keys = [subject: string, predicate: string, object: string, graph: string];

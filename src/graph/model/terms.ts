@@ -9,6 +9,8 @@ import { FarlaneError, printable } from '../../core/index.js';
 export const XSD = 'http://www.w3.org/2001/XMLSchema#';
 export const RDF_NAMESPACE = 'http://www.w3.org/1999/02/22-rdf-syntax-ns#';
 export const TYPE_KEY = `<${RDF_NAMESPACE}type>`;
+export const LANG_STRING = `${RDF_NAMESPACE}langString`;
+const DIR_LANG_STRING = `${RDF_NAMESPACE}dirLangString`;
 
 export const factory = new DataFactory();
 
@@ -31,19 +33,31 @@ export function keyOf(term: RDF.Term): string {
 export const newBlankPrefix = (): string => `_:q${randomBytes(12).toString('base64url')}`;
 
 export const halfCharacter = /\p{Surrogate}/u;
-export const notInIri = /[\0- <>"{}|^`\\]/;
+const notInIri = /[\0- <>"{}|^`\\]/;
+
+export const hasScheme = (iri: string): boolean => /^[a-z][a-z\d+.-]*:/i.test(iri);
+export const isAbsoluteIri = (iri: string): boolean =>
+  hasScheme(iri) && !notInIri.test(iri) && !halfCharacter.test(iri);
+/** As the syntaxes have it. */
+export const isLanguageTag = (text: string): boolean => /^[a-z]+(?:-[a-z\d]+)*$/i.test(text);
+
+function faultOfIri(iri: string): string | undefined {
+  if (notInIri.test(iri)) return 'it has a character that no IRI may have';
+  return hasScheme(iri) ? undefined : 'its IRI is relative';
+}
 
 function faultOf(key: string): string | undefined {
   if (halfCharacter.test(key)) return 'it holds half of a surrogate pair';
-  const tail = key[0] === '"' ? key.slice(key.lastIndexOf('"') + 1).replace('^^', '') : key;
-  if (tail[0] === '@') return /[^@-]{9}/.test(tail) ? 'a part of its language has more than 8 characters' : undefined;
-  if (tail[0] !== '<') return undefined;
-  if (notInIri.test(tail.slice(1, -1))) return 'it has a character that no IRI may have';
-  const needsLanguage = tail === `<${RDF_NAMESPACE}langString>` || tail === `<${RDF_NAMESPACE}dirLangString>`;
-  return needsLanguage && key[0] === '"' ? 'its datatype needs a language' : undefined;
+  if (key[0] !== '"') return key[0] === '<' ? faultOfIri(key.slice(1, -1)) : undefined;
+  const tail = key.slice(key.lastIndexOf('"') + 1);
+  if (tail === '@version') return 'its language is a keyword of Turtle';
+  if (tail[0] !== '^') return /[^@-]{9}/.test(tail) ? 'a part of its language has more than 8 characters' : undefined;
+  const datatype = tail.slice(3, -1);
+  const needsLanguage = datatype === LANG_STRING || datatype === DIR_LANG_STRING;
+  return needsLanguage ? 'its datatype needs a language' : faultOfIri(datatype);
 }
 
-/** Refuses a term that could not be written out and read again. */
+/** Refuses a term that could not be written out and read again. Loads and updates store no term that fails it. */
 export function checkStorable(key: string): string {
   const fault = faultOf(key);
   if (fault === undefined) return key;

@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { formatsFor } from '../formats/index.js';
 import type { Graph } from '../graph.js';
-import { notInIri } from '../model/terms.js';
+import { isAbsoluteIri } from '../model/terms.js';
 import { whileHolding } from '../results.js';
 import type { QueryOptions, QueryResult } from '../types.js';
 import { chooseFormat, sendChange, sendChunks, sendResult } from './answer.js';
@@ -29,7 +29,7 @@ const isTrue = (result: QueryResult): boolean => result.type === 'ask' && result
 const isWhole = ({ iri, isDefault }: Target): boolean => iri === undefined && !isDefault;
 
 function checkedIri(iri: string): string {
-  if (/^[a-z][a-z\d+.-]*:/i.test(iri) && !notInIri.test(iri)) return iri;
+  if (isAbsoluteIri(iri)) return iri;
   throw new Refusal(400, `a graph's name must be an absolute IRI, percent-encoded, not "${iri}"`);
 }
 

@@ -13,7 +13,7 @@ import {
 } from '@traqula/rules-sparql-1-1';
 import { FarlaneError } from '../../core/index.js';
 import { HEAP_SHARE_BYTES, type MemoryCounter } from '../memory.js';
-import { checkStorable, keyOf } from '../model/terms.js';
+import { checkStorable, hasScheme, keyOf } from '../model/terms.js';
 import { compile } from './compile.js';
 import { settleIris } from './iris.js';
 import { variablesIn } from './names.js';
@@ -36,7 +36,7 @@ const algebraOf = (
 
 function iriOf(term: TermIri, { prefixes }: Prologue): string {
   if ('prefix' in term) return prefixes[term.prefix]! + term.value;
-  if (/^[a-z][a-z\d+.-]*:/i.test(term.value)) return term.value;
+  if (hasScheme(term.value)) return term.value;
   throw new Error(`the relative IRI <${term.value}> cannot be resolved`);
 }
 

@@ -2,6 +2,7 @@ import { FarlaneError, printable } from '../../core/index.js';
 import { resolveIri } from '../expressions/iri.js';
 import { hexOf } from '../formats/term-text.js';
 import type { MemoryCounter } from '../memory.js';
+import { hasScheme } from '../model/terms.js';
 import { replaceEscapes } from './text.js';
 
 // The terminals of SPARQL 1.1, section 19.8.
@@ -159,7 +160,7 @@ export class UpdateTokens {
 
   #fullIri(): string | undefined {
     const written = this.take(IRI)?.slice(1, -1);
-    if (written === undefined || /^[a-z][a-z\d+.-]*:/i.test(written)) return written;
+    if (written === undefined || hasScheme(written)) return written;
     const iri = resolveIri(written, this.prologue.baseIri);
     if (iri !== undefined) return iri;
     throw this.invalid(`the relative IRI <${shown(written)}> cannot be resolved`, 'Write it in full, or give a BASE.');

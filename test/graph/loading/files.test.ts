@@ -52,7 +52,8 @@ test('the reader of plain lines agrees with n3 on right and wrong ones', async (
   const iri = fc.constantFrom('<a:b>', '<http://e.org/é#x>', '<A1+.-:>', '<a:\\u00e9>', '<a:\u00a0\u2028\x7f>');
   const resource = fc.oneof(iri, fc.constantFrom('_:a', '_:1', '_:a-b_', '_:a.b', '_:é', '_:_-'));
   const types = [`${XSD}string`, `${XSD}int`, `${RDF_NAMESPACE}langString`, `${RDF_NAMESPACE}dirLangString`];
-  const suffix = fc.constantFrom('', '@en', '@en-GB', '@de-1996', '@en--ltr', ...types.map((type) => `^^<${type}>`));
+  const languages = ['@en', '@en-GB', '@de-1996', '@en--ltr', '@english', '@de-longpart', '@version'];
+  const suffix = fc.constantFrom('', ...languages, ...types.map((type) => `^^<${type}>`));
   const text = fc.constantFrom('""', '"a b"', '"é\t\u2028"', '"\\n\\""', '"<a:b> . #"', '"\\uD800"', '"\x01"');
   const object = fc.oneof(
     resource,

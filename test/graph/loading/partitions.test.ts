@@ -99,7 +99,11 @@ test('a bad quad is named by its number', async () => {
     [{ ...good, subject: factory.literal('a') }, 'INVALID_ARGUMENT', /the subject must be an IRI or a blank node/],
     [{ ...good, object: factory.variable('a') }, 'INVALID_ARGUMENT', /the object must be/],
     [{ ...good, graph: undefined }, 'INVALID_ARGUMENT', /the graph must be/],
-    [{ ...good, predicate: iri('> <') }, 'INVALID_ARGUMENT', /the predicate must be an IRI/],
+    [
+      { ...good, predicate: iri('> <') },
+      'INVALID_ARGUMENT',
+      /^quad 2: cannot store the term <a:> <>: it has a character/,
+    ],
     [{ ...good, object: factory.literal('a', 'e"n') }, 'INVALID_ARGUMENT', /the language must be a tag/],
     [{ ...good, object: factory.literal('\ud800') }, 'INVALID_ARGUMENT', /half of a surrogate pair/],
     [{ ...good, object: factory.quad(iri(1), iri(2), iri(3)) }, 'UNSUPPORTED', /^quad 2: triple terms/],

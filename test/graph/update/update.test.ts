@@ -69,7 +69,10 @@ test("a WHERE part has a query's limits on time and memory, and its quads count"
     numbered(300, (at) => `:s${at} :p :o${at} .`),
   );
   const product = 'INSERT { ?s :q ?o . ?o :q ?s } WHERE { ?s :p [] . [] :p ?o }';
-  await assert.rejects(update(graph, product, { memoryBytes: 2 ** 20 }), { code: 'LIMIT_EXCEEDED' });
+  await assert.rejects(update(graph, product, { memoryBytes: 2 ** 20 }), {
+    code: 'LIMIT_EXCEEDED',
+    message: /^the request needs more than/,
+  });
   assert.equal(graph.stats().quadCount, 300);
 });
 
@@ -224,7 +227,7 @@ test('a term that could not be written out and read again is refused', async (co
   const graph = await graphWith(context, ':a :p :b .');
   const langString = '"x"^^<http://www.w3.org/1999/02/22-rdf-syntax-ns#langString>';
   for (const text of [
-    ...[langString, '"x"@en-toolongapart', '<b>'].flatMap((term) => [
+    ...[langString, '"x"@en-toolongapart', '"x"@Version', '<b>', '"x"^^<b>'].flatMap((term) => [
       `INSERT DATA { :a :p ${term} }`,
       `INSERT { :a :p ${term} } WHERE {}`,
       `INSERT { :a :p ?o } WHERE { VALUES ?o { ${term} } }`,
@@ -250,7 +253,8 @@ test('data may be far longer than a query, and past the limits a request is refu
     [`CLEAR ${' '.repeat(2 ** 20)} ALL`, /more than 1048576 characters besides its data/],
     ['INSERT DATA{};DELETE DATA{};'.repeat(50_001), /more than 100000 operations/],
     [`INSERT DATA { :a :p ${'('.repeat(65)}`, /nested too deeply/],
-    [`DELETE WHERE { ${':a :p :b .'.repeat(1001)} }`, /more than 1000 triple patterns/],
+    [`DELETE WHERE { ${':a :p :b .'.repeat(1001)} }`, /^the request has more than 1000 triple patterns/],
+    [`DELETE {} WHERE ${'{'.repeat(65)}`, /^the request is nested too deeply/],
     [`INSERT DATA { ${data} }`, /memory/, { memoryBytes: 1 }],
   ] as const) {
     await assert.rejects(update(graph, text, options), { code: 'LIMIT_EXCEEDED', message });
@@ -274,6 +278,13 @@ test("whole graphs are copied, moved and cleared whatever a query's memory", asy
     assert.deepEqual(await update(graph, text), { addedCount, deletedCount }, text);
   }
   assert.deepEqual([await contentOf(graph), await graph.check()], [['a p b'], []]);
+});
+
+test('CLEAR NAMED finds the subjects of merged and unmerged graphs, each once', async (context) => {
+  const graph = await graphWith(context, ':a :p :b . :g { :a :p :c . :b :p :c } :h { :a :p :d }');
+  await update(graph, 'INSERT DATA { :n :p :b GRAPH :h { :b :p :e . :n :p :e } GRAPH :i { :a :p :f . :n :p :f } }');
+  assert.deepEqual(await update(graph, 'CLEAR NAMED'), { addedCount: 0, deletedCount: 7 });
+  assert.deepEqual(await contentOf(graph), ['a p b', 'n p b']);
 });
 
 test('a large change is found by its predicate and by its graph, before it is merged', async (context) => {
