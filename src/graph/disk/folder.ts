@@ -29,6 +29,9 @@ const logName = (number: number): string => `farlane-log-${number}`;
 const isOurs = (name: string): boolean => /^farlane-(head|head-new|(arrays|log)-\d+)$/.test(name);
 const HARMLESS_NAMES = ['lost+found', '.DS_Store'];
 
+/** Until the head is synced, damage to the log's last record looks like a torn write. */
+const HEAD_SYNC_DELAY_MS = 1000;
+
 export type WrittenArrays = NonNullable<Head['arrays']>;
 
 export interface OpenedFolder {
@@ -94,6 +97,9 @@ export class GraphFolder {
   #isInDoubt = false;
   /** Files that go as soon as the head on the disk is known not to name them. */
   readonly #unneeded: string[] = [];
+  #headSyncTimer: NodeJS.Timeout | undefined;
+  /** The head's writes and syncs take turns: Linux tells only one sync of a failure, and may send half of a page that changes. */
+  #headTurn: Promise<unknown> = Promise.resolve();
 
   private constructor(
     /** It has no link in it. */
@@ -152,9 +158,13 @@ export class GraphFolder {
     await this.#checkIsInPlace();
     if (this.#isInDoubt) await this.#undo();
     await this.log.append(changes).catch((error: unknown) => this.#undoAndThrow(error));
-    // Without this, a log that loses its end later would pass for one with a torn write. It needs no sync: a head that
-    // lags behind loses nothing.
-    await writeHead(this.headFile, this.#head).catch(ignore);
+    // Without this, a log that loses its end later would pass for one with a torn write. Nobody waits for its sync: a head
+    // that lags behind loses nothing.
+    await this.#inHeadTurn(() => writeHead(this.headFile, this.#head)).catch(ignore);
+    this.#headSyncTimer ??= setTimeout(() => {
+      this.#headSyncTimer = undefined;
+      this.#inHeadTurn(() => this.headFile.sync()).catch(ignore);
+    }, HEAD_SYNC_DELAY_MS).unref();
   }
 
   /** The arrays are synced, and do not count until `switchTo`. */
@@ -194,8 +204,7 @@ export class GraphFolder {
       throw error;
     }
     try {
-      await writeHead(this.headFile, { arrays, held, log: { number, ...log.seal } });
-      await this.headFile.sync();
+      await this.#commitHead({ arrays, held, log: { number, ...log.seal } });
     } catch (error) {
       await log.close();
       this.#unneeded.push(...names);
@@ -210,8 +219,7 @@ export class GraphFolder {
   /** It can reject only for arrays that are held, and may then be called again. */
   async discard(arrays: WrittenArrays): Promise<void> {
     if (arrays === this.#held) {
-      await writeHead(this.headFile, { ...this.#head, held: undefined });
-      await this.headFile.sync();
+      await this.#commitHead({ ...this.#head, held: undefined });
       this.#held = undefined;
     }
     await this.#remove([arraysName(arrays.number)]);
@@ -221,6 +229,7 @@ export class GraphFolder {
     try {
       await (this.#isInDoubt ? this.#undo() : this.#syncHead().catch(ignore));
     } finally {
+      clearTimeout(this.#headSyncTimer);
       await this.log.close();
       await this.headFile.close();
       await this.locked.close();
@@ -245,9 +254,20 @@ export class GraphFolder {
     });
   }
 
+  #inHeadTurn(work: () => Promise<void>): Promise<void> {
+    const done = this.#headTurn.then(work);
+    this.#headTurn = done.catch(ignore);
+    return done;
+  }
+
+  #commitHead(head: Head): Promise<void> {
+    clearTimeout(this.#headSyncTimer);
+    this.#headSyncTimer = undefined;
+    return this.#inHeadTurn(() => writeHead(this.headFile, head).then(() => this.headFile.sync()));
+  }
+
   async #syncHead(): Promise<void> {
-    await writeHead(this.headFile, this.#head);
-    await this.headFile.sync();
+    await this.#commitHead(this.#head);
     await this.#remove(this.#unneeded.splice(0));
   }
 

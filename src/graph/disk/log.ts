@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import type { Deadline } from '../../core/index.js';
+import { quote, type Deadline } from '../../core/index.js';
 import type { Change } from '../storage/change.js';
 import { damaged, DiskFile } from './disk-file.js';
 import { decodeRecord, encodeRecord, hasRecordAfter, type LogPosition } from './log-records.js';
@@ -7,6 +7,18 @@ import { decodeRecord, encodeRecord, hasRecordAfter, type LogPosition } from './
 /** How far a log is known to be synced, and what tells it from every other. */
 export interface LogSeal extends LogPosition {
   readonly salt: number;
+}
+
+/** Nothing on the disk tells a write that was cut off from one that was whole and was damaged before the head was synced. */
+function warnOfTornWrite(path: string, start: number, end: number): void {
+  process.emitWarning(
+    `Farlane: an unfinished write of ${end - start} bytes was dropped from the end of ${quote(path)}`,
+    {
+      code: 'FARLANE_WRITE_DROPPED',
+      detail:
+        'A crash in the middle of a change leaves one, and that change had not resolved. But if the power failed and the disk has damaged its data too, changes of the last second may be missing.',
+    },
+  );
 }
 
 /** The changes since the flat arrays were written. It has a first record, even if that is empty. */
@@ -28,7 +40,7 @@ export class Log {
     }
   }
 
-  /** Drops a torn last write, and syncs the rest. A log with any other damage is refused, and left as it is. */
+  /** Drops a torn last write with a warning, and syncs the rest. A log with any other damage is refused, and left as it is. */
   static async open(path: string, seal: LogSeal, deadline: Deadline): Promise<{ log: Log; changes: Change[] }> {
     const log = new Log(await DiskFile.open(path, 'r+'), seal.salt);
     try {
@@ -85,6 +97,7 @@ export class Log {
     // The last owner may have died after a sync of this record had failed, and then it is only in memory.
     if (byteLength > seal.byteLength) await file.write(words.subarray(lastStart / 4, byteLength / 4), lastStart);
     if (size > seal.byteLength) await this.dropUnsynced();
+    if (size > byteLength) warnOfTornWrite(file.path, byteLength, size);
     return changes;
   }
 }

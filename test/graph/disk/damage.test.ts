@@ -93,6 +93,20 @@ test('behind a head that lags, the log counts whole, and damage before its last 
   }
 });
 
+test('behind a head that lags, damage to the last record never goes without a warning', async (context) => {
+  const { mock } = context.mock.method(process, 'emitWarning', () => {});
+  const [lagging, start] = [{ ...closed, [HEAD]: withOne[HEAD]! }, withOne[LOG]!.length];
+  await inFolderWith(lagging, namesIn);
+  assert.equal(mock.callCount(), 0);
+  for (let at = start; at < closed[LOG]!.length; at++) {
+    mock.resetCalls();
+    assert.deepEqual(await inFolderWith({ ...lagging, [LOG]: flipped(closed[LOG]!, at) }, namesIn), ['ours', 'a']);
+    const [message, options] = mock.calls[0]!.arguments;
+    assert.match(String(message), new RegExp(`${closed[LOG]!.length - start} bytes was dropped .*${LOG}`));
+    assert.equal((options as NodeJS.EmitWarningOptions).code, 'FARLANE_WRITE_DROPPED');
+  }
+});
+
 test('a torn last write is dropped, whichever of its sectors are missing, and the graph goes on', async () => {
   const [before, after] = (await history(undefined, ['long'], withOne)) as [Files, Files];
   const [start, log] = [before[LOG]!.length, after[LOG]!];

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { Deadline } from '#src/core/index.js';
 import { GraphFolder } from '#src/graph/disk/folder.js';
@@ -37,13 +38,21 @@ test('arrays and changes come back as they were, and the arrays each alone in sh
   }
 });
 
-test('an append writes and syncs the log once, and notes that in the head without a sync', async () => {
+test('an append syncs only the log, and the appends of a second share one later sync of the head', async (context) => {
   const [path, steps] = [folderWith(), [] as string[]];
   watchSteps(path, (step, perform) => (steps.push(`${step.type} ${step.path}`), perform()));
   const { folder } = await GraphFolder.open(path, never);
-  steps.length = 0;
-  await folder.append([changeOf('a'), changeOf('b')]);
-  assert.deepEqual(steps, ['write farlane-log-0', 'sync farlane-log-0', 'write farlane-head']);
+  context.mock.timers.enable({ apis: ['setTimeout'] });
+  const append = ['write farlane-log-0', 'sync farlane-log-0', 'write farlane-head'];
+  for (let round = 0; round < 2; round++) {
+    steps.length = 0;
+    await folder.append([changeOf('a'), changeOf('b')]);
+    context.mock.timers.tick(999);
+    await folder.append([changeOf('c')]);
+    context.mock.timers.tick(1);
+    await setImmediate();
+    assert.deepEqual(steps, [...append, ...append, 'sync farlane-head']);
+  }
   await folder.close();
 });
 
