@@ -16,7 +16,7 @@ import {
   type Deadline,
 } from '../../core/index.js';
 import type { Change } from '../storage/change.js';
-import type { Partition } from '../storage/partition.js';
+import { emptiedPartition, type Partition, type Version } from '../storage/partition.js';
 import { readArraysFile, writeArraysFile } from './arrays-file.js';
 import { damaged, DiskFile } from './disk-file.js';
 import { readHead, writeHead, type Head } from './head.js';
@@ -36,7 +36,7 @@ export type WrittenArrays = NonNullable<Head['arrays']>;
 
 export interface OpenedFolder {
   folder: GraphFolder;
-  /** It is flat. Undefined until the folder has been switched to some arrays. */
+  /** It is flat. Undefined until the folder has been switched to some arrays, or emptied. */
   base: Partition | undefined;
   /** To be applied in order. */
   changes: Change[];
@@ -90,6 +90,7 @@ async function create(root: string): Promise<void> {
 /** Calls come one at a time, except that `writeArrays`, and `discard` of arrays that are not held, may go on beside any but `close`. */
 export class GraphFolder {
   #arrays: Head['arrays'];
+  #emptied: Head['emptied'];
   #held: Head['held'];
   #logNumber: number;
   #nextNumber: number;
@@ -110,6 +111,7 @@ export class GraphFolder {
     head: Head,
   ) {
     this.#arrays = head.arrays;
+    this.#emptied = head.emptied;
     this.#logNumber = head.log.number;
     this.#held = head.held;
     this.#nextNumber = Math.max(head.log.number, head.held?.number ?? 0) + 1;
@@ -134,7 +136,7 @@ export class GraphFolder {
       const head = await readHead(headFile);
       const read = (arrays: WrittenArrays): Promise<Partition> =>
         readArraysFile(join(root, arraysName(arrays.number)), arrays, deadline);
-      const base = head.arrays && (await read(head.arrays));
+      const base = head.arrays ? await read(head.arrays) : head.emptied && emptiedPartition(head.emptied);
       const held = head.held && { arrays: head.held, flat: await read(head.held) };
       const recovered = await Log.open(join(root, logName(head.log.number)), head.log, deadline);
       log = recovered.log;
@@ -211,9 +213,26 @@ export class GraphFolder {
       await this.#undoAndThrow(error);
     }
     const older = { names: this.#names, log: this.log };
-    [this.#arrays, this.#held, this.#logNumber, this.log] = [arrays, held, number, log];
+    [this.#arrays, this.#emptied, this.#held, this.#logNumber, this.log] = [arrays, undefined, held, number, log];
     await older.log.close();
     await this.#remove(older.names);
+  }
+
+  /** From now on the graph has no quads. It makes no file and lengthens none, so it works on a full disk, and makes room. */
+  async empty({ loadCount, generation }: Version): Promise<void> {
+    await this.#checkIsInPlace();
+    if (this.#isInDoubt) await this.#undo();
+    const [emptied, log] = [{ loadCount, generation }, this.log.anew()];
+    await this.#commitHead({
+      ...this.#head,
+      arrays: undefined,
+      emptied,
+      log: { number: this.#logNumber, ...log.seal },
+    }).catch((error: unknown) => this.#undoAndThrow(error));
+    if (this.#arrays) this.#unneeded.push(arraysName(this.#arrays.number));
+    [this.#arrays, this.#emptied, this.log, this.#isInDoubt] = [undefined, emptied, log, true];
+    // It counts already, so if the old records cannot be taken off the disk now, the next write sees to that.
+    await this.#undo().catch(ignore);
   }
 
   /** It can reject only for arrays that are held, and may then be called again. */
@@ -237,7 +256,12 @@ export class GraphFolder {
   }
 
   get #head(): Head {
-    return { arrays: this.#arrays, held: this.#held, log: { number: this.#logNumber, ...this.log.seal } };
+    return {
+      arrays: this.#arrays,
+      emptied: this.#emptied,
+      held: this.#held,
+      log: { number: this.#logNumber, ...this.log.seal },
+    };
   }
 
   /** Those that the head has. */

@@ -1,6 +1,7 @@
 // The file that says which other files are the graph, and what they must hold. It is one sector, which a disk writes
 // whole or not at all, so it is changed in place.
 import { FarlaneError, quote } from '../../core/index.js';
+import type { Version } from '../storage/partition.js';
 import type { ArraysSeal } from './arrays-file.js';
 import { checksumOf, damaged, type DiskFile } from './disk-file.js';
 import type { LogSeal } from './log.js';
@@ -13,6 +14,8 @@ const TEXT_BYTES = HEAD_BYTES - 9;
 /** The numbers are those in the files' names. */
 export interface Head {
   readonly arrays: (ArraysSeal & { readonly number: number }) | undefined;
+  /** In place of arrays, for a graph that has been emptied. */
+  readonly emptied?: Version;
   /** Arrays that do not count yet, and stay all the same. */
   readonly held?: Head['arrays'];
   readonly log: LogSeal & { readonly number: number };
@@ -34,10 +37,10 @@ export async function readHead(file: DiskFile): Promise<Head> {
   if (!bytes.subarray(TEXT_BYTES).equals(Buffer.from(lastLine(bytes)))) {
     throw damaged(file.path, 'is damaged: it fails its checksum');
   }
-  const { format, arrays, held, log } = JSON.parse(bytes.toString('latin1', 0, TEXT_BYTES)) as Head & {
+  const { format, ...head } = JSON.parse(bytes.toString('latin1', 0, TEXT_BYTES)) as Head & {
     format: number;
   };
-  if (format === FORMAT) return { arrays, held, log };
+  if (format === FORMAT) return head;
   const message = `the graph's file ${quote(file.path)} has format ${format}, and this release reads format ${FORMAT}`;
   throw new FarlaneError('UNSUPPORTED', message, { hint: 'Upgrade Farlane.' });
 }

@@ -21,7 +21,7 @@ function warnOfTornWrite(path: string, start: number, end: number): void {
   );
 }
 
-/** The changes since the flat arrays were written. It has a first record, even if that is empty. */
+/** The changes since the flat arrays were written. It has a first record, even if that is empty, unless it was begun anew. */
 export class Log {
   private constructor(
     readonly file: DiskFile,
@@ -63,6 +63,11 @@ export class Log {
     this.end = end;
   }
 
+  /** A log in the same file, for which none of these records counts. Its `dropUnsynced` takes them off the disk. */
+  anew(): Log {
+    return new Log(this.file, (this.salt + randomInt(1, 2 ** 32)) % 2 ** 32);
+  }
+
   async dropUnsynced(): Promise<void> {
     await this.file.truncate(this.end.byteLength);
     await this.file.sync();
@@ -84,7 +89,7 @@ export class Log {
     const words = new Uint32Array(Math.floor(size / 4));
     await file.read(words, 0, deadline);
     const changes: Change[] = [];
-    let [meetsSeal, lastStart] = [false, 0];
+    let [meetsSeal, lastStart] = [seal.byteLength === 0, 0];
     for (let end; (end = decodeRecord(words, this.end, salt, changes));) {
       meetsSeal ||= end.byteLength === seal.byteLength && end.checksum === seal.checksum;
       [lastStart, this.end] = [this.end.byteLength, end];

@@ -6,7 +6,7 @@ import type { Backend, Build, Snapshot, Transaction } from '../storage/backend.j
 import type { Change } from '../storage/change.js';
 import { collectSoon } from '../storage/collecting.js';
 import { applyChange } from '../storage/layer-writer.js';
-import { emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
+import { emptiedPartition, emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
 import { OpenTransaction } from './transaction.js';
 
 /** Transactions that share a sync. */
@@ -88,7 +88,7 @@ export class LocalBackend implements Backend {
     try {
       const transaction = new OpenTransaction(this.#head, deadline);
       result = await work(transaction);
-      if (transaction.rebuilt) await this.#commitRebuilt(transaction, transaction.rebuilt, deadline);
+      if (transaction.rebuilt || this.#emptiesFolder(transaction)) await this.#commitWhole(transaction, deadline);
       else synced = this.#commit(transaction, deadline);
     } finally {
       this.#writeTurn.release();
@@ -151,12 +151,21 @@ export class LocalBackend implements Backend {
     this.#merger.follow(changes);
   }
 
-  async #commitRebuilt(transaction: OpenTransaction, flat: Partition, deadline: Deadline): Promise<void> {
+  /** Logging the deletions would take room on the disk, and give none back. */
+  #emptiesFolder({ base, partition }: OpenTransaction): boolean {
+    return this.#folder !== undefined && partition !== base && partition.statistics.quadCount === 0;
+  }
+
+  /** For a transaction that leaves nothing of the old arrays. */
+  async #commitWhole(transaction: OpenTransaction, deadline: Deadline): Promise<void> {
     await this.#drain();
     this.#checkStillValid(transaction, deadline);
-    await this.#merger.replace(async () =>
-      this.#switchTo(await this.#folder?.writeArrays(flat, deadline), transaction),
-    );
+    await this.#merger.replace(async () => {
+      if (!this.#emptiesFolder(transaction))
+        return this.#switchTo(await this.#folder?.writeArrays(transaction.rebuilt!, deadline), transaction);
+      await this.#folder!.empty(transaction.partition);
+      return this.#switchTo(undefined, { partition: emptiedPartition(transaction.partition), changes: [] });
+    });
   }
 
   async #switchTo(

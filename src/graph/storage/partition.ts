@@ -85,6 +85,8 @@ export interface Partition {
   readonly layer?: Layer;
 }
 
+export type Version = Pick<Partition, 'loadCount' | 'generation'>;
+
 export interface LayerArrays {
   /** The same in each thread's copy of this object. */
   readonly id: number;
@@ -149,3 +151,10 @@ export function emptyPartition(node: number, nodeCount: number): Partition {
     statistics,
   };
 }
+
+/** What is left of a graph of one node that has lost its last quad. Later loads still get labels of their own. */
+export const emptiedPartition = ({ loadCount, generation }: Version): Partition => ({
+  ...emptyPartition(0, 1),
+  loadCount,
+  generation,
+});

@@ -7,7 +7,7 @@ import { DEFAULT_KEY, type GraphOperation } from '../query/update-plan.js';
 import { checkArrayBytes } from '../storage/arrays.js';
 import type { Transaction } from '../storage/backend.js';
 import { ChangeBuilder, QUAD_WORDS } from '../storage/change.js';
-import { emptyPartition, type Partition } from '../storage/partition.js';
+import { emptiedPartition, type Partition } from '../storage/partition.js';
 import { quadsIn, type Graphs } from '../storage/quads.js';
 import { holds } from '../storage/records.js';
 import type { UpdateResult } from '../types.js';
@@ -57,8 +57,7 @@ export async function clear(
   const deleted = isAll && quadCount >= MANY_QUADS ? undefined : await collect(partition, [graphs], deadline);
   if (deleted && (quadCount < MANY_QUADS || deleted.length < quadCount * QUAD_WORDS))
     return transaction.apply({ ...new ChangeBuilder(partition).finish(), deleted });
-  const empty = { ...emptyPartition(0, 1), loadCount: partition.loadCount, generation: partition.generation };
-  await transaction.load(() => Promise.resolve({ partition: empty, change: undefined }));
+  await transaction.load(() => Promise.resolve({ partition: emptiedPartition(partition), change: undefined }));
   return { addedCount: 0, deletedCount: quadCount };
 }
 

@@ -33,7 +33,7 @@ async function checkCrashes(steps: Taken[], allowed: string[][], partialCount: n
   }
 }
 
-/** A life of appends and switches in which some steps fail. Gives whether any did. */
+/** A life of appends, switches and an emptying in which some steps fail. Gives whether any did. */
 async function live(from: number, failureCount: number): Promise<boolean> {
   const [root, steps] = [folderWith(), [] as Taken[]];
   let count = 0;
@@ -46,12 +46,13 @@ async function live(from: number, failureCount: number): Promise<boolean> {
   while (!folder) await GraphFolder.open(join(root, GRAPH), never).then((opened) => (folder = opened.folder), failed);
   let names: string[] = [];
   let doubtful: string[][] = [];
-  for (const name of ['a', 'first', 'b', 'second', 'c'] as const) {
+  for (const name of ['a', 'first', 'b', 'emptied', 'c', 'second', 'd'] as const) {
     const isSwitch = name === 'first' || name === 'second';
-    const wanted = isSwitch ? [name, 'late'] : [...names, name];
+    const wanted = isSwitch ? [name, 'late'] : name === 'emptied' ? [name] : [...names, name];
     const stepsBefore = count;
     try {
       if (isSwitch) await folder.switchTo(await folder.writeArrays(flats[name], never), [changeOf('late')]);
+      else if (name === 'emptied') await folder.empty({ loadCount: 1, generation: name });
       else await folder.append([changeOf(name, 40)]);
       [names, doubtful] = [wanted, []];
     } catch (error) {

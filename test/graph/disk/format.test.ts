@@ -54,9 +54,25 @@ test('what is written is format 1', async () => {
   assert.deepEqual(log, pinned);
 });
 
+const headOf = (json: string): Buffer => {
+  const text = json.padEnd(503);
+  return Buffer.from(`${text}${crc32c(text).toString(16).padStart(8, '0')}\n`);
+};
+
+test('an emptied graph of format 1 opens with its count of loads', async () => {
+  const head = headOf(
+    '{"format":1,"emptied":{"loadCount":7,"generation":"g"},"log":{"number":2,"salt":5,"byteLength":0,"checksum":0}}',
+  );
+  const emptied = { 'farlane-head': head, 'farlane-log-2': Buffer.alloc(0) };
+  const path = folderWith(emptied);
+  const graph = await Graph.open({ path });
+  assert.deepEqual([graph.stats().quadCount, graph.stats().loadCount], [0, 7]);
+  await graph.close();
+  assert.deepEqual(filesIn(path), emptied);
+});
+
 test('a later format is named, and left alone', async () => {
-  const text = '{"format":2,"shards":[]}'.padEnd(503);
-  const head = Buffer.from(`${text}${crc32c(text).toString(16).padStart(8, '0')}\n`);
+  const head = headOf('{"format":2,"shards":[]}');
   const path = folderWith({ ...files, 'farlane-head': head });
   await assert.rejects(Graph.open({ path }), failsWith('UNSUPPORTED', join(path, 'farlane-head'), 'has format 2'));
   assert.deepEqual(filesIn(path), { ...files, 'farlane-head': head });

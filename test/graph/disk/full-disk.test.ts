@@ -91,6 +91,30 @@ if (process.argv[2] === 'inside') {
     assert.deepEqual(await reopened.query('ASK { ?s ?p "first", "last" }'), { type: 'ask', value: true });
   });
 
+  test('a graph of any size is emptied on a full disk, which makes room', async (context) => {
+    const { disk, path, fill, free } = smallDisk(context);
+    for (const [count, text] of [
+      [9000, 'DROP ALL'],
+      [900, 'DROP ALL'],
+      [900, 'DELETE WHERE { ?s ?p ?o }'],
+    ] as const) {
+      const iri = (at: number) => make.namedNode(`x:${at}`);
+      const graph = await Graph.open({ path, threads: 1 });
+      await graph.load(
+        Array.from({ length: count }, (_, at) => make.quad(iri(at % 100), iri(0), iri(Math.floor(at / 100)))),
+      );
+      const { loadCount, quadCount } = graph.stats();
+      fill(0);
+      assert.equal((await graph.update(text)).deletedCount, quadCount);
+      assert.ok(statfsSync(disk).bfree > 0);
+      await graph.update('INSERT DATA { <x:s> <x:p> "after" }');
+      await graph.close();
+      await using reopened = await Graph.open({ path, threads: 1 });
+      assert.deepEqual([reopened.stats().quadCount, reopened.stats().loadCount], [1, loadCount]);
+      free();
+    }
+  });
+
   test('a graph that could not be made on a full disk can be made later', async (context) => {
     const { path, fill, free, isFull } = smallDisk(context);
     for (const freePages of [0, 1]) {
