@@ -22,13 +22,13 @@ def train(metadata: str, rank: int) -> None:
     with farlane.connect(metadata=metadata) as node:
         for step in range(1, STEPS + 1):
             shards = {
-                name: farlane.Shard(matrix[start:end], dim=0, start=start, shape=SHAPE)
+                name: farlane.TensorSlice(matrix[start:end], dim=0, start=start, shape=SHAPE)
                 for name, matrix in weights_at(step).items()
             }
             node.store.publish("policy", shards, step=step, part=(rank, TRAINERS))
-            count = node.store.wait_for_replicas("policy", step=step, count=WORKERS, timeout=TIMEOUT)
+            counted = node.store.wait_for_replicas("policy", step=step, count=WORKERS, timeout=TIMEOUT)
             if rank == 0:
-                print(f"step {step}: {count} workers have their columns", flush=True)
+                print(f"step {step}: {counted.replica_count} workers have their columns", flush=True)
 
 
 def serve(metadata: str, rank: int) -> None:

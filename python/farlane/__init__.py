@@ -7,13 +7,23 @@ from ._memory.direct import Registration
 from ._memory.spans import Pointer
 from ._node import Node, connect
 from ._store.store import Store
-from ._store.types import Checkpoint, FetchError, Holds, Receipt, Shard, Slice, TensorDescription
+from ._store.types import (
+    Checkpoint,
+    CountedCheckpoint,
+    FetchError,
+    Holds,
+    Receipt,
+    Slice,
+    TensorDescription,
+    TensorSlice,
+)
 
 __all__ = [
     "BatchError",
     "Buffer",
     "Cache",
     "Checkpoint",
+    "CountedCheckpoint",
     "FarlaneError",
     "FetchError",
     "Holds",
@@ -21,10 +31,10 @@ __all__ = [
     "Pointer",
     "Receipt",
     "Registration",
-    "Shard",
     "Slice",
     "Store",
     "TensorDescription",
+    "TensorSlice",
     "connect",
 ]
 

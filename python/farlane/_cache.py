@@ -188,9 +188,11 @@ class Cache:
         stats = self._ask("cache.stats", timeout)
         return {**stats, "holders": [snake_cased(holder) for holder in stats["holders"]]}
 
-    def close(self, *, timeout: float | None = None) -> None:
-        """An agent of this process's own first hands on what it holds for this cache."""
-        self._session.release(self._id, Deadline(timeout))
+    def close(self, *, hand_over: bool = True, timeout: float | None = None) -> None:
+        """An agent of this process's own first hands on what it holds for this cache, or else drops it."""
+        if not isinstance(hand_over, bool):
+            raise invalid(f"hand_over must be True or False, not {hand_over!r:.80}")
+        self._session.release(self._id, Deadline(timeout), handOver=hand_over)
 
     def __enter__(self) -> Cache:
         return self

@@ -24,13 +24,18 @@ def connect(
     Joins the agent at the socket `agent`, or at FARLANE_AGENT. With neither it starts one that ends with this process.
 
     The other options are the engine's, with underscores: `metadata`, `listen`, `advertise`, `name`, `labels`,
-    `transports`, `devices`, `secret` and so on. `secret` defaults to FARLANE_SECRET. The host's agent has its own, and
-    refuses a `metadata` or a `name` that is not its own.
+    `transports`, `devices`, `secret` and so on. As for the command, FARLANE_METADATA, FARLANE_SECRET and
+    FARLANE_TRANSPORT give the defaults, and `metadata=False` joins no cluster. The host's agent has its own options,
+    and refuses a `metadata` or a `name` that is not its own.
     """
     path = os.environ.get("FARLANE_AGENT") if agent is None else os.fspath(agent)
     options = camel_cased(engine_options)
     if isinstance(options.get("metadata"), Mapping):
         options["metadata"] = camel_cased(options["metadata"])
+    if os.environ.get("FARLANE_METADATA"):
+        options.setdefault("metadata", os.environ["FARLANE_METADATA"])
+    if options.get("metadata") is False:
+        del options["metadata"]
     if os.environ.get("FARLANE_SECRET"):
         options.setdefault("secret", os.environ["FARLANE_SECRET"])
     if os.environ.get("FARLANE_TRANSPORT"):

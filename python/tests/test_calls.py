@@ -40,6 +40,21 @@ def test_the_node_describes_its_cluster(node, holder, cache):
     assert "# TYPE farlane_" in node.metrics()
 
 
+def test_the_cluster_comes_from_the_same_variable_as_for_the_command(holder, monkeypatch):
+    monkeypatch.setenv("FARLANE_METADATA", holder.metadata)
+    with farlane.connect() as joined, farlane.connect(metadata=False) as alone:
+        assert (joined.metadata, alone.metadata) == (holder.metadata, None)
+
+
+@pytest.mark.parametrize("hand_over", [True, False])
+def test_a_cache_that_lends_hands_its_values_on_or_drops_them(node, cache, hand_over):
+    keys = [str(index) for index in range(64)]
+    lender = node.cache(lend_bytes=256 * MIB)
+    lender.put_many(dict.fromkeys(keys, b"value"))
+    lender.close(hand_over=hand_over)
+    assert all(cache.has(keys)) == hand_over
+
+
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_pages_and_pointers(node, cache, is_shared):
     memory = numpy.frombuffer(node.allocate(8192) if is_shared else bytearray(8192), numpy.uint8).reshape(2, 8, 512)

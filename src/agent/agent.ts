@@ -44,10 +44,13 @@ const operations = new Map<string, Operation>(
       members: await session.engine.members({ labels, ...wait }),
     })),
     metrics: operation({}, async (_, { session }) => ({ text: await session.engine.metrics() })),
-    release: operation({ resource: whole() }, async ({ resource }, { session, wait }) => {
-      await session.release(resource, wait);
-      return {};
-    }),
+    release: operation(
+      { resource: whole(), handOver: v.optional(v.boolean(), true) },
+      async ({ resource, handOver }, { session, wait }) => {
+        await session.release(resource, handOver ? wait : { ...wait, handOver });
+        return {};
+      },
+    ),
     close: operation({}, async (_, { session, wait }) => {
       await session.close(wait);
       return {};

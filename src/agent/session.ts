@@ -1,3 +1,4 @@
+import type { CloseOptions } from '../cache/index.js';
 import { addon, attempt, FarlaneError, randomId, type Handle, type WaitOptions } from '../core/index.js';
 import type { Engine } from '../transfer/index.js';
 import type { Lenders } from './lenders.js';
@@ -50,7 +51,7 @@ export class Session {
     return this.#lastId;
   }
 
-  async release(id: number, options: WaitOptions): Promise<void> {
+  async release(id: number, options: CloseOptions): Promise<void> {
     await this.resources.get(id)?.close(options);
     this.resources.delete(id);
   }

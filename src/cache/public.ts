@@ -1,3 +1,4 @@
+export type { WaitOptions } from '../core/index.js';
 export { FarlaneError, type ErrorCode } from '../core/index.js';
 export { Cache } from './cache.js';
 export { BatchError } from './client/client.js';
@@ -8,7 +9,6 @@ export type {
   GetItem,
   HandOverProgress,
   HolderStats,
-  NumberList,
   PagesOptions,
   Pieces,
   PutItem,

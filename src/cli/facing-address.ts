@@ -3,6 +3,7 @@ import { isIP } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { formatAddress, isBarePort, isLoopback, parseAddress, type Address } from '../core/index.js';
 import { parseMetadataUrl } from '../metadata/index.js';
+import type { EngineOptions } from '../transfer/index.js';
 import { engineSettings } from './options.js';
 import type { SourceFlags } from './store/node.js';
 
@@ -38,7 +39,7 @@ async function localHostTowards({ host, port }: Address): Promise<string> {
  * Where to listen so that others who pull from the same source can reach us: a free port of the local address that faces
  * it. Undefined while no source can be resolved or routed to.
  */
-export async function facingAddress({ from = [], metadata }: SourceFlags): Promise<string | undefined> {
+async function facingAddress({ from = [], metadata }: SourceFlags): Promise<string | undefined> {
   const holders = holderAddresses(metadata === undefined ? from : from.filter((holder) => !isBarePort(holder)));
   const sources = holders.length > 0 || metadata === undefined ? holders : parseMetadataUrl(metadata).endpoints;
   let isRouted = sources.length === 0;
@@ -52,6 +53,13 @@ export async function facingAddress({ from = [], metadata }: SourceFlags): Promi
     isRouted = true;
   }
   return isRouted ? LOOPBACK : undefined;
+}
+
+/** Where an engine listens that may lend to a cache. With a secret, the other hosts of its cluster can reach it there. */
+export async function lendingAddress({ listen, secret, metadata }: EngineOptions): Promise<string | undefined> {
+  const url = typeof metadata === 'object' ? metadata?.url : metadata;
+  const facesOthers = listen === undefined && secret !== undefined && typeof url === 'string';
+  return facesOthers ? await facingAddress({ metadata: url }) : listen;
 }
 
 /** Where a command listens that has a source and serves others. */

@@ -13,6 +13,8 @@ async function run(words: string[]): Promise<void> {
   await program.parseAsync(isNested ? [wanted!, 'help', ...words.slice(2)] : words, { from: 'user' });
 }
 
+// An empty variable counts as unset, but commander would take it for a value.
+if (process.env.FARLANE_METADATA === '') delete process.env.FARLANE_METADATA;
 takeOverOutput();
 try {
   await run(process.argv.slice(2));

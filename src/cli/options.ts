@@ -6,6 +6,14 @@ import { parseSize } from './units.js';
 /** In the engine's order of preference. */
 export const TRANSPORTS: readonly Transport[] = ['shm', 'rdma', 'tcp'];
 
+const ENVIRONMENT_HELP = `
+Environment:
+  FARLANE_SECRET     a secret that both sides must prove
+  FARLANE_TRANSPORT  the default of --transport`;
+
+/** Kubernetes kills a container 30 s after its SIGTERM. */
+const HAND_OVER_SECONDS = 25;
+
 export interface EngineFlags {
   readonly transport?: Transport;
   readonly device?: string[];
@@ -37,8 +45,11 @@ export function addEngineOptions(command: Command, transports = TRANSPORTS): Com
     .addOption(new Option('--transport <name>', 'use only this transport').choices(transports))
     .option('--device <name[:port]>', 'use only this RDMA device; may be repeated', addDevices)
     .option('--no-secret', 'let in anyone who can connect, and not only this user on this host')
-    .addHelpText('after', '\nEnvironment:\n  FARLANE_SECRET  a secret that both sides must prove');
+    .addHelpText('after', ENVIRONMENT_HELP);
 }
+
+export const listenOption = (byDefault = 'a free port on loopback'): Option =>
+  new Option('--listen <address>', `HOST:PORT, or :PORT for all interfaces (default: ${byDefault})`);
 
 export const advertiseOption = (): Option =>
   new Option('--advertise <address>', 'HOST or HOST:PORT that peers should dial, if not where it listens');
@@ -67,6 +78,25 @@ export const labelOption = (description: string): Option =>
     return { ...earlier, [key]: value! };
   });
 
+export interface MemberFlags extends EngineFlags, ListenFlags, LabelFlags {
+  readonly metadata?: string;
+  readonly name?: string;
+}
+
+type MemberSettings = EngineSettings & ListenFlags & Pick<MemberFlags, 'metadata' | 'name'> & { labels?: Labels };
+
+/** Adds the options that say how an engine appears in its cluster. `memberSettings` reads them. */
+export const addMemberOptions = (command: Command): Command =>
+  command
+    .addOption(advertiseOption())
+    .option('--name <name>', 'the name to take in the metadata service')
+    .addOption(labelOption('a label for "farlane members" to show; may be repeated'));
+
+export const handOverOption = (): Option =>
+  new Option('--hand-over <seconds>', 'how long it may hand values on when stopped')
+    .argParser(secondsOrNone)
+    .default(HAND_OVER_SECONDS);
+
 /** The variable is for a URL with a password, which a command line would show to every user of the host. */
 export const metadataOption = (description: string): Option =>
   new Option('--metadata <url>', description).env('FARLANE_METADATA');
@@ -79,7 +109,15 @@ export function addClusterOptions(command: Command): Command {
   return command.option('--mooncake', "also speak Mooncake's protocol").addOption(metadata);
 }
 
-export function engineSettings({ transport, device, secret: wantsSecret }: EngineFlags): EngineSettings {
+function transportOfEnvironment(): Transport | undefined {
+  const name = process.env.FARLANE_TRANSPORT;
+  const transport = TRANSPORTS.find((each) => each === name);
+  if (name && !transport) throw wrongCall(`FARLANE_TRANSPORT is "${name}", and not one of ${TRANSPORTS.join(', ')}`);
+  return transport;
+}
+
+export function engineSettings(flags: EngineFlags): EngineSettings {
+  const { transport = transportOfEnvironment(), device, secret: wantsSecret } = flags;
   // The secret is not an option, because every user of a host can read a command line.
   const secret = process.env.FARLANE_SECRET || undefined;
   if (wantsSecret === false && secret !== undefined) {
@@ -87,6 +125,12 @@ export function engineSettings({ transport, device, secret: wantsSecret }: Engin
     throw wrongCall(message, 'Leave out one of the two.');
   }
   return { transports: transport && [transport], devices: device, secret: wantsSecret === false ? false : secret };
+}
+
+export function memberSettings(flags: MemberFlags): MemberSettings {
+  const { listen, advertise, name, metadata, label: labels } = flags;
+  if (labels && metadata === undefined) throw wrongCall('--label is for a cluster, and needs --metadata');
+  return { ...engineSettings(flags), listen, advertise, name, labels, metadata };
 }
 
 export function sizeValue(text: string): number {

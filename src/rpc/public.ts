@@ -15,7 +15,7 @@ export type {
 export { RpcError, Status } from './errors.js';
 export type { RdmaMode } from './options.js';
 export { loadProto, type Proto, type ProtoOptions } from './proto/load.js';
-export type { MethodLimit, MethodLimits } from './server/method-limits.js';
+export type { MethodLimits } from './server/method-limits.js';
 export type { ServerOptions } from './server/options.js';
 export { implement, type Implementation } from './server/routes.js';
 export { Server } from './server/server.js';

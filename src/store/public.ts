@@ -12,7 +12,6 @@ export type {
   FindOptions,
   Holds,
   ListTensorsOptions,
-  OwnerOptions,
   Part,
   PartNumber,
   Progress,

@@ -3,9 +3,12 @@ import { existsSync } from 'node:fs';
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { Engine } from 'farlane';
+import { Cache } from 'farlane/cache';
 import { farlane } from '../cli/run-command.js';
 import { Program } from '../support/programs.js';
 import { projectRoot } from '../support/requirements.js';
+import { waitUntil } from '../support/waiting.js';
 import { Client, socketFolder } from './client.js';
 
 async function startAgent(words: string[], env?: NodeJS.ProcessEnv): Promise<Program> {
@@ -60,3 +63,21 @@ test('it names what is wrong with a path, and harms no file', async () => {
   }
   assert.equal(await readFile(place.path, 'utf8'), 'kept');
 });
+
+for (const seconds of [0, 20]) {
+  test(`with --hand-over ${seconds} its values ${seconds ? 'outlive it' : 'go with it'}`, async () => {
+    await using place = await socketFolder();
+    await using head = await Engine.start({ metadata: 'embedded' });
+    const joining = ['--metadata', `farlane://${head.address}`, '--lend', '16MiB'];
+    await using agent = await startAgent(['--socket', place.path, ...joining, '--hand-over', String(seconds)]);
+    await using cache = await Cache.open(head, { lendBytes: 2 ** 24 });
+    const keys = Array.from({ length: 64 }, (_, index) => String(index));
+    await waitUntil('both serve', async () => {
+      return (await cache.stats()).holders.filter(({ state }) => state === 'serving').length === 2;
+    });
+    await cache.putMany(keys.map((key) => ({ key, value: Buffer.from(key) })));
+    await agent.stop('SIGTERM');
+    await agent.succeeded();
+    assert.equal((await cache.prefixLength(keys)) === keys.length, seconds > 0);
+  });
+}

@@ -48,13 +48,13 @@ test('members --watch prints each change until it is stopped', async () => {
   );
 });
 
-test('a missing service and a malformed label are mistakes in the call', async () => {
+test('a service of its own and a malformed label are mistakes in the call', async () => {
   const mistakes = {
-    members: /nowhere to look/,
     'members --metadata embedded': /nowhere to look/,
     'members --label role': /KEY=VALUE/,
     'serve --label a=1 --label a=2': /given twice/,
     'serve --label a=1': /needs --metadata/,
+    'agent --label a=1': /needs --metadata/,
   };
   for (const [words, message] of Object.entries(mistakes)) {
     const { status, stderr } = await farlane(words);

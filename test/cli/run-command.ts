@@ -28,7 +28,7 @@ export class RunningCommand implements AsyncDisposable {
   constructor(words: string | string[], { env, input, script = 'dist/cli/main.js' }: RunOptions = {}) {
     const list = typeof words === 'string' ? words.split(' ').filter(Boolean) : words;
     this.child = spawn(process.execPath, [join(projectRoot, script), ...list], {
-      env: { ...process.env, FARLANE_SECRET: '', ...env },
+      env: { ...process.env, FARLANE_SECRET: '', FARLANE_METADATA: '', FARLANE_TRANSPORT: '', ...env },
       stdio: [input === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe'],
     });
     this.child.stdin?.on('error', () => {}).end(input);

@@ -54,3 +54,15 @@ test('serve listens beyond loopback only with a secret or with --no-secret', asy
   await server.address();
   assert.equal((await server.stop('SIGTERM')).status, 0);
 });
+
+test('FARLANE_TRANSPORT is the default of --transport', async () => {
+  const transportsOf = async (flags: string) => {
+    await using server = new RunningCommand(`serve --size 4k --json ${flags}`, { env: { FARLANE_TRANSPORT: 'tcp' } });
+    await server.address();
+    return (JSON.parse((await server.stop('SIGTERM')).stdout) as { transports: string[] }).transports;
+  };
+  assert.deepEqual(await Promise.all(['', '--transport shm'].map(transportsOf)), [['tcp'], ['shm']]);
+  const { status, stderr } = await farlane('serve --size 4k', { env: { FARLANE_TRANSPORT: 'pigeon' } });
+  assert.equal(status, 2);
+  assert.match(stderr, /FARLANE_TRANSPORT is "pigeon"/);
+});

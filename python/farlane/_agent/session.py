@@ -147,11 +147,11 @@ class Session:
             self._untold.append(encode_frame(0, fields))
             self._send_untold()
 
-    def release(self, resource: int, deadline: Deadline) -> None:
+    def release(self, resource: int, deadline: Deadline, **fields: bool) -> None:
         """Closes something that the agent holds for us. If the session has ended, so has that."""
         if not self._refusal and self._pid == os.getpid():
             try:
-                self.ask({"op": "release", "resource": resource}, deadline)
+                self.ask({"op": "release", "resource": resource, **fields}, deadline)
             except FarlaneError:
                 if not self._refusal and not self._is_closing:
                     raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -84,12 +83,7 @@ class Selection:
         return self._session.ask(request, deadline, binary, is_direct=is_direct).fields.get("result")
 
     def _add(self, fields: Fields) -> None:
-        self.receipt = dataclasses.replace(
-            self.receipt,
-            moved_bytes=self.receipt.moved_bytes + fields["movedBytes"],
-            reused_bytes=self.receipt.reused_bytes + fields["reusedBytes"],
-            bad_shard_count=self.receipt.bad_shard_count + fields["badShardCount"],
-        )
+        self.receipt = self.receipt._plus(fields)
 
 
 def _cut(first: int, lengths: Sequence[int]) -> Iterator[range]:

@@ -18,7 +18,7 @@ from .fetching import Fetcher, read_targets
 from .publishing import Publisher
 from .selection import Selection
 from .tensors import Tensor, byte_length_of, copy_tensors, naming, new_tensor, read_slices, read_tensors, type_in
-from .types import Checkpoint, Holds, Receipt, Slice, TensorDescription
+from .types import Checkpoint, CountedCheckpoint, Holds, Receipt, Slice, TensorDescription
 
 Tensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Folder = str | os.PathLike[str]
@@ -217,7 +217,8 @@ class Store:
         options = _options(
             from_, step=step, version=version, only=only, share=share, allow_older=allow_older, count_as=count_as
         )
-        return Receipt._of(self._ask("store.pull", name, options, timeout, folder=_absolute(folder)))
+        result = self._ask("store.pull", name, options, timeout, folder=_absolute(folder))
+        return Receipt._of(result)._plus(result)
 
     def seed(
         self, name: str, folder: Folder, *, allow_outside_links: bool = False, timeout: float | None = None
@@ -234,10 +235,11 @@ class Store:
         version: str | None = None,
         allow_older: bool = False,
         from_: Holders = None,
+        only: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> Checkpoint:
         """The version that a fetch would take."""
-        options = _options(from_, step=step, version=version, allow_older=allow_older)
+        options = _options(from_, step=step, version=version, allow_older=allow_older, only=only)
         return Checkpoint._of(self._ask("store.find", name, options, timeout))
 
     def tensors(
@@ -280,10 +282,10 @@ class Store:
 
     def wait_for_replicas(
         self, name: str, *, count: int, step: int | None = None, from_: Holders = None, timeout: float | None = None
-    ) -> int:
-        """Waits until that many workers have the version in their tensors or folders. Gives how many have."""
+    ) -> CountedCheckpoint:
+        """Waits until that many workers have the version in their tensors or folders."""
         result = self._ask("store.waitForReplicas", name, _options(from_, count=count, step=step), timeout)
-        return int(result["replicaCount"])
+        return CountedCheckpoint._of(result, replica_count=result["replicaCount"])
 
     def withdraw(self, name: str, *, timeout: float | None = None) -> bool:
         """Stops serving what this node has published, and frees its copies. Gives whether there was something."""

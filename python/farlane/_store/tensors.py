@@ -15,7 +15,7 @@ from .._errors import FarlaneError, invalid
 from .._memory.buffer import Buffer, whole_number
 from .._memory.slots import Copier
 from .._memory.spans import Spans
-from .types import Shard, Slice
+from .types import Slice, TensorSlice
 
 # By the name in safetensors: that in torch and numpy, and the size.
 _DTYPES = {
@@ -96,8 +96,8 @@ def _is_torch(value: Any) -> bool:
 
 
 def _describe(name: str, value: Any) -> Tensor | None:
-    if isinstance(value, Shard):
-        return _describe_shard(name, value)
+    if isinstance(value, TensorSlice):
+        return _describe_slice(name, value)
     if isinstance(value, (bytes, bytearray)):
         return Tensor(name, value, None, (), len(value))
     if _is_torch(value):
@@ -125,12 +125,12 @@ def _describe(name: str, value: Any) -> Tensor | None:
     return Tensor(name, value, dtype, tuple(shape), byte_length_of(dtype, shape), is_plain)
 
 
-def _describe_shard(name: str, shard: Shard) -> Tensor:
-    local = _describe(name, shard.tensor)
-    if not local or not local.dtype or local.slice or not isinstance(shard.shape, Iterable):
-        raise invalid("a Shard has a plain tensor, and the shape of the whole")
-    dim, start = whole_number("dim", shard.dim), whole_number("start", shard.start)
-    whole = tuple(whole_number("each size in shape", size) for size in shard.shape)
+def _describe_slice(name: str, piece: TensorSlice) -> Tensor:
+    local = _describe(name, piece.tensor)
+    if not local or not local.dtype or local.slice or not isinstance(piece.shape, Iterable):
+        raise invalid("a TensorSlice has a plain tensor, and the shape of the whole")
+    dim, start = whole_number("dim", piece.dim), whole_number("start", piece.start)
+    whole = tuple(whole_number("each size in shape", size) for size in piece.shape)
     if dim < len(whole) == len(local.shape):
         end = start + local.shape[dim]
         if end <= whole[dim] and local.shape == (*whole[:dim], end - start, *whole[dim + 1 :]):
@@ -160,8 +160,8 @@ def _describe_distributed(name: str, value: Any) -> Tensor | None:
     local = value.to_local()
     if list(local.shape) != shape:
         message = f"the DTensor's shard has the shape {list(local.shape)}, where its placements give {shape}"
-        raise FarlaneError("UNSUPPORTED", message, "Pass a farlane.Shard of its .to_local().")
-    tensor = _describe(name, local if dim is None else Shard(local, dim=dim, start=start, shape=value.shape))
+        raise FarlaneError("UNSUPPORTED", message, "Pass a farlane.TensorSlice of its .to_local().")
+    tensor = _describe(name, local if dim is None else TensorSlice(local, dim=dim, start=start, shape=value.shape))
     return tensor and tensor._replace(is_replica=is_replica)
 
 

@@ -20,7 +20,7 @@ class Slice(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Shard:
+class TensorSlice:
     """In a state dict: a tensor that holds the indexes from `start` on of one dimension of a tensor of that `shape`."""
 
     tensor: Any
@@ -44,9 +44,9 @@ class Checkpoint:
     is_unchecked: bool | None = None
 
     @classmethod
-    def _of(cls: type[Described], fields: Mapping[str, Any]) -> Described:
-        names = {field.name for field in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in snake_cased(fields).items() if name in names})
+    def _of(cls: type[Described], fields: Mapping[str, Any], **more: Any) -> Described:
+        names = {field.name for field in dataclasses.fields(Checkpoint)}
+        return cls(**{name: value for name, value in snake_cased(fields).items() if name in names}, **more)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,6 +56,28 @@ class Receipt(Checkpoint):
     moved_bytes: int = 0
     reused_bytes: int = 0
     bad_shard_count: int = 0
+    # The bytes that each holder gave, by its address.
+    holders: Mapping[str, int] = dataclasses.field(default_factory=dict, hash=False)
+
+    def _plus(self, fields: Mapping[str, Any]) -> Receipt:
+        """With what one more read has done."""
+        holders = Counter(self.holders)
+        for holder in fields["holders"]:
+            holders[holder["address"]] += holder["movedBytes"]
+        return dataclasses.replace(
+            self,
+            moved_bytes=self.moved_bytes + fields["movedBytes"],
+            reused_bytes=self.reused_bytes + fields["reusedBytes"],
+            bad_shard_count=self.bad_shard_count + fields["badShardCount"],
+            holders=dict(holders),
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CountedCheckpoint(Checkpoint):
+    """A version, and how many workers have it."""
+
+    replica_count: int
 
 
 class TensorDescription(NamedTuple):

@@ -157,7 +157,7 @@ class Client:
         folder = os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()
         usual = os.environ.get("FARLANE_AGENT") or os.path.join(folder, f"farlane-agent-{os.geteuid()}.sock")
         path = str(address) if "/" in str(address) else usual
-        return cls(lambda _: connect(agent=path), None, "kv", 0, True)
+        return cls(lambda _: connect(agent=path, metadata=False), None, "kv", 0, True)
 
     @property
     def node(self) -> Node:

@@ -109,7 +109,7 @@ class TransferEngine:
             ports = [port or _DEFAULT_PORT]
         protocol = "tcp" if os.environ.get("MC_FORCE_TCP") else protocol
         # Peers know it by its port, so it cannot share the host's agent.
-        node = connect_on_free_port(host, ports, protocol, device_name, agent="")
+        node = connect_on_free_port(host, ports, protocol, device_name, agent="", metadata=False)
         try:
             self._started = Transfers(node._session, self._deadline())
         except BaseException:

@@ -6,7 +6,7 @@ import numpy
 import pytest
 
 import gpu
-from farlane import Shard
+from farlane import TensorSlice
 from support import MIB
 
 
@@ -26,7 +26,11 @@ def test_weights_go_from_one_gpu_array_to_another(node, workers, name, on_gpu, s
     assert {each.name: (each.dtype, each.shape) for each in node.store.tensors(name)}["w"] == ("F16", (1536, 1024))
 
     rows = matrix(2 * MIB, "chunked")
-    live = {"w": Shard(rows, dim=0, start=512, shape=(1536, 1024)), "host": numpy.zeros(5, int), "late": on_gpu(4096)}
+    live = {
+        "w": TensorSlice(rows, dim=0, start=512, shape=(1536, 1024)),
+        "host": numpy.zeros(5, int),
+        "late": on_gpu(4096),
+    }
     workers[0].store.fetch_into(name, live, share=share)
     assert rows.read() == content[MIB:]
     assert (live["host"].tolist(), live["late"].read()) == ([0, 1, 2, 3, 4], b"\7" * 4096)

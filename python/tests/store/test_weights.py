@@ -9,7 +9,7 @@ import numpy
 import pytest
 
 import farlane
-from farlane import FetchError, Holds, Shard, Slice
+from farlane import FetchError, Holds, Slice, TensorSlice
 from farlane._store.fetching import Fetcher
 from support import LIMIT_SECONDS, MIB, raises, shared_files, start_python, stopped, wait_until
 
@@ -123,6 +123,7 @@ def test_only_what_differs_from_the_live_tensors_moves(node, worker, name):
         receipt = worker.store.fetch_into(name, live)
         assert_equal(live, state)
         assert 0 < receipt.moved_bytes < 1.1 * MIB
+        assert receipt.holders == {node.address: receipt.moved_bytes}
 
 
 @pytest.mark.parametrize("make", [lambda _, state: zeros_like(state), allocated_like])
@@ -147,14 +148,14 @@ def test_what_was_fetched_is_served_onward_until_it_is_dropped(node, workers, na
 def test_parts_by_rows_are_read_by_columns(node, workers, name):
     whole = weights(4, count=1)["layer.0"]
     for index, rank in enumerate([node, workers[1]]):
-        rows = Shard(whole[500 * index : 500 + 524 * index], dim=0, start=500 * index, shape=whole.shape)
+        rows = TensorSlice(whole[500 * index : 500 + 524 * index], dim=0, start=500 * index, shape=whole.shape)
         rank.store.publish(name, {"w": rows, f"own.{index}": numpy.full(3, index)}, step=5, part=(index, 2))
     store = workers[0].store
     assert store.wait_for(name, min_step=5, timeout=LIMIT_SECONDS).step == 5
     live = {"w": numpy.zeros((1024, 56), numpy.int32), "own.1": numpy.zeros(3, int)}
     store.fetch_into(name, live, slices={"w": Slice(1, 200, 256)})
     assert_equal(live, {"w": whole[:, 200:], "own.1": numpy.full(3, 1)})
-    store.fetch_into(name, {"w": Shard(live["w"], dim=1, start=3, shape=whole.shape)}, share=False)
+    store.fetch_into(name, {"w": TensorSlice(live["w"], dim=1, start=3, shape=whole.shape)}, share=False)
     assert numpy.array_equal(live["w"], whole[:, 3:59])
     expected = {"w": whole[490:510], "own.0": numpy.full(3, 0), "own.1": numpy.full(3, 1)}
     assert_equal(streamed(workers[0], name, slices={"w": (0, 490, 510)}), expected)
@@ -171,8 +172,8 @@ def test_tensors_that_do_not_fit_are_refused_before_any_is_written(node, worker,
         ({"b": b}, {"b": Slice(1, 1, 4)}, "no 1:4 in dimension 1"),
         ({"b": b}, {"b": Slice(2, 0, 0)}, "no 0:0 in dimension 2"),
         ({"b": b}, {"c": Slice(0, 0, 1)}, "slices has 'c'"),
-        ({"b": Shard(b, dim=0, start=0, shape=(4, 3))}, None, r"a shard of \[4, 3\]"),
-        ({"b": Shard(b, dim=0, start=1, shape=(2, 3))}, None, "is no slice of"),
+        ({"b": TensorSlice(b, dim=0, start=0, shape=(4, 3))}, None, r"a shard of \[4, 3\]"),
+        ({"b": TensorSlice(b, dim=0, start=1, shape=(2, 3))}, None, "is no slice of"),
         ({"b": numpy.broadcast_to(b[0], (2, 3))}, None, "'b': cannot write"),
         ({"b": None}, None, "'b': a value must be a tensor or an array"),
     ]:
@@ -253,7 +254,8 @@ def test_a_stream_keeps_to_its_version_in_two_slots_and_counts_at_its_end(node, 
         with raises("TIMEOUT"):
             node.store.wait_for_replicas(name, step=1, count=1, timeout=0.2)
         assert not list(stream)
-        assert node.store.wait_for_replicas(name, step=1, count=1, timeout=LIMIT_SECONDS) == 1
+        counted = node.store.wait_for_replicas(name, step=1, count=1, timeout=LIMIT_SECONDS)
+        assert (counted.name, counted.step, counted.replica_count) == (name, 1, 1)
         assert_equal(kept, state)
         abandoned = worker.store.iter_tensors(name, framework="numpy")
         next(abandoned)
@@ -270,7 +272,7 @@ def test_ranks_that_share_an_agent_count_and_withdraw_each_for_itself(node, host
             rank.store.fetch_into(name, zeros_like(state))
         one.store.pull(name, tmp_path)
         node.store.fetch_into(name, zeros_like(state), count_as=False, share=False)
-        assert one.store.wait_for_replicas(name, step=1, count=2, timeout=LIMIT_SECONDS) == 2
+        assert one.store.wait_for_replicas(name, step=1, count=2, timeout=LIMIT_SECONDS).replica_count == 2
         assert one.store.drop_replica(name)
         assert one.store.withdraw(name)
         assert not one.store.drop_replica(name)
@@ -323,6 +325,8 @@ def test_a_folder_is_pulled_and_seeded_by_a_relative_path(node, workers, name, t
     published = node.store.publish(name, {**state, "config.json": b"{}"}, step=7)
     receipt = workers[0].store.pull(name, "model", share=False)
     assert (receipt.version, Path("model/config.json").read_text()) == (published.version, "{}")
+    assert receipt.holders == {node.address: receipt.moved_bytes}
+    assert workers[0].store.find(name, only=["config.json"]).version == published.version
     node.store.withdraw(name)
     assert workers[0].store.seed(name, Path("model")) == published
     assert_equal(streamed(workers[1], name), state)

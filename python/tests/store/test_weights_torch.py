@@ -5,7 +5,7 @@ import importlib
 
 import pytest
 
-from farlane import Shard
+from farlane import TensorSlice
 from support import raises
 
 
@@ -65,7 +65,7 @@ def test_safetensors_loads_what_was_published_in_slices(torch, node, workers, na
         part = {f"norm.{index}": torch.full((3,), index, dtype=torch.uint8)}
         for key, whole in state.items():
             start = index * -(-whole.shape[dim] // 3)
-            part[key] = Shard(whole.chunk(3, dim)[index], dim=dim, start=start, shape=whole.shape)
+            part[key] = TensorSlice(whole.chunk(3, dim)[index], dim=dim, start=start, shape=whole.shape)
         rank.store.publish(name, part, step=1, part=(index, 3))
     node.store.pull(name, tmp_path, step=1)
     norms = {f"norm.{index}": torch.full((3,), index, dtype=torch.uint8) for index in range(3)}

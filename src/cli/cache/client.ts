@@ -1,4 +1,4 @@
-// How the commands find a cache.
+// How the commands find a cache, and its cluster.
 import { Option, type Command } from 'commander';
 import type { Cache, HolderStats } from '../../cache/index.js';
 import { hasCode } from '../../core/index.js';
@@ -19,21 +19,20 @@ export interface CacheFlags extends EngineFlags {
 
 export const cacheOption = (): Option => new Option('--cache <name>', 'the name of the cache').default('kv');
 
+export const serviceOption = (): Option =>
+  metadataOption(`the metadata service: farlane://, etcd:// or redis:// (default: ${DEFAULT_METADATA})`);
+
 export function addClientOptions(command: Command): Command {
-  const metadata = metadataOption(
-    `the metadata service: farlane://, etcd:// or redis:// (default: ${DEFAULT_METADATA})`,
-  );
-  return addEngineOptions(command.addOption(cacheOption()).addOption(metadata)).option(
-    '--json',
-    'print the result as JSON',
-  );
+  command.addOption(cacheOption()).addOption(serviceOption());
+  return addEngineOptions(command).option('--json', 'print the result as JSON');
 }
 
-export async function startClientEngine(flags: CacheFlags): Promise<Engine> {
+export async function startClientEngine(flags: EngineFlags & Pick<CacheFlags, 'metadata'>): Promise<Engine> {
   const { metadata = DEFAULT_METADATA } = flags;
+  // With `embedded`, this command would be a cluster of its own.
   if (parseMetadataUrl(metadata).isHead) {
     const hint = 'Give the URL that "farlane cache serve" has printed, such as --metadata farlane://HEAD:7400.';
-    throw wrongCall('there is nowhere to look for a cache', hint);
+    throw wrongCall('there is nowhere to look for a cluster', hint);
   }
   return Engine.start({ ...engineSettings(flags), metadata }).catch((error: unknown) => {
     if (flags.metadata !== undefined || !hasCode(error, 'PEER_UNREACHABLE')) throw error;
@@ -48,5 +47,5 @@ export async function requireHolders(cache: Cache): Promise<HolderStats[]> {
   const { holders } = await cache.stats();
   if (holders.length > 0) return holders;
   const hint = 'Check --cache and --metadata. "farlane members" shows what the service lists.';
-  throw new CommandError({ message: noHolderText(cache), hint });
+  throw new CommandError({ message: noHolderText(cache), code: 'PEER_UNREACHABLE', hint });
 }

@@ -4,30 +4,25 @@ import { hasCode, parseAddress } from '../../core/index.js';
 import { parseMetadataUrl } from '../../metadata/index.js';
 import { Engine } from '../../transfer/index.js';
 import { cacheOption, DEFAULT_ADDRESS, type CacheFlags } from '../cache/client.js';
-import { facingAddress } from '../facing-address.js';
+import { lendingAddress } from '../facing-address.js';
 import { withHint, wrongCall } from '../failure.js';
 import { addMetricsOptions, startMetrics, type MetricsFlags } from '../metrics.js';
 import {
   addEngineOptions,
-  advertiseOption,
-  engineSettings,
-  labelOption,
+  addMemberOptions,
+  handOverOption,
+  listenOption,
+  memberSettings,
   metadataOption,
-  secondsOrNone,
   sizeOrNothing,
-  type LabelFlags,
-  type ListenFlags,
+  type MemberFlags,
 } from '../options.js';
 import { printBesideJson, printJson, printNote } from '../output.js';
 import { Progress } from '../progress.js';
 import { adviseOnReach, optimizeSooner, stopSignal } from '../server.js';
 import { formatQuantity, formatSize, GIB } from '../units.js';
 
-/** Kubernetes kills a container 30 s after its SIGTERM. */
-const HAND_OVER_SECONDS = 25;
-
-interface ServeFlags extends CacheFlags, ListenFlags, MetricsFlags, LabelFlags {
-  readonly name?: string;
+interface ServeFlags extends CacheFlags, MemberFlags, MetricsFlags {
   readonly lend: number;
   readonly handOver: number;
 }
@@ -42,32 +37,25 @@ export function defineServe(command: Command): void {
         .default(GIB, '1GiB'),
     )
     .addOption(cacheOption())
-    .option(
-      '--listen <address>',
-      `HOST:PORT, or :PORT for all interfaces (default: ${DEFAULT_ADDRESS}, or a free port if it joins)`,
-    )
-    .addOption(advertiseOption())
+    .addOption(listenOption(`${DEFAULT_ADDRESS}, or a free port if it joins`))
     .addOption(metadataOption(metadata))
-    .option('--name <name>', 'the name to take in the metadata service')
-    .addOption(labelOption('a label for "farlane members" to show; may be repeated'))
-    .option('--hand-over <seconds>', 'how long it may hand values on when stopped', secondsOrNone, HAND_OVER_SECONDS);
-  addEngineOptions(addMetricsOptions(command)).option('--json', 'print the address as JSON').action(serve);
+    .addOption(handOverOption());
+  addEngineOptions(addMetricsOptions(addMemberOptions(command)))
+    .option('--json', 'print the address as JSON')
+    .action(serve);
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
   const { signal, stopped } = stopSignal({ message: 'stopped before it was ready' });
-  const { advertise, name, label: labels, lend: lendBytes, metadata = 'embedded' } = flags;
+  const { name, lend: lendBytes, metadata = 'embedded' } = flags;
   const { isHead } = parseMetadataUrl(metadata);
   if (lendBytes === 0 && !isHead) {
     const message = 'with --lend 0 and a metadata service elsewhere, there is nothing to serve';
     const hint = 'Lend some memory, or leave out --metadata and FARLANE_METADATA to be the service.';
     throw wrongCall(message, hint);
   }
-  const access = engineSettings(flags);
-  const mayFaceOthers = access.secret !== undefined;
-  const listen =
-    flags.listen ?? (isHead ? DEFAULT_ADDRESS : mayFaceOthers ? await facingAddress({ metadata }) : undefined);
-  const settings = { ...access, listen, advertise, name, labels, metadata };
+  const member = memberSettings({ ...flags, metadata });
+  const settings = { ...member, listen: isHead ? (flags.listen ?? DEFAULT_ADDRESS) : await lendingAddress(member) };
   await using engine = await Engine.start({ ...settings, signal }).catch((error: unknown) => {
     if (flags.listen !== undefined || !hasCode(error, 'ADDRESS_IN_USE')) throw error;
     const hint = `To join a cache that runs there, add --metadata farlane://${DEFAULT_ADDRESS}. Or give another --listen.`;

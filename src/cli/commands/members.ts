@@ -1,15 +1,7 @@
 import type { Command } from 'commander';
-import { parseMetadataUrl } from '../../metadata/index.js';
-import { Engine, type Member } from '../../transfer/index.js';
-import { wrongCall } from '../failure.js';
-import {
-  addEngineOptions,
-  engineSettings,
-  labelOption,
-  metadataOption,
-  type EngineFlags,
-  type LabelFlags,
-} from '../options.js';
+import type { Engine, Member } from '../../transfer/index.js';
+import { serviceOption, startClientEngine } from '../cache/client.js';
+import { addEngineOptions, labelOption, type EngineFlags, type LabelFlags } from '../options.js';
 import { printJson, printNote, printResult, printTable } from '../output.js';
 import { stopRequested } from '../server.js';
 
@@ -28,7 +20,7 @@ const statusNotes = {
 export function define(command: Command): void {
   command
     .description('List the engines of a cluster, with their addresses and labels.')
-    .addOption(metadataOption('the metadata service: farlane://, etcd:// or redis://'))
+    .addOption(serviceOption())
     .addOption(labelOption('list only members with this label; may be repeated'))
     .option('--watch', 'print the list again after each change, until stopped');
   addEngineOptions(command).option('--json', 'print each list as a line of JSON').action(listMembers);
@@ -61,13 +53,7 @@ async function watch(engine: Engine, flags: MembersFlags): Promise<void> {
 }
 
 async function listMembers(flags: MembersFlags): Promise<void> {
-  const { metadata } = flags;
-  // With `embedded`, this command would be a cluster of its own.
-  if (metadata === undefined || parseMetadataUrl(metadata).isHead) {
-    const hint = "Give the cluster's service, such as --metadata farlane://HEAD:7000, or set FARLANE_METADATA.";
-    throw wrongCall('there is nowhere to look for members', hint);
-  }
-  await using engine = await Engine.start({ ...engineSettings(flags), metadata });
+  await using engine = await startClientEngine(flags);
   if (flags.watch) await watch(engine, flags);
   else print(await engine.members({ labels: flags.label }), flags);
 }

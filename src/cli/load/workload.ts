@@ -26,11 +26,7 @@ export function checkShape({ blockBytes, batch, sizeBytes }: Shape, regionBytes:
   }
   if (blockBytes * batch > sizeBytes) {
     const message = `a call of ${batch} x ${formatSize(blockBytes)} does not fit a working set of ${formatSize(sizeBytes)}`;
-    throw new CommandError({
-      message,
-      code: 'INVALID_ARGUMENT',
-      hint: "lower --block or --batch, or raise --size, which a peer's own --size bounds",
-    });
+    throw wrongCall(message, "lower --block or --batch, or raise --size, which a peer's own --size bounds");
   }
 }
 

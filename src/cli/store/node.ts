@@ -7,6 +7,7 @@ import {
   addToList,
   advertiseOption,
   engineSettings,
+  listenOption,
   type ClusterFlags,
   type EngineFlags,
   type ListenFlags,
@@ -33,9 +34,7 @@ export interface Work {
 }
 
 export const addListenOptions = (command: Command): Command =>
-  command
-    .option('--listen <address>', 'HOST:PORT, or :PORT for all interfaces (default: a free port on loopback)')
-    .addOption(advertiseOption());
+  command.addOption(listenOption()).addOption(advertiseOption());
 
 export function addFromOption(command: Command): Command {
   return command.option('--from <peer>', 'the address or name of a holder; may be repeated', addToList);
