@@ -33,7 +33,7 @@ const report = [
   'Written by `npm run interface`. A test fails when it is out of date: see CONTRIBUTING.md.',
   describeTypes(Object.fromEntries(entries)),
   '# The command',
-  ...describeCommand(await createProgram(() => true)),
+  ...describeCommand(createProgram(() => true)),
 ].join('\n\n');
 
 if (parseArgs({ options: { print: { type: 'boolean' } } }).values.print) console.log(report);

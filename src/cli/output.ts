@@ -37,6 +37,8 @@ export function printTable(rows: readonly (readonly string[])[]): void {
 /** Makes warnings as safe as the rest, and lets a reader such as `head` leave early. */
 export function takeOverOutput(): void {
   process.removeAllListeners('warning').on('warning', (warning: Error & { detail?: string }) => {
+    // Node 22.12 warns of `require` for ES modules, which is nothing that a user can change.
+    if (warning.name === 'ExperimentalWarning') return;
     printNote(`warning: ${warning.message}`);
     if (warning.detail) printNote(`hint: ${warning.detail}`);
   });

@@ -1,29 +1,27 @@
-import { readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { printNote } from './output.js';
 
-interface CommandEntry {
-  readonly summary: string;
-  readonly load: () => Promise<{ define(command: Command): void }>;
-}
+const require = createRequire(import.meta.url);
 
-const commands: Record<string, CommandEntry> = {
-  serve: { summary: 'be a target for "farlane bench" and "farlane doctor"', load: () => import('./commands/serve.js') },
-  bench: { summary: 'measure throughput and latency, and check the bytes', load: () => import('./commands/bench.js') },
-  doctor: { summary: 'check the RDMA set-up, and the paths to a peer', load: () => import('./commands/doctor.js') },
-  explain: { summary: 'rank the causes of the RDMA errors in a log', load: () => import('./commands/explain.js') },
-  cache: { summary: 'serve, inspect and measure a shared KV cache', load: () => import('./commands/cache.js') },
-  agent: { summary: 'serve an engine and its caches to Python', load: () => import('./commands/agent.js') },
-  publish: { summary: 'serve a file or a folder as a checkpoint', load: () => import('./commands/publish.js') },
-  pull: { summary: 'copy a checkpoint into a folder, from all its holders', load: () => import('./commands/pull.js') },
-  fetch: { summary: 'write tensors, or slices of them, into a file', load: () => import('./commands/fetch.js') },
-  seed: { summary: 'serve a folder as the version that it holds', load: () => import('./commands/seed.js') },
-  wait: { summary: 'wait for a step of a checkpoint, or for replicas', load: () => import('./commands/wait.js') },
-  tensors: { summary: 'list the tensors of a checkpoint', load: () => import('./commands/tensors.js') },
-  list: { summary: 'list the checkpoints that there are', load: () => import('./commands/list.js') },
-  members: { summary: 'list the engines of a cluster, with labels', load: () => import('./commands/members.js') },
-  rpc: { summary: 'serve, call and measure RPC that speaks brpc', load: () => import('./commands/rpc.js') },
-  graph: { summary: 'query, serve and update RDF with SPARQL', load: () => import('./commands/graph.js') },
+/** Each is defined by the module of its name in `commands/`. */
+const summaries: Record<string, string> = {
+  serve: 'be a target for "farlane bench" and "farlane doctor"',
+  bench: 'measure throughput and latency, and check the bytes',
+  doctor: 'check the RDMA set-up, and the paths to a peer',
+  explain: 'rank the causes of the RDMA errors in a log',
+  cache: 'serve, inspect and measure a shared KV cache',
+  agent: 'serve an engine and its caches to Python',
+  publish: 'serve a file or a folder as a checkpoint',
+  pull: 'copy a checkpoint into a folder, from all its holders',
+  fetch: 'write tensors, or slices of them, into a file',
+  seed: 'serve a folder as the version that it holds',
+  wait: 'wait for a step of a checkpoint, or for replicas',
+  tensors: 'list the tensors of a checkpoint',
+  list: 'list the checkpoints that there are',
+  members: 'list the engines of a cluster, with labels',
+  rpc: 'serve, call and measure RPC that speaks brpc',
+  graph: 'query, serve and update RDF with SPARQL',
 };
 
 const fullNameOf = (command: Command): string =>
@@ -35,9 +33,8 @@ export function addCommand(parent: Command, name: string, summary: string): Comm
 }
 
 /** Only the commands that are wanted are loaded, so that none pays for the others' imports. */
-export async function createProgram(isWanted: (name: string) => boolean): Promise<Command> {
-  const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
-  const { version, description } = JSON.parse(manifest) as { version: string; description: string };
+export function createProgram(isWanted: (name: string) => boolean): Command {
+  const { version, description } = require('../../package.json') as { version: string; description: string };
   const program = new Command('farlane').description(description).version(version).exitOverride();
   // Commander quotes the words that it refuses, and a shell's pattern can make any file's name one of them.
   program.configureOutput({
@@ -47,9 +44,9 @@ export async function createProgram(isWanted: (name: string) => boolean): Promis
         .split(/\n(?=\(Did you mean)/)
         .forEach(printNote),
   });
-  for (const [name, { summary, load }] of Object.entries(commands)) {
+  for (const [name, summary] of Object.entries(summaries)) {
     const command = addCommand(program, name, summary);
-    if (isWanted(name)) (await load()).define(command);
+    if (isWanted(name)) (require(`./commands/${name}.js`) as { define(command: Command): void }).define(command);
   }
   return program;
 }

@@ -49,7 +49,7 @@ function checkSynopsis(command: Command, words: string[]): void {
 }
 
 async function checkCommand(words: string[]) {
-  const program = await createProgram((name) => name === words[0]);
+  const program = createProgram((name) => name === words[0]);
   if (words.some((word) => /^\[[A-Z-]/.test(word))) return checkSynopsis(program, words);
   for (const command of withInner(program)) {
     command.configureOutput({ writeOut: () => {}, writeErr: () => {}, outputError: () => {} });

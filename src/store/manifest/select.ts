@@ -1,6 +1,7 @@
-import picomatch from 'picomatch';
+import { createRequire } from 'node:module';
+import type Picomatch from 'picomatch';
 import { FarlaneError, quote } from '../../core/index.js';
-import { type Layout } from './layout.js';
+import type { Layout } from './layout.js';
 
 /** As in a shell's `case`, or in `allow_patterns` of huggingface_hub: a star also matches slashes. */
 const PATTERN_OPTIONS = { bash: true, dot: true, nonegate: true, noext: true };
@@ -16,6 +17,7 @@ export function selectFiles({ files, folders }: Layout, only: readonly string[] 
     const folder = wanted.replace(/\/*$/, '/');
     const inFolder = all.filter((file) => files[file]!.path.startsWith(folder));
     if (inFolder.length > 0 || folders.some((empty) => `${empty}/`.startsWith(folder))) return inFolder;
+    const picomatch = createRequire(import.meta.url)('picomatch') as typeof Picomatch;
     const matches = picomatch([wanted || given, `${folder}**`], PATTERN_OPTIONS);
     const matching = all.filter((file) => matches(files[file]!.path));
     if (matching.length > 0) return matching;
