@@ -136,11 +136,24 @@ export async function readSmallFile(path: string, maxBytes: number): Promise<Buf
   return bytes.length > maxBytes ? undefined : bytes;
 }
 
+/**
+ * The tail of a log in UTF-16 has no mark, and shows by a zero in every other byte. A run of zeros, as log rotation
+ * leaves, counts for neither byte order.
+ */
+function encodingOfLog(head: Buffer): string {
+  const marked = encodingOf(head);
+  const pairCount = Math.min(head.length, HEAD_BYTES) >> 1;
+  let balance = 0;
+  for (let at = 0; at < 2 * pairCount; at += 2) balance += Number(head[at + 1] === 0) - Number(head[at] === 0);
+  if (marked !== 'utf-8' || Math.abs(balance) <= pairCount / 4) return marked;
+  return balance > 0 ? 'utf-16le' : 'utf-16be';
+}
+
 /** In pieces of bounded size. Bad bytes become U+FFFD, since a log holds whatever programs have printed. */
 async function* readLogText(input: TextInput): AsyncGenerator<string> {
   let decoder: TextDecoder | undefined;
   for await (const chunk of readBytes(input)) {
-    decoder ??= new TextDecoder(encodingOf(chunk));
+    decoder ??= new TextDecoder(encodingOfLog(chunk));
     yield decoder.decode(chunk, { stream: true });
   }
   if (decoder) yield decoder.decode();
