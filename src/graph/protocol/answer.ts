@@ -35,25 +35,31 @@ export function sendDocument(response: ServerResponse, { contentType, body, head
   response.writeHead(200, { ...headers, ...own }).end(body);
 }
 
+/** Each format has one form, so a parameter such as CSV's `header` or JSON-LD's `profile` must not rule it out. */
+function negotiatorFor({ headers }: IncomingMessage): Negotiator {
+  const accept = headers.accept?.replace(/;\s*(?!q=)[\w-]+=(?:"[^"]*"|[^;,]*)/gi, '') || '*/*';
+  return new Negotiator({ headers: { accept } });
+}
+
 /** Clients of the protocols expect no body, so only one that names JSON gets the counts. */
 export function sendChange(response: ServerResponse, counts: UpdateResult, { isCreated = false } = {}): void {
-  const wantsCounts = new Negotiator(response.req).mediaTypes().includes('application/json');
+  const wantsCounts = negotiatorFor(response.req).mediaTypes().includes('application/json');
   response.statusCode = isCreated ? 201 : wantsCounts ? 200 : 204;
   if (wantsCounts) response.setHeader('content-type', JSON_TYPE).end(`${JSON.stringify(counts)}\n`);
   else response.end();
 }
 
 /** Whether it would rather have a page than RDF, as a browser would. */
-export function prefersPage({ headers }: IncomingMessage): boolean {
+export function prefersPage(request: IncomingMessage): boolean {
   const types = [...formatsFor.graph.map((format) => MEDIA_TYPES[format][0]!), 'text/html'];
-  return new Negotiator({ headers: { accept: headers.accept || '*/*' } }).mediaType(types) === 'text/html';
+  return negotiatorFor(request).mediaType(types) === 'text/html';
 }
 
 export function chooseFormat(
-  { headers }: IncomingMessage,
+  request: IncomingMessage,
   formats: readonly ResultFormat[],
 ): { format: ResultFormat; contentType: string } {
-  const negotiator = new Negotiator({ headers: { accept: headers.accept || '*/*' } });
+  const negotiator = negotiatorFor(request);
   const named = negotiator.mediaTypes().map((type) => type.toLowerCase());
   const offers = formats.flatMap((format) =>
     MEDIA_TYPES[format]

@@ -151,7 +151,7 @@ test('a full queue of heavy queries gives 503', async () => {
   const response = await get(STALLING, '*/*', '', own.url);
   controller.abort();
   await waiting;
-  assert.match(await response.text(), /1024 heavy queries/);
+  assert.match(await response.text(), /1024 heavy requests/);
   assert.deepEqual([response.status, response.headers.get('retry-after')], [503, '1']);
 });
 
@@ -195,6 +195,8 @@ test('the format is the best that Accept allows', async () => {
     ['', 'application/sparql-results+json'],
     ['text/html, image/gif, *; q=.2, */*; q=.2', 'application/sparql-results+json'],
     ['Application/JSON; charset=UTF-8', 'application/json'],
+    ['text/csv; header=present', 'text/csv'],
+    ['text/csv; profile="a,b;q=1"; q=0.1, application/json; version=2; q=0.5', 'application/json'],
     ['text/csv;q=0.5, application/xml;q=0.9', 'application/xml'],
     ['*/*, text/tab-separated-values', 'text/tab-separated-values'],
     ['application/sparql-results+json;q=0, */*', 'application/sparql-results+xml'],
