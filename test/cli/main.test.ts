@@ -13,6 +13,14 @@ test('help lists the commands, and each command its options', async () => {
   }
 });
 
+test('help prints the help of a subcommand', async () => {
+  for (const words of ['graph query', 'rpc echo', 'graph', 'pull']) {
+    const { status, stdout } = await farlane(`help ${words}`);
+    assert.deepEqual([status, stdout], [0, (await farlane(`${words} --help`)).stdout]);
+  }
+  assert.equal((await farlane('help graph nonsense')).status, 2);
+});
+
 test('--version prints the version', async () => {
   assert.match((await farlane('--version')).stdout, /^\d+\.\d+\.\d+\n$/);
 });

@@ -136,11 +136,3 @@ test('rpc echo counts its calls', async () => {
   await (await fetch(`http://${address}/EchoService/Echo`, { method: 'POST', body: '{"message":"hi"}' })).text();
   await waitForLine(url, 'farlane_rpc_calls_total{method="example.EchoService/Echo"} 1');
 });
-
-test('help prints the help of a subcommand', async () => {
-  for (const words of ['graph query', 'rpc echo', 'graph', 'pull']) {
-    const { status, stdout } = await farlane(`help ${words}`);
-    assert.deepEqual([status, stdout], [0, (await farlane(`${words} --help`)).stdout]);
-  }
-  assert.equal((await farlane('help graph nonsense')).status, 2);
-});
