@@ -115,7 +115,6 @@ class Cache:
         timeout: float | None = None,
     ) -> list[bool]:
         """Value i is page `pages[i]` at each of the offsets, joined: one offset for each layer's K and V."""
-        keys = _keys_of(keys)
         spans = Spans.of_pages(memory, page_size, pages, offsets, is_written=False)
         return self._move("cache.put", keys, spans, timeout)
 
@@ -130,7 +129,6 @@ class Cache:
         timeout: float | None = None,
     ) -> list[bool]:
         """For each key, whether it was a hit. A value that is not as large as its pages is an error."""
-        keys = _keys_of(keys)
         spans = Spans.of_pages(memory, page_size, pages, offsets, is_written=True)
         lengths = self._run("cache.get", keys, spans, timeout)
         for index, length in enumerate(lengths):
@@ -149,7 +147,7 @@ class Cache:
         timeout: float | None = None,
     ) -> list[bool]:
         """Value i is the next `counts[i]` pieces, by default one. It needs no object for each piece."""
-        return self._move("cache.put", _keys_of(keys), Spans.of_pointers(addresses, lengths, counts), timeout)
+        return self._move("cache.put", keys, Spans.of_pointers(addresses, lengths, counts), timeout)
 
     def get_pointers(
         self,
@@ -160,7 +158,7 @@ class Cache:
         *,
         timeout: float | None = None,
     ) -> list[int | None]:
-        return self._move("cache.get", _keys_of(keys), Spans.of_pointers(addresses, lengths, counts), timeout)
+        return self._move("cache.get", keys, Spans.of_pointers(addresses, lengths, counts), timeout)
 
     def sizes(self, keys: Iterable[str], *, timeout: float | None = None) -> list[int | None]:
         """For each key its value's length, or None. Like `has` and `prefix_length`, it counts as a use of each."""
@@ -203,18 +201,18 @@ class Cache:
     def _ask(self, op: str, timeout: float | None, **fields: Any) -> Fields:
         return self._session.ask({"op": op, "cache": self._id, **fields}, Deadline(timeout)).fields
 
-    def _run(self, op: str, keys: list[str], spans: Spans, timeout: float | None) -> list[Any]:
+    def _run(self, op: str, keys: Iterable[str], spans: Spans, timeout: float | None) -> list[Any]:
         def request_for(indexes: Sequence[int]) -> Fields:
-            some = (
-                keys[indexes.start : indexes.stop] if isinstance(indexes, range) else [keys[index] for index in indexes]
-            )
+            is_run = isinstance(indexes, range)
+            some = listed[indexes[0] : indexes[-1] + 1] if is_run else [listed[index] for index in indexes]
             return {"op": op, "cache": self._id, "keys": some}
 
         try:
-            if len(keys) != len(spans.counts):
-                raise invalid(f"there are {len(keys)} keys and {len(spans.counts)} values; they must match")
-            if set(map(type, keys)) != {str}:
-                for index, key in enumerate(keys):
+            listed = _keys_of(keys)
+            if len(listed) != len(spans.counts):
+                raise invalid(f"there are {len(listed)} keys and {len(spans.counts)} values; they must match")
+            if set(map(type, listed)) != {str}:
+                for index, key in enumerate(listed):
                     if not isinstance(key, str):
                         spans.failures[index] = invalid(f"a key must be a string, not a {type(key).__name__}")
             route = Route(request_for, op == "cache.get", _MAX_VALUE_BYTES)
@@ -222,7 +220,7 @@ class Cache:
         finally:
             spans.release()
 
-    def _move(self, op: str, keys: list[str], spans: Spans, timeout: float | None) -> list[Any]:
+    def _move(self, op: str, keys: Iterable[str], spans: Spans, timeout: float | None) -> list[Any]:
         return _unless_failed(spans, self._run(op, keys, spans, timeout))
 
 

@@ -1,6 +1,7 @@
 // The memory that a client shares with the agent, and the way from the client's addresses to regions.
 import { FarlaneError, finishAll } from '../core/index.js';
 import type { Region } from '../transfer/index.js';
+import { decodePieces } from './pieces.js';
 
 interface Mapping {
   /** Of its first byte, in the client. */
@@ -36,23 +37,16 @@ export class SharedMemory {
     if (mapping) await finishAll([this.beforeFree?.(mapping.region), mapping.region.close()]);
   }
 
-  /**
-   * Takes the addresses of some pieces and then their lengths, as 64-bit numbers. Gives the regions that they lie in, and
-   * for each piece the index of its region, its offset and its length.
-   */
+  /** Gives the regions that the pieces lie in, and for each piece the index of its region, its offset and its length. */
   locate(binary: Buffer): { regions: Region[]; ranges: Float64Array } {
-    if (binary.length % 16 !== 0)
-      throw new FarlaneError('INVALID_ARGUMENT', 'each piece must have an address and a length');
-    const count = binary.length / 16;
-    const view = new DataView(binary.buffer, binary.byteOffset, binary.length);
-    const numberAt = (index: number): number =>
-      view.getUint32(8 * index, true) + 2 ** 32 * view.getUint32(8 * index + 4, true);
+    const { addresses, lengths } = decodePieces(binary);
+    const count = addresses.length;
     const ranges = new Float64Array(3 * count);
     const indexes = new Map<Region, number>();
     let [start, end, regionIndex] = [0, -1, 0];
     for (let piece = 0; piece < count; piece++) {
-      const address = numberAt(piece);
-      const length = numberAt(count + piece);
+      const address = addresses[piece]!;
+      const length = lengths[piece]!;
       if (address < start || address + length > end) {
         const mapping = this.find(address, length);
         [start, end] = [mapping.address, mapping.address + mapping.region.byteLength];

@@ -40,18 +40,15 @@ class Route(NamedTuple):
     is_written: bool
     # A larger value is refused, and no larger room is needed.
     max_value_bytes: int
-    # Every value goes through a slot, and a call that fails waits until the agent has cancelled its steps.
-    is_transfer: bool = False
+    # For a transfer, each value's address at the peer. Every value then goes through a slot, a reply has no results,
+    # and a call that fails waits until the agent has cancelled its steps.
+    remote: array[int] | None = None
 
 
 class _Step(NamedTuple):
     indexes: Sequence[int]
     spans: Spans
     slot: Buffer | None
-
-
-def _binary(addresses: array[int], lengths: array[int]) -> bytes:
-    return addresses.tobytes() + lengths.tobytes()
 
 
 def _step_bytes(total_bytes: int) -> int:
@@ -118,13 +115,13 @@ class Move:
     def _sort(self) -> tuple[Sequence[int], Sequence[int]]:
         """Gives the values that lie wholly in shared memory, and the others."""
         spans = self._spans
+        indexes: Sequence[int] = range(len(spans.counts))
+        if self._route.remote is not None:
+            return (), indexes
         if not self._route.is_written and max(spans.sizes, default=0) > self._route.max_value_bytes:
             self._refuse_large_values()
-        indexes: Sequence[int] = range(len(spans.counts))
         if spans.failures:
             indexes = [index for index in indexes if index not in spans.failures]
-        if self._route.is_transfer:
-            return (), indexes
         if not spans.addresses:
             return indexes, ()
         lowest, highest = min(spans.addresses), max(map(operator.add, spans.addresses, spans.lengths))
@@ -170,13 +167,12 @@ class Move:
     def _exchange(self, connection: Connection, direct: Sequence[int], staged: Sequence[int]) -> None:
         starts = self._spans.starts()
         if direct:
-            spans = self._spans if len(direct) == len(self._results) else self._spans.pick(direct, starts)
+            spans = self._spans.pick(direct, starts)
             request = self._route.request_for(direct)
-            if len(spans.addresses) != len(direct) or max(spans.counts) != 1:
+            if not spans.is_one_piece_each:
                 request["counts"] = spans.counts
-            request_id = connection.send(
-                request, self._deadline, _binary(spans.addresses, spans.lengths), is_direct=True
-            )
+            binary = (spans.addresses + spans.lengths).tobytes()
+            request_id = connection.send(request, self._deadline, binary, is_direct=True)
             self._in_flight[request_id] = _Step(direct, spans, None)
         for indexes in self._steps(staged):
             if len(self._in_flight) >= _SLOTS_IN_FLIGHT:
@@ -191,8 +187,14 @@ class Move:
     def _steps(self, indexes: Sequence[int]) -> Iterator[Sequence[int]]:
         """A value is never cut, since only the whole of it can be checked."""
         sizes = self._spans.sizes
-        ends = list(itertools.accumulate(sizes if len(indexes) == len(sizes) else [sizes[index] for index in indexes]))
-        step_bytes = min(_step_bytes(ends[-1]), self._route.max_value_bytes) if ends else 0
+        if len(indexes) < len(sizes):
+            sizes = [sizes[index] for index in indexes]
+        total_bytes = sum(sizes)
+        step_bytes = min(_step_bytes(total_bytes), self._route.max_value_bytes)
+        if indexes and total_bytes <= step_bytes:
+            yield indexes
+            return
+        ends = list(itertools.accumulate(sizes))
         if step_bytes > _MOST_GPU_STEP_BYTES and self._copier.is_on_gpu(self._spans.addresses[0]):
             step_bytes = _MOST_GPU_STEP_BYTES
         first = 0
@@ -216,10 +218,11 @@ class Move:
     def _send(self, connection: Connection, step: _Step) -> None:
         assert step.slot is not None
         rooms = self._rooms(step.spans)
-        addresses = array("Q", itertools.accumulate(rooms[:-1], initial=step.slot.address))
-        binary = _binary(addresses, array("Q", rooms))
+        binary = array("Q", [*itertools.accumulate(rooms[:-1], initial=step.slot.address), *rooms])
+        if (remote := self._route.remote) is not None:
+            binary += remote[step.indexes[0] : step.indexes[-1] + 1]
         request = self._route.request_for(step.indexes)
-        self._in_flight[connection.send(request, self._deadline, binary, is_direct=self._route.is_transfer)] = step
+        self._in_flight[connection.send(request, self._deadline, binary.tobytes(), is_direct=remote is not None)] = step
 
     def _follow_copy(self, connection: Connection, begun: _Step | None) -> None:
         """Goes on with the step whose copy began before that one's, and with that one too if its copy has ended."""
@@ -239,7 +242,7 @@ class Move:
     def _finish_one(self, connection: Connection) -> None:
         reply = connection.receive(self._deadline)
         indexes, spans, slot = step = self._in_flight.pop(reply.id)
-        results = reply.fields["results"]
+        results = reply.fields.get("results", spans.sizes)
         if isinstance(indexes, range):
             self._results[indexes.start : indexes.stop] = results
         else:
@@ -258,13 +261,13 @@ class Move:
 
 def _copy_out(copier: Copier, slot: Buffer, spans: Spans, written: list[int | None]) -> None:
     """Only the bytes that were written leave the slot, whose other bytes are those of earlier calls."""
+    if written == spans.sizes:
+        return copier.start(slot, 0, spans.addresses, spans.lengths, into_slot=False)
     starts = spans.starts()
     offsets = [0, *itertools.accumulate(spans.sizes)]
     first = 0
     # Each run of values that fill their room is one copy.
-    short = (
-        [] if written == spans.sizes else [index for index, size in enumerate(written) if size != spans.sizes[index]]
-    )
+    short = [index for index, size in enumerate(written) if size != spans.sizes[index]]
     for end in [*short, len(written)]:
         addresses, lengths = spans.addresses[starts[first] : starts[end]], spans.lengths[starts[first] : starts[end]]
         left = (written[end] or 0) if end < len(written) else 0
@@ -277,3 +280,4 @@ def _copy_out(copier: Copier, slot: Buffer, spans: Spans, written: list[int | No
         if lengths:
             copier.start(slot, offsets[first], addresses, lengths, into_slot=False)
         first = end + 1
+    return None

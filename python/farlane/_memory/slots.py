@@ -127,9 +127,12 @@ def _copy_host(slot: Buffer, offset: int, addresses: array[int], lengths: array[
     is_few = total_bytes >= _LARGE_PIECE_BYTES * len(lengths) or len(lengths) == 1
     if total_bytes <= _MAX_VECTOR_BYTES and not (is_few and now > _contended_until):
         return _copy_vectored(slot, offset, addresses, lengths, into_slot)
+    start = slot.address
     for index, (address, length) in enumerate(zip(addresses, lengths, strict=True)):
-        there = slot.address + offset
-        ctypes.memmove(*((there, address) if into_slot else (address, there)), length)
+        if into_slot:
+            ctypes.memmove(start + offset, address, length)
+        else:
+            ctypes.memmove(address, start + offset, length)
         offset += length
         before, now = now, time.monotonic()
         if now - before > _CONTENDED_SECONDS + length / 1e9 and total_bytes <= _MAX_VECTOR_BYTES:

@@ -169,23 +169,25 @@ class Spans:
 
     @classmethod
     def of_pointers(cls, addresses: Iterable[int], lengths: Iterable[int], counts: Iterable[int] | None) -> Spans:
-        spans = cls()
-        spans.is_host = False
-        spans.addresses, spans.lengths = numbers_of("addresses", addresses), numbers_of("lengths", lengths)
-        piece_count = len(spans.addresses)
-        spans.counts = [1] * piece_count if counts is None else numbers_of("counts", counts).tolist()
-        if len(spans.lengths) != piece_count or sum(spans.counts) != piece_count:
-            raise invalid(
-                f"there are {piece_count} addresses, {len(spans.lengths)} lengths and {sum(spans.counts)} pieces"
-            )
-        if counts is None:
-            spans.sizes = spans.lengths.tolist()
-        else:
-            spans.sizes = [sum(spans.lengths[start:end]) for start, end in itertools.pairwise(spans.starts())]
-        if 0 in spans.addresses and any(
-            length and not address for address, length in zip(spans.addresses, spans.lengths, strict=True)
-        ):
+        addresses, lengths = numbers_of("addresses", addresses), numbers_of("lengths", lengths)
+        counts = None if counts is None else numbers_of("counts", counts).tolist()
+        piece_count = len(addresses) if counts is None else sum(counts)
+        if not len(addresses) == len(lengths) == piece_count:
+            raise invalid(f"there are {len(addresses)} addresses, {len(lengths)} lengths and {piece_count} pieces")
+        if 0 in addresses and any(length and not address for address, length in zip(addresses, lengths, strict=True)):
             raise invalid("an address is 0")
+        return cls.of_arrays(addresses, lengths, counts, is_host=False)
+
+    @classmethod
+    def of_arrays(cls, addresses: array[int], lengths: array[int], counts: list[int] | None, *, is_host: bool) -> Spans:
+        """Of pieces that the caller has checked."""
+        spans = cls()
+        spans.addresses, spans.lengths, spans.is_host = addresses, lengths, is_host
+        if counts is None:
+            spans.counts, spans.sizes = [1] * len(lengths), lengths.tolist()
+        else:
+            spans.counts = counts
+            spans.sizes = [sum(lengths[start:end]) for start, end in itertools.pairwise(spans.starts())]
         return spans
 
     @classmethod
@@ -256,12 +258,20 @@ class Spans:
         self._gpu_arrays = self._gpu_arrays or GpuArrays()
         return self._gpu_arrays
 
-    def starts(self) -> list[int]:
+    def starts(self) -> Sequence[int]:
         """Of each value among the pieces, and lastly the end of all."""
+        if self.is_one_piece_each:
+            return range(len(self.counts) + 1)
         return [0, *itertools.accumulate(self.counts)]
 
-    def pick(self, indexes: Sequence[int], starts: list[int]) -> Spans:
+    @property
+    def is_one_piece_each(self) -> bool:
+        return self.counts.count(1) == len(self.counts)
+
+    def pick(self, indexes: Sequence[int], starts: Sequence[int]) -> Spans:
         """The indexes are ascending."""
+        if len(indexes) == len(self.counts):
+            return self
         picked = Spans()
         first, last = indexes[0], indexes[-1]
         runs = [(first, last + 1)] if last - first + 1 == len(indexes) else [(index, index + 1) for index in indexes]
@@ -282,6 +292,8 @@ def numbers_of(name: str, numbers: Any) -> array[int]:
     if isinstance(numbers, array) and numbers.typecode == "Q":
         return numbers[:]
     try:
-        return array("Q", numbers.tolist() if hasattr(numbers, "tolist") else list(numbers))
+        if not isinstance(numbers, list):
+            numbers = numbers.tolist() if hasattr(numbers, "tolist") else list(numbers)
+        return array("Q", numbers)
     except (TypeError, OverflowError) as error:
         raise invalid(f"{name} must be whole numbers, 0 or more: {error}") from None

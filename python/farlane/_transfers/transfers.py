@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .._agent.connection import Fields
+from .._agent.connection import Connection, Fields
 from .._agent.deadline import Deadline
 from .._agent.session import Session
 from .._cuda.ranges import is_gpu_memory
@@ -38,8 +39,8 @@ class Batch(NamedTuple):
     local: array[int]
     remote: array[int]
     lengths: array[int]
-    # All the local pieces lie in registered memory.
-    is_registered: bool = False
+    # No local piece is on a GPU.
+    is_host: bool = False
 
     def without_empty_pieces(self) -> Batch:
         return self.in_pieces_of(2**64) if 0 in self.lengths else self
@@ -60,7 +61,7 @@ class Transfers:
     def __init__(self, session: Session, deadline: Deadline) -> None:
         self._session = session
         self._slots = Slots()
-        # Until it is set, no copy of registered memory needs to look for the driver, which is slow where there is none.
+        # Until it is set, no copy for a peer needs to look for the driver, which is slow where there is none.
         self._has_gpu_memory = threading.Event()
         self._gpu = GpuDirect(session, self._slots)
         # By the address that is registered in each. Callers keep only the address.
@@ -108,34 +109,31 @@ class Transfers:
 
     def find(self, batch: Batch, deadline: Deadline) -> Fields:
         """Raises unless the peer has registered all the pieces. What it gives ties a `move` to those registrations."""
-        pieces = {"addresses": batch.remote.tolist(), "lengths": batch.lengths.tolist()}
-        as_of: Fields = self._ask("find", {"peer": batch.peer, "isWrite": batch.is_write, **pieces}, deadline)["asOf"]
+        request, binary = self._find_request(batch)
+        as_of: Fields = self._session.ask(request, deadline, binary).fields["asOf"]
         return as_of
 
     def move(self, batch: Batch, deadline: Deadline, as_of: Fields | None = None) -> None:
         """The caller has checked that the local memory is there. However it ends, nothing touches that afterwards."""
         if not batch.lengths:
             return
-        request = {"op": "transfers.move", "transfers": self._id, "peer": batch.peer, "isWrite": batch.is_write}
-        reply = self._move_in_place(batch, {**request, "asOf": as_of}, deadline)
+        reply = self._move_in_place(batch, deadline, as_of)
         if reply is not None:
             if "needsSlots" not in reply:
                 return
             as_of = reply["asOf"]
-        # Of several steps none may begin unless all can, and all must reach the same registrations.
-        if sum(batch.lengths) > LEAST_STEP_BYTES:
-            as_of = as_of or self.find(batch, deadline)
-            if max(batch.lengths) > LEAST_STEP_BYTES:
-                batch = batch.in_pieces_of(LEAST_STEP_BYTES)
+        if as_of or sum(batch.lengths) <= LEAST_STEP_BYTES:
+            self._move_staged(batch, deadline, lambda: as_of)
+            return
 
-        def request_for(indexes: Sequence[int]) -> Fields:
-            addresses = batch.remote[indexes[0] : indexes[-1] + 1].tolist()
-            return {**request, "asOf": as_of, "isSlot": True, "addresses": addresses}
+        # Of several steps none may begin unless all can, and all must reach the same registrations. The agent looks
+        # them up while the first step is copied.
+        def find_and_move(connection: Connection) -> None:
+            request, binary = self._find_request(batch)
+            connection.send(request, deadline, binary)
+            self._move_staged(batch, deadline, functools.cache(lambda: connection.receive(deadline).fields["asOf"]))
 
-        route = Route(request_for, not batch.is_write, SLOT_BYTES, is_transfer=True)
-        spans = Spans.of_pointers(batch.local, batch.lengths, None)
-        spans.is_host = batch.is_registered and not self._has_gpu_memory.is_set()
-        Move(self._session, self._slots, spans, route, deadline).run()
+        self._session.run(deadline, find_and_move)
 
     def copy_here(self, destination: int, source: int, length: int) -> None:
         """Within this process, where either may be on a GPU."""
@@ -154,7 +152,21 @@ class Transfers:
         self._slots.clear()
         self._kept.clear()
 
-    def _move_in_place(self, batch: Batch, request: Fields, deadline: Deadline) -> Fields | None:
+    def _request(self, name: str, batch: Batch) -> Fields:
+        return {"op": f"transfers.{name}", "transfers": self._id, "peer": batch.peer, "isWrite": batch.is_write}
+
+    def _find_request(self, batch: Batch) -> tuple[Fields, bytes]:
+        return self._request("find", batch), (batch.remote + batch.lengths).tobytes()
+
+    def _move_staged(self, batch: Batch, deadline: Deadline, as_of: Callable[[], Fields | None]) -> None:
+        if max(batch.lengths) > LEAST_STEP_BYTES:
+            batch = batch.in_pieces_of(LEAST_STEP_BYTES)
+        request = {**self._request("move", batch), "isSlot": True}
+        route = Route(lambda _: {**request, "asOf": as_of()}, not batch.is_write, SLOT_BYTES, batch.remote)
+        spans = Spans.of_arrays(batch.local, batch.lengths, None, is_host=batch.is_host)
+        Move(self._session, self._slots, spans, route, deadline).run()
+
+    def _move_in_place(self, batch: Batch, deadline: Deadline, as_of: Fields | None) -> Fields | None:
         """Gives the agent's reply, or None unless the agent has all the local memory."""
         used = _mappings_of(batch)
         on_gpu = None if used else self._gpu.covering(batch.local, batch.lengths, deadline)
@@ -162,8 +174,8 @@ class Transfers:
             return None
         for mapping in used:
             mapping.share_with(self._session, deadline)
-        request = {**request, "isSlot": False, "addresses": batch.remote.tolist()}
-        binary = batch.local.tobytes() + batch.lengths.tobytes()
+        request = {**self._request("move", batch), "isSlot": False, "asOf": as_of}
+        binary = (batch.local + batch.lengths + batch.remote).tobytes()
         try:
             return self._session.ask(request, deadline, binary, is_direct=True).fields
         finally:
@@ -177,10 +189,15 @@ class Transfers:
 
 def _mappings_of(batch: Batch) -> set[Mapping]:
     """Those that the local pieces lie in, or none if any lies elsewhere."""
-    used: set[Mapping] = set()
-    mapping = None
+    mapping = mappings.find(batch.local[0], batch.local[0] + batch.lengths[0])
+    if not mapping:
+        return set()
+    used = {mapping}
+    # Most calls use one buffer, and then no line of Python runs for each piece.
+    if mapping.start <= min(batch.local) and max(batch.local) + max(batch.lengths) <= mapping.end:
+        return used
     for start, end in zip(batch.local, map(operator.add, batch.local, batch.lengths), strict=True):
-        if not (mapping and mapping.start <= start and end <= mapping.end):
+        if not (mapping.start <= start and end <= mapping.end):
             if not (mapping := mappings.find(start, end)):
                 return set()
             used.add(mapping)

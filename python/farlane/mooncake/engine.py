@@ -361,10 +361,7 @@ class TransferEngine:
         if len(set(map(len, numbers))) > 1:
             raise invalid("there are {} buffers, {} addresses at the peer and {} lengths".format(*map(len, numbers)))
         batch = Batch(_address_of(peer), opcode == TransferOpcode.Write, *numbers).without_empty_pieces()
-        if self._registered.hold(batch.local, batch.lengths):
-            return batch._replace(is_registered=True)
-        self._registered.check(batch.local, batch.lengths, is_written=not batch.is_write)
-        return batch
+        return batch._replace(is_host=self._registered.check(batch.local, batch.lengths, is_written=not batch.is_write))
 
     def _finish_batch(self, batch_id: int) -> int:
         try:

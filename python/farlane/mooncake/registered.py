@@ -8,7 +8,7 @@ import operator
 import threading
 from collections.abc import Iterable, Sequence
 
-from .._cuda.ranges import Ranges, host_memory, is_gpu_memory
+from .._cuda.ranges import Ranges, host_memory
 from .._errors import FarlaneError, invalid
 from .._memory.buffer import mappings, whole_number
 
@@ -56,8 +56,9 @@ class RegisteredBuffers:
         self._lock = threading.Lock()
         self._ends: dict[int, int] = {}
         self._read_only: set[int] = set()
+        self._on_gpu: set[int] = set()
         # Replaced as a whole, so that calls need no lock.
-        self._writable = _Ranges([])
+        self._writable = self._writable_on_host = _Ranges([])
 
     def __contains__(self, address: int) -> bool:
         return address in self._ends
@@ -72,10 +73,10 @@ class RegisteredBuffers:
             for address, size in zip(addresses, sizes, strict=True)
         ]
         writable = _Ranges(host_memory(is_written=True))
+        gpu = Ranges.if_loaded()
+        on_gpu = {address for address, size in added if gpu and gpu.is_on_gpu(address, size)}
         read_only = {
-            address: size
-            for address, size in added
-            if not (writable.hold([address], [size]) or is_gpu_memory(address, size))
+            address: size for address, size in added if not (address in on_gpu or writable.hold([address], [size]))
         }
         if read_only:
             _check_memory(list(read_only), list(read_only.values()), is_written=False)
@@ -87,6 +88,7 @@ class RegisteredBuffers:
                     raise FarlaneError("NAME_IN_USE", message)
             self._ends.update(ends)
             self._read_only.update(read_only)
+            self._on_gpu.update(on_gpu)
             self._index()
         return [address in read_only for address, _ in added]
 
@@ -99,6 +101,7 @@ class RegisteredBuffers:
                 self.size_at(address)
                 del self._ends[address]
                 self._read_only.discard(address)
+                self._on_gpu.discard(address)
             self._index()
 
     def size_at(self, address: int) -> int:
@@ -111,16 +114,18 @@ class RegisteredBuffers:
         """The start and the end of each that is registered, in order."""
         return sorted((address, end) for address in addresses if (end := self._ends.get(address)))
 
-    def hold(self, addresses: Sequence[int], lengths: Sequence[int]) -> bool:
-        """Whether all those pieces lie in registered memory that can be written."""
-        return self._writable.hold(addresses, lengths)
-
-    def check(self, addresses: Sequence[int], lengths: Sequence[int], *, is_written: bool) -> None:
-        """Raises unless all those pieces are memory."""
-        if self.hold(addresses, lengths):
-            return
-        if not mappings.find(min(addresses), max(map(operator.add, addresses, lengths))):
-            _check_memory(addresses, lengths, is_written)
+    def check(self, addresses: Sequence[int], lengths: Sequence[int], *, is_written: bool) -> bool:
+        """Raises unless all those pieces are memory. Gives whether none is on a GPU, as far as that is known."""
+        if self._writable_on_host.hold(addresses, lengths):
+            return True
+        if self._writable.hold(addresses, lengths):
+            return False
+        if mappings.find(min(addresses), max(map(operator.add, addresses, lengths))):
+            return True
+        _check_memory(addresses, lengths, is_written)
+        return False
 
     def _index(self) -> None:
-        self._writable = _Ranges(sorted(each for each in self._ends.items() if each[0] not in self._read_only))
+        writable = sorted(each for each in self._ends.items() if each[0] not in self._read_only)
+        self._writable = _Ranges(writable)
+        self._writable_on_host = _Ranges(each for each in writable if each[0] not in self._on_gpu)

@@ -47,6 +47,12 @@ def _pieces_of(keys: Sequence[str], pointers: Sequence[Any], sizes: Sequence[Any
     return numbers_of("pointers", joined(pointers)), numbers_of("sizes", joined(sizes)), counts
 
 
+def _checked_spans(client: Client, pieces: _Pieces, *, is_written: bool) -> Callable[[], Spans]:
+    """Each try needs spans of its own, since they note its failures."""
+    is_host = client.registered.check(pieces[0], pieces[1], is_written=is_written)
+    return lambda: Spans.of_arrays(*pieces, is_host=is_host)
+
+
 def _stored(results: list[Any]) -> list[int]:
     """A key that was there already is no failure."""
     return [0] * len(results)
@@ -325,10 +331,8 @@ class MooncakeDistributedStore:
             addresses, lengths, counts = _pieces_of(keys, pointers, sizes, is_nested)
             if not all(map(any, sizes) if is_nested else lengths):
                 raise _empty_value()
-            client.registered.check(addresses, lengths, is_written=False)
-            return client.run(
-                lambda attached: attached.cache_with(replicas).put_pointers(keys, addresses, lengths, counts)
-            )
+            spans = _checked_spans(client, (addresses, lengths, counts), is_written=False)
+            return client.run(lambda attached: attached.cache_with(replicas)._move("cache.put", keys, spans(), None))
 
         return self._codes(call, keys, put, _stored)
 
@@ -336,9 +340,8 @@ class MooncakeDistributedStore:
         self, call: str, keys: Sequence[str], pointers: Sequence[Any], sizes: Sequence[Any], is_nested: bool = False
     ) -> list[int]:
         def get(client: Client) -> list[Any]:
-            addresses, lengths, counts = _pieces_of(keys, pointers, sizes, is_nested)
-            client.registered.check(addresses, lengths, is_written=True)
-            return client.run(lambda attached: attached.cache.get_pointers(keys, addresses, lengths, counts))
+            spans = _checked_spans(client, _pieces_of(keys, pointers, sizes, is_nested), is_written=True)
+            return client.run(lambda attached: attached.cache._move("cache.get", keys, spans(), None))
 
         return self._codes(call, keys, get, _found)
 

@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import { Deadline, FarlaneError, printable, whole } from '../../core/index.js';
 import { operation, type Call, type Operation } from '../operation.js';
+import { decodeNumbers, decodePieces } from '../pieces.js';
 import type { Range } from './registry.js';
 import { Transfers } from './transfers.js';
 
@@ -10,11 +11,9 @@ function transfersOf({ session }: Call, id: number): Transfers {
   throw new FarlaneError('CLOSED', 'the transfers are closed');
 }
 
-/** The table checks each of them, at less cost than a schema does. */
-const numbers = v.custom<number[]>(Array.isArray);
 const ofTransfers = { transfers: whole() };
 const withPeer = { ...ofTransfers, peer: v.string() };
-const withPieces = { ...withPeer, isWrite: v.boolean(), addresses: numbers };
+const withDirection = { ...withPeer, isWrite: v.boolean() };
 const range = v.object({
   address: whole(),
   length: v.pipe(whole(), v.minValue(1)),
@@ -64,31 +63,39 @@ export const transferOperations: Record<string, Operation> = {
     return { firstAddress: (await deadline.race(target.fetchTable())).registrations[0]?.address };
   }),
 
-  'transfers.find': operation({ ...withPieces, lengths: numbers }, async (body, call) => {
-    using deadline = deadlineOf(body.peer, call);
-    const target = await transfersOf(call, body.transfers).target(body.peer, deadline);
-    const { version } = await target.find({ ...body, lengthAt: (piece) => body.lengths[piece]! }, undefined, deadline);
+  'transfers.find': operation(withDirection, async ({ transfers, peer, isWrite }, call) => {
+    const pieces = { isWrite, ...decodePieces(call.binary) };
+    using deadline = deadlineOf(peer, call);
+    const target = await transfersOf(call, transfers).target(peer, deadline);
+    const { version } = await target.find(pieces, undefined, deadline);
     return { asOf: { id: target.peer.id, version } };
   }),
 
   'transfers.move': operation(
-    { ...withPieces, isSlot: v.boolean(), asOf: v.nullish(v.object({ id: v.string(), version: whole() })) },
-    async ({ transfers, peer, isWrite, addresses, isSlot, asOf }, call) => {
-      const local = call.session.memory.locate(call.binary);
-      if (local.ranges.length !== 3 * addresses.length || (isSlot && local.regions.length > 1)) {
-        throw new FarlaneError('INVALID_ARGUMENT', 'each piece must have one address, and those of a slot one memory');
+    { ...withDirection, isSlot: v.boolean(), asOf: v.nullish(v.object({ id: v.string(), version: whole() })) },
+    async ({ transfers, peer, isWrite, isSlot, asOf }, call) => {
+      const { binary } = call;
+      if (binary.length % 24 !== 0) {
+        throw new FarlaneError(
+          'INVALID_ARGUMENT',
+          'each piece must have an address, a length and an address at the peer',
+        );
       }
+      const third = binary.length / 3;
+      const { regions, ranges } = call.session.memory.locate(binary.subarray(0, 2 * third));
+      if (isSlot && regions.length > 1) {
+        throw new FarlaneError('INVALID_ARGUMENT', 'the pieces of a slot must lie in one memory');
+      }
+      const lengths = decodeNumbers(binary.subarray(third, 2 * third));
+      const pieces = { isWrite, addresses: decodeNumbers(binary.subarray(2 * third)), lengths };
       using deadline = deadlineOf(peer, call);
       const target = await transfersOf(call, transfers).target(peer, deadline);
       if (asOf && asOf.id !== target.peer.id) {
         throw new FarlaneError('REGION_GONE', `${target.peer.address} has restarted during the transfer`);
       }
-      const pieces = { isWrite, addresses, lengthAt: (piece: number): number => local.ranges[3 * piece + 2]! };
       const found = await target.find(pieces, asOf?.version, deadline);
-      if (!(await target.move(pieces, { ...local, isSlot }, found, deadline))) {
-        return { needsSlots: true, asOf: { id: target.peer.id, version: found.version } };
-      }
-      return isSlot ? { results: addresses.map((_, piece) => pieces.lengthAt(piece)) } : {};
+      if (await target.move(pieces, { regions, ranges, isSlot }, found, deadline)) return {};
+      return { needsSlots: true, asOf: { id: target.peer.id, version: found.version } };
     },
   ),
 };

@@ -9,6 +9,7 @@ import {
   type Deadline,
 } from '../../core/index.js';
 import { ServiceClient, type Grant, type Peer, type Region, type RemoteRegion } from '../../transfer/index.js';
+import type { Pieces } from '../pieces.js';
 import { MAX_STAGED_PIECES, schemas, SERVICE_NAME } from './messages.js';
 import { Table, type Registration } from './table.js';
 
@@ -18,10 +19,8 @@ const CARRIED_BYTES = 64 * 2 ** 10;
 const client = new ServiceClient(SERVICE_NAME, schemas, { code: 'UNSUPPORTED', what: 'TransferEngine' });
 
 /** The pieces of a transfer at their owner. */
-export interface RemotePieces {
+export interface RemotePieces extends Pieces {
   readonly isWrite: boolean;
-  readonly addresses: readonly number[];
-  readonly lengthAt: (piece: number) => number;
 }
 
 /** Where pieces lie at their owner, as of one version of its table. */
@@ -40,7 +39,8 @@ export interface LocalPieces {
 /** One run of another agent, as the target of our client's transfers. */
 export class Target {
   readonly peer: Peer;
-  #table: Promise<Table> | undefined;
+  /** A promise while it is being fetched. */
+  #table: Table | Promise<Table> | undefined;
   /** By the id of the registration. */
   readonly #opened = new Map<number, Promise<RemoteRegion | undefined>>();
   /** A slot keeps its grant from one transfer to the next. The client never uses one again whose transfer has failed. */
@@ -66,19 +66,23 @@ export class Target {
       }
       return new Table(registrations);
     });
-    fetching.catch(() => this.#table === fetching && this.forgetTable());
+    fetching.then(
+      (table) => this.#table === fetching && (this.#table = table),
+      () => this.#table === fetching && this.forgetTable(),
+    );
     return (this.#table = fetching);
   }
 
   /** Throws unless all are registered. A later step of a transfer gives the version that its first has found. */
   async find(pieces: RemotePieces, version: number | undefined, deadline: Deadline): Promise<Found> {
-    const { isWrite, addresses, lengthAt } = pieces;
+    const { isWrite, addresses, lengths } = pieces;
     const findIn = (table: Table): Found => {
       const asOf = version ?? table.version;
-      const registrations = addresses.map((address, piece) => table.find(address, lengthAt(piece), isWrite, asOf));
+      const registrations = addresses.map((address, piece) => table.find(address, lengths[piece]!, isWrite, asOf));
       return { version: asOf, registrations };
     };
-    const known = this.#table && (await deadline.race(this.#table));
+    deadline.throwIfExpired();
+    const known = this.#table instanceof Promise ? await deadline.race(this.#table) : this.#table;
     try {
       if (known) return findIn(known);
     } catch {
@@ -97,13 +101,14 @@ export class Target {
    * nothing but a slot, which can be dropped. Gives false if the pieces must first be put in one.
    */
   async move(pieces: RemotePieces, local: LocalPieces, found: Found, deadline: Deadline): Promise<boolean> {
-    const granted = [...new Set(found.registrations)].filter(({ token }) => token !== undefined);
+    const granted = [...new Set(found.registrations.filter(({ token }) => token !== undefined))];
     const open = async (each: Registration) => [each, await this.#open(each)] as const;
     const remotes = new Map(granted.length > 0 ? await deadline.race(Promise.all(granted.map(open))) : []);
     const direct = new Map<RemoteRegion, Map<number, number[]>>();
     const staged: number[] = [];
     found.registrations.forEach((registration, piece) => {
-      const [offset, length] = [local.ranges[3 * piece + 1]!, local.ranges[3 * piece + 2]!];
+      const offset = local.ranges[3 * piece + 1]!;
+      const length = pieces.lengths[piece]!;
       const address = pieces.addresses[piece]!;
       const remote = remotes.get(registration);
       if (!remote) return void staged.push(offset, address, length);
