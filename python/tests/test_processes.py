@@ -1,5 +1,6 @@
 """The lives of clients and agents."""
 
+import json
 import os
 import signal
 import socket
@@ -197,6 +198,20 @@ def test_with_no_command_the_error_says_how_to_get_one(monkeypatch, tmp_path):
         farlane.connect()
     (tmp_path / "farlane").touch(0o755)
     assert launch.find_command() == [str(tmp_path / "farlane")]
+
+
+def test_a_package_that_pip_took_from_a_clone_uses_its_build(monkeypatch, tmp_path):
+    main, note = tmp_path / "a clone/dist/cli/main.js", tmp_path / "site/farlane-1.dist-info/direct_url.json"
+    for file in (main, note, tmp_path / "node"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(0o755)
+    note.write_text(json.dumps({"dir_info": {}, "url": (tmp_path / "a clone/python").as_uri()}))
+    monkeypatch.setattr(launch, "_PACKAGE", tmp_path / "site/farlane")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert launch.find_command() == [str(tmp_path / "node"), str(main)]
+    main.unlink()
+    with raises("UNSUPPORTED", "platform wheel"):
+        launch.find_command()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from .._errors import FarlaneError, invalid
 
@@ -19,8 +21,16 @@ _MAIN = Path("dist", "cli", "main.js")
 _CARRIED = [str(_PACKAGE / "runtime" / "bin" / "node"), str(_PACKAGE / "runtime" / "farlane" / _MAIN)]
 
 
+def _command_of_clone(python_folder: Path) -> list[str] | None:
+    node, main = shutil.which("node"), python_folder.parent / _MAIN
+    return [node, str(main)] if node and python_folder.name == "python" and main.exists() else None
+
+
 def find_command() -> list[str]:
-    """FARLANE_COMMAND comes first, then the Node that a platform wheel carries, a built checkout, and the path."""
+    """
+    FARLANE_COMMAND comes first, then the Node that a platform wheel carries, the built clone that this file lies in,
+    the path, and the built clone that pip installed it from.
+    """
     if given := os.environ.get("FARLANE_COMMAND", "").strip():
         try:
             return shlex.split(given)
@@ -28,12 +38,15 @@ def find_command() -> list[str]:
             raise invalid(f"FARLANE_COMMAND is no command line: {error}") from None
     if os.path.exists(_CARRIED[0]):
         return _CARRIED
-    checkout = _PACKAGE.parents[1]
-    node = shutil.which("node")
-    if node and _PACKAGE.parent.name == "python" and (checkout / _MAIN).exists():
-        return [node, str(checkout / _MAIN)]
+    if command := _command_of_clone(_PACKAGE.parent):
+        return command
     if found := shutil.which("farlane"):
         return [found]
+    # An installer notes there where the package came from (PEP 610).
+    for note in _PACKAGE.parent.glob("farlane-*.dist-info/direct_url.json"):
+        source = urlsplit(json.loads(note.read_bytes())["url"])
+        if source.scheme == "file" and (command := _command_of_clone(Path(unquote(source.path)))):
+            return command
     raise FarlaneError(
         "UNSUPPORTED",
         "cannot start an agent: there is no `farlane` command",
