@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
 import { formatAddress, isBarePort, isLoopback, parseAddress, type Address } from '../core/index.js';
@@ -55,11 +56,22 @@ async function facingAddress({ from = [], metadata }: SourceFlags): Promise<stri
   return isRouted ? LOOPBACK : undefined;
 }
 
+/** Whether a program of this host listens on that port of all interfaces. */
+async function isOpenToOtherHosts({ port }: Address): Promise<boolean> {
+  const listening = new RegExp(`: 0+:0*${port.toString(16)} 0+:0000 0A `, 'i');
+  const tables = ['tcp', 'tcp6'].map((table) => readFile(`/proc/net/${table}`, 'latin1').catch(() => ''));
+  return (await Promise.all(tables)).some((table) => listening.test(table));
+}
+
 /** Where an engine listens that may lend to a cache. With a secret, the other hosts of its cluster can reach it there. */
 export async function lendingAddress({ listen, secret, metadata }: EngineOptions): Promise<string | undefined> {
   const url = typeof metadata === 'object' ? metadata?.url : metadata;
-  const facesOthers = listen === undefined && secret !== undefined && typeof url === 'string';
-  return facesOthers ? await facingAddress({ metadata: url }) : listen;
+  if (listen !== undefined || secret === undefined || typeof url !== 'string') return listen;
+  const address = await facingAddress({ metadata: url });
+  if (address !== LOOPBACK) return address;
+  // A service that is named `localhost` on its own host may still have clients elsewhere. So we listen as it does.
+  const areOpen = await Promise.all(parseMetadataUrl(url).endpoints.map(isOpenToOtherHosts));
+  return areOpen.includes(true) ? ':0' : address;
 }
 
 /** Where a command listens that has a source and serves others. */

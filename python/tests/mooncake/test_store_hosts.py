@@ -72,3 +72,15 @@ def test_ranks_on_two_hosts_share_values_and_need_the_secret(hosts, stand_in_fol
         for secret, code in (({}, "-600\n"), ({"FARLANE_SECRET": "another, of some length"}, "-601\n")):
             output, errors = start_rank(second, "10.0.0.2", 0, secret).communicate(timeout=LIMIT_SECONDS)
             assert output == code and "secret" in errors.lower()
+
+
+@pytest.mark.parametrize(("listen", "host"), [(":7400", "10.0.0.1"), ("127.0.0.1:7400", "127.0.0.1")])
+def test_who_names_the_service_localhost_can_be_reached_as_widely_as_it(hosts, listen, host):
+    serve = [*hosts[0], *find_command(), "cache", "serve", "--json"]
+    url = "farlane://localhost:7400"
+    client = [*hosts[0], sys.executable, "-c", f"import farlane; print(farlane.connect(metadata='{url}').address)"]
+    with Process([*serve, "--lend", "0", "--listen", listen], env=SECRET) as service:
+        service.read_line()
+        with Process([*serve, "--metadata", url], env=SECRET) as holder, Process(client, env=SECRET) as agent:
+            assert f'"address":"{host}:' in holder.read_line()
+            assert agent.read_line().startswith(f"{host}:")
