@@ -198,7 +198,8 @@ export class EmbeddedStore implements MetadataStore {
 
   #translate(error: unknown): FarlaneError {
     const cause = hasCode(error, 'REMOTE_ERROR') && error.cause instanceof FarlaneError ? error.cause : error;
-    const hint = "Check that an engine runs there with `metadata: 'embedded'`, or a command with --metadata embedded.";
+    const hint =
+      "Check that `farlane cache serve` runs there, or an engine with `metadata: 'embedded'` (--metadata embedded).";
     const isElsewhere = this.#settings.endpoints.some(({ host }) => host !== '' && !isLoopbackHost(host));
     const reach = isElsewhere
       ? " Check the host's name too, and that it listens beyond loopback, as with --listen :PORT."

@@ -242,9 +242,11 @@ export class Finder {
     const which = `${step === undefined ? '' : ` with step ${step}`}${version === undefined ? '' : ` of version ${version}`}`;
     const why = this.whatIsPending;
     const message = `no checkpoint${which} is named ${quote(name)} ${places.join(' or ')}${why ? `: ${why}` : ''}`;
-    return new FarlaneError('CHECKPOINT_NOT_FOUND', message, {
-      hint: 'Listing shows what there is, and waitFor() or --wait waits for a name to appear.',
-    });
+    const hint =
+      version === undefined
+        ? 'Listing shows what there is, and waitFor() or --wait waits for a name to appear.'
+        : 'It has been replaced, or its holders have gone. Begin again with the latest, or publish with a larger keepSteps.';
+    return new FarlaneError('CHECKPOINT_NOT_FOUND', message, { hint });
   }
 
   /** Ranks that know nothing of one another meet through a reader that has named them all. Returns whether some have. */

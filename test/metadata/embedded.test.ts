@@ -40,10 +40,10 @@ describe('the embedded service', { concurrency: true }, () => {
   test('a start says what is wrong with the head or the settings', async () => {
     await using plain = await Engine.start();
     await assert.rejects(Engine.start({ metadata: urlOf(plain) }), { code: 'UNSUPPORTED', hint: /'embedded'/ });
-    await assert.rejects(
-      Engine.start({ metadata: `farlane://127.0.0.1:${await freePort()}` }),
-      withCode('PEER_UNREACHABLE'),
-    );
+    await assert.rejects(Engine.start({ metadata: `farlane://127.0.0.1:${await freePort()}` }), {
+      code: 'PEER_UNREACHABLE',
+      hint: /farlane cache serve/,
+    });
     const url = urlOf(plain);
     for (const metadata of [
       `${url}/path`,

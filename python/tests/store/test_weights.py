@@ -240,6 +240,13 @@ def test_a_failed_fetch_says_what_each_tensor_holds(node, worker, name, way, tmp
     assert_equal(live, states[2])
 
 
+def test_a_version_that_was_replaced_is_not_to_be_waited_for(node, worker, name):
+    first = node.store.publish(name, weights(7), step=1)
+    node.store.publish(name, weights(8), step=2, keep_steps=1)
+    with pytest.raises(farlane.FarlaneError, match="Begin again with the latest"):
+        next(worker.store.iter_tensors(name, framework="numpy", step=1, version=first.version))
+
+
 @pytest.mark.usefixtures("small_batches")
 def test_a_stream_keeps_to_its_version_in_two_slots_and_counts_at_its_end(node, holder, name):
     state = weights(7, count=8)
