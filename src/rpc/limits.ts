@@ -44,6 +44,6 @@ export const httpLimits = {
   streams: 1024,
   /** How far the client of an HTTP/2 stream may send ahead of its reader. */
   streamWindowBytes: 256 * 1024,
-  /** A reply up to this size is not counted as unsent: the number of streams bounds those. */
+  /** A reply up to this size keeps no call from starting: the number of streams bounds those. */
   shortReplyBytes: 16 * 1024,
 };

@@ -12,6 +12,7 @@ import {
   optional,
   OptionNames,
   parseAddress,
+  quote,
   readAdmission,
   sharedBytesOf,
   text,
@@ -234,7 +235,7 @@ export class Adapter implements AsyncDisposable {
     if (atomics && !state.device.limits.hasAtomics)
       throw rdmaError('UNSUPPORTED', `${state.device.name} has no atomics`, 'feature-unsupported');
     if (name !== undefined && state.regionsByName.has(name)) {
-      throw new FarlaneError('NAME_IN_USE', `another region is published as ${JSON.stringify(name)}`);
+      throw new FarlaneError('NAME_IN_USE', `another region is published as ${quote(name)}`);
     }
     const { localWrite, remoteRead, remoteWrite, remoteAtomic } = AccessFlag;
     const rights =

@@ -10,6 +10,7 @@ import {
   inContext,
   invalid,
   OptionNames,
+  quote,
   STALL_LIMIT_MS,
   text,
   waitOptionNames,
@@ -127,7 +128,7 @@ export class Connection implements AsyncDisposable, AsyncIterable<Message> {
       const hint = "Send the peer's `region.remote` the way that its parameters came.";
       throw new FarlaneError('UNSUPPORTED', 'a connection that was made by hand cannot look up names', { hint });
     }
-    using deadline = new Deadline(`looking up ${JSON.stringify(name)}`, options, STALL_LIMIT_MS);
+    using deadline = new Deadline(`looking up ${quote(name)}`, options, STALL_LIMIT_MS);
     return await deadline.race(this.#control.region(name));
   }
 

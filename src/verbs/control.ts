@@ -11,6 +11,7 @@ import {
   inContext,
   notSameUser,
   protocolError,
+  quote,
   Requests,
   whole,
   type Connection as Socket,
@@ -68,7 +69,7 @@ export class Control {
       if (!isAdmitted) throw notSameUser();
       const remote = state.regionsByName.get(name)?.remote;
       if (remote) return remote;
-      throw new FarlaneError('REGION_NOT_FOUND', `no region is published as ${JSON.stringify(name)}`);
+      throw new FarlaneError('REGION_NOT_FOUND', `no region is published as ${quote(name)}`);
     });
     this.#requests.handle('goodbye', async () => {
       queue.expectsEnd = true;

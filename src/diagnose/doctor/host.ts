@@ -1,4 +1,4 @@
-import { FarlaneError } from '../../core/index.js';
+import { FarlaneError, quote } from '../../core/index.js';
 import { Folder } from './folder.js';
 import type { DmabufSupport } from './gpus.js';
 import { finding, type Finding } from './report.js';
@@ -30,7 +30,7 @@ export function readCopy(path: string): Host {
   const given = new Folder(path);
   if (!given.exists) {
     const hint = 'Give a folder that holds class/infiniband, as /sys does. Unpack an archive first.';
-    throw new FarlaneError('INVALID_ARGUMENT', `${JSON.stringify(path)} is not a folder`, { hint });
+    throw new FarlaneError('INVALID_ARGUMENT', `${quote(path)} is not a folder`, { hint });
   }
   const { root, devices } = locate(given);
   const names = devices.names();

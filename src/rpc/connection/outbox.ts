@@ -14,7 +14,7 @@ export interface Piece {
   /** It is a caller's memory. Any other piece may be overwritten once it has been consumed. */
   isBorrowed: boolean;
   /** Where it lies in the spill file, in place of `bytes`. A pipe never sees such a piece. */
-  spilledAt?: number;
+  spilled?: Spilled;
 }
 
 /** A run of small frames, or one large frame. */
@@ -117,10 +117,10 @@ export class Outbox implements Room {
   }
 
   /** For what `spillFile` has just taken. */
-  addSpilled({ position, length }: Spilled): void {
+  addSpilled(spilled: Spilled): void {
     this.#cut();
-    this.#open!.pieces.push({ bytes: NO_BYTES, byteLength: length, isBorrowed: false, spilledAt: position });
-    this.#unsentBytes += length;
+    this.#open!.pieces.push({ bytes: NO_BYTES, byteLength: spilled.length, isBorrowed: false, spilled });
+    this.#unsentBytes += spilled.length;
   }
 
   /** The batch whose first piece is the next to send. */
@@ -128,7 +128,7 @@ export class Outbox implements Room {
     this.#closeOpen();
     while (this.#batches.peek()?.pieces.length === 0) this.#retire(this.#batches.shift()!);
     const piece = this.#batches.peek()?.pieces[0];
-    if (piece?.spilledAt !== undefined) this.#readBack(this.#batches.peek()!, piece);
+    if (piece?.spilled) this.#readBack(this.#batches.peek()!, piece);
     else if (piece) this.#check(piece);
     return this.#batches.peek();
   }
@@ -139,7 +139,7 @@ export class Outbox implements Room {
     this.front();
     for (let index = 0, batch; (batch = this.#batches.at(index)); index++) {
       for (const piece of batch.pieces) {
-        if (piece.spilledAt !== undefined || list.push(this.#check(piece)) === maxCount) return list;
+        if (piece.spilled || list.push(this.#check(piece)) === maxCount) return list;
       }
     }
     return list;
@@ -196,11 +196,10 @@ export class Outbox implements Room {
   }
 
   /** Makes the start of the batch's first piece a piece in memory. */
-  #readBack({ pieces }: FrameBatch, spilled: Piece): void {
-    const bytes = this.spillFile.take(spilled.spilledAt!, spilled.byteLength);
-    spilled.spilledAt! += bytes.length;
-    spilled.byteLength -= bytes.length;
-    pieces.splice(0, spilled.byteLength === 0 ? 1 : 0, { bytes, byteLength: bytes.length, isBorrowed: false });
+  #readBack({ pieces }: FrameBatch, piece: Piece): void {
+    const bytes = this.spillFile.take(piece.spilled!);
+    piece.byteLength -= bytes.length;
+    pieces.splice(0, piece.byteLength === 0 ? 1 : 0, { bytes, byteLength: bytes.length, isBorrowed: false });
   }
 
   /** Behind a peer that does not read, dropped batches would never reach the front. */

@@ -7,10 +7,10 @@ import { rpcLimits } from '../limits.js';
 
 const READ_BYTES = 256 * 1024;
 
-/** Bytes of a frame that lie in a spill file. */
+/** The bytes of a reply that still lie in a spill file. */
 export interface Spilled {
-  readonly position: number;
-  readonly length: number;
+  position: number;
+  length: number;
 }
 
 interface OpenFile {
@@ -18,7 +18,8 @@ interface OpenFile {
   readonly limitBytes: number;
   /** For reading back. */
   readonly buffer: Buffer;
-  end: number;
+  /** In the order of their positions. */
+  readonly contents: Spilled[];
 }
 
 /** /tmp is often memory, so it is the second choice. */
@@ -39,12 +40,22 @@ function openNameless(): { descriptor: number; freeBytes: number } {
   throw failure;
 }
 
+/** Space is used again, since one stream that is never read keeps the file open while the replies of others pass through. */
+function findGap(contents: Spilled[], length: number): { index: number; position: number } {
+  let position = 0;
+  for (const [index, next] of contents.entries()) {
+    if (position + length <= next.position) return { index, position };
+    position = next.position + next.length;
+  }
+  return { index: contents.length, position };
+}
+
 const noRoom = (why: string, cause?: unknown): MessageError =>
   new MessageError('LIMIT_EXCEEDED', `the client has not read its earlier replies, and ${why}`, { cause });
 
 /**
- * Where an outbox keeps the frames that it has no memory for. The file exists only while it holds some. It is written at
- * once, since a frame that waited for a thread would still be in memory.
+ * Where a connection keeps the replies that it has no memory for. The file exists only while it holds some. It is written
+ * at once, since a reply that waited for a thread would still be in memory.
  */
 export class SpillFile {
   /** What has been written, and not read back. */
@@ -56,7 +67,7 @@ export class SpillFile {
     const length = parts.reduce((total, part) => total + part.length, 0);
     try {
       const file = this.#file ?? this.#open();
-      const position = file.end;
+      const { index, position } = findGap(file.contents, length);
       if (position + length > file.limitBytes)
         throw noRoom(`their spill file has no room for ${length} bytes more within its ${file.limitBytes}`);
       let end = position;
@@ -65,9 +76,10 @@ export class SpillFile {
           done += writeSync(file.descriptor, part, done, part.length - done, end + done);
         end += part.length;
       }
-      file.end = end;
+      const spilled = { position, length };
+      file.contents.splice(index, 0, spilled);
       this.byteLength += length;
-      return { position, length };
+      return spilled;
     } catch (error) {
       if (this.byteLength === 0) this.close();
       if (error instanceof MessageError) throw error;
@@ -76,19 +88,21 @@ export class SpillFile {
     }
   }
 
-  /** Reads the start of those bytes, for the last time. The next read overwrites the result. */
-  take(position: number, length: number): Buffer {
-    const { descriptor, buffer } = this.#file!;
+  /** Reads the start of those bytes, for the last time. Without `into`, the next read overwrites the result. */
+  take(spilled: Spilled, into = this.#file!.buffer): Buffer {
     let readBytes: number;
     try {
-      readBytes = readSync(descriptor, buffer, 0, Math.min(length, buffer.length), position);
+      readBytes = readSync(this.#file!.descriptor, into, 0, Math.min(spilled.length, into.length), spilled.position);
     } catch (error) {
       throw systemError('cannot read the spill file of replies', error);
     }
     if (readBytes === 0) throw new FarlaneError('CLOSED', 'the spill file of replies has been truncated');
-    this.byteLength -= readBytes;
-    if (this.byteLength === 0) this.close();
-    return buffer.subarray(0, readBytes);
+    this.#free(spilled, readBytes);
+    return into.subarray(0, readBytes);
+  }
+
+  drop(spilled: Spilled): void {
+    if (spilled.length > 0) this.#free(spilled, spilled.length);
   }
 
   close(): void {
@@ -97,9 +111,18 @@ export class SpillFile {
     this.byteLength = 0;
   }
 
+  #free(spilled: Spilled, byteLength: number): void {
+    const { contents } = this.#file!;
+    spilled.position += byteLength;
+    spilled.length -= byteLength;
+    this.byteLength -= byteLength;
+    if (spilled.length === 0) contents.splice(contents.indexOf(spilled), 1);
+    if (this.byteLength === 0) this.close();
+  }
+
   #open(): OpenFile {
     const { descriptor, freeBytes } = openNameless();
     const limitBytes = Math.min(rpcLimits.spilledReplyBytes, Math.floor(freeBytes / 2));
-    return (this.#file = { descriptor, limitBytes, end: 0, buffer: Buffer.allocUnsafeSlow(READ_BYTES) });
+    return (this.#file = { descriptor, limitBytes, contents: [], buffer: Buffer.allocUnsafeSlow(READ_BYTES) });
   }
 }

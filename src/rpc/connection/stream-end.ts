@@ -20,6 +20,7 @@ import type { Stream } from '../types.js';
 import { StreamFrame, type StreamMeta, type StreamOffer } from '../wire/meta.js';
 import type { Outbox, FrameBatch } from './outbox.js';
 import { isHurried, type NoticeSender, type Receipts } from './receipts.js';
+import type { StoredReply } from './reply-store.js';
 
 /** What holding a frame or a message costs besides its bytes. */
 export const OVERHEAD_BYTES = 128;
@@ -77,8 +78,13 @@ const forgotten = new FinalizationRegistry<Unread>(({ streams, byteLength }) => 
 
 const closedError = (): FarlaneError => new FarlaneError('CLOSED', 'the stream is closed');
 
-function checkAttached(bytes: Uint8Array, length: number): Uint8Array {
-  if (bytes.length === length) return bytes;
+/** A program's bytes, or a reply that has been spilled. */
+type Outgoing = Uint8Array | StoredReply;
+
+/** A copy of up to `maxBytes` from `offset`. A spilled reply can be read only in order. */
+function pieceOf(message: Outgoing, length: number, offset: number, maxBytes: number): Buffer {
+  if (!(message instanceof Uint8Array)) return message.readBack(maxBytes);
+  if (message.length === length) return Buffer.from(message.subarray(offset, offset + maxBytes));
   throw new FarlaneError('INVALID_ARGUMENT', 'the message was detached while it was being sent');
 }
 
@@ -188,6 +194,15 @@ export class StreamEnd implements Stream {
     if (bytes.length > peerMaxFrameBytes) throw tooLarge('the message', bytes.length, peerMaxFrameBytes);
     waitOptionNames.check(options);
     checkWaitOptions(options);
+    await this.#writeInTurn(bytes, options);
+  }
+
+  /** For a reply of one part. It is dropped once it has been written, or cannot be. */
+  writeStored(reply: StoredReply, options: WaitOptions): Promise<void> {
+    return this.#writeInTurn(reply.parts?.[0] ?? reply, options).finally(() => reply.drop());
+  }
+
+  async #writeInTurn(bytes: Outgoing, options: WaitOptions): Promise<void> {
     using deadline = new Deadline('writing to a stream', options);
     if (!this.#turn.tryAcquire()) await this.#turn.acquire(deadline);
     try {
@@ -285,7 +300,7 @@ export class StreamEnd implements Stream {
     return this.#connection.streams.hasRoom(this.#producedBytes - this.#acknowledgedBytes + byteLength);
   }
 
-  async #write(bytes: Uint8Array, deadline: Deadline): Promise<void> {
+  async #write(bytes: Outgoing, deadline: Deadline): Promise<void> {
     const connection = this.#connection;
     const { length } = bytes;
     const { streamWindowBytes } = connection.settings;
@@ -303,7 +318,7 @@ export class StreamEnd implements Stream {
     const error = this.#writeError;
     if (error) throw error;
     if (this.#peer) await this.#sendMessage(bytes, length, deadline);
-    else this.#early.push(Buffer.from(checkAttached(bytes, length)));
+    else this.#early.push(pieceOf(bytes, length, 0, length));
     this.#producedBytes += length;
   }
 
@@ -319,7 +334,7 @@ export class StreamEnd implements Stream {
     }
   }
 
-  async #sendMessage(bytes: Uint8Array, length: number, deadline: Deadline): Promise<void> {
+  async #sendMessage(bytes: Outgoing, length: number, deadline: Deadline): Promise<void> {
     const { streams } = this.#connection;
     this.#isWanted = false;
     if (!this.#end && !this.#hasRoomFor(length)) this.#send({ type: StreamFrame.blocked });
@@ -339,19 +354,19 @@ export class StreamEnd implements Stream {
     }
   }
 
-  async #writeFrames(bytes: Uint8Array, length: number, deadline: Deadline): Promise<void> {
+  async #writeFrames(bytes: Outgoing, length: number, deadline: Deadline): Promise<void> {
     const connection = this.#connection;
     for (let offset = 0; offset === 0 || offset < length; offset += FRAME_BYTES) {
+      let piece: Buffer;
       try {
         while (!this.#end && connection.outbox.ownBytes > UNSENT_BYTES) await deadline.race(connection.sent.next());
         const error = this.#end?.error ?? connection.closeReason;
         if (error) throw error;
-        checkAttached(bytes, length);
+        piece = pieceOf(bytes, length, offset, FRAME_BYTES);
       } catch (error) {
         if (offset > 0) this.reset(new FarlaneError('CLOSED', 'a message was given up halfway'));
         throw error;
       }
-      const piece = Buffer.from(bytes.subarray(offset, offset + FRAME_BYTES));
       this.#send({ type: StreamFrame.data, continues: offset + FRAME_BYTES < length }, [piece]);
     }
     this.#owedCount = connection.receipts.owe();

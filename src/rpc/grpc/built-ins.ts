@@ -1,4 +1,5 @@
-// gRPC's health and reflection services. Like the pages, they pass no interceptor, and count against no limit.
+// gRPC's health and reflection services. Like the pages, they pass no interceptor and no limit of concurrency.
+// Their requests and replies take the room of their connection, as any call's do.
 import { once } from 'node:events';
 import { createRegistry, toBinary, type DescFile, type DescService, type Registry } from '@bufbuild/protobuf';
 import { FileDescriptorProtoSchema } from '@bufbuild/protobuf/wkt';

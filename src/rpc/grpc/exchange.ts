@@ -1,6 +1,6 @@
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import { MethodOptions_IdempotencyLevel } from '@bufbuild/protobuf/wkt';
-import { deferred, FarlaneError, printable, type Deferred } from '../../core/index.js';
+import { FarlaneError, printable, quote } from '../../core/index.js';
 import { RpcError, Status } from '../errors.js';
 import type { Carrier, ExchangeOwner, Served } from '../http/carrier.js';
 import type { HttpHost } from '../http/pages.js';
@@ -40,7 +40,6 @@ export class GrpcExchange implements Origin, Served {
   #reader: RequestReader | undefined;
   #call: ServerCall | undefined;
   #timer: NodeJS.Timeout | undefined;
-  #drained: Deferred<void> | undefined;
   /** The outcome has been sent, or never can be. */
   #isOver = false;
 
@@ -49,7 +48,7 @@ export class GrpcExchange implements Origin, Served {
     this.#connection = connection;
     this.#carrier = carrier;
     this.#format = format;
-    this.#writer = new ResponseWriter(carrier, format);
+    this.#writer = new ResponseWriter(carrier, connection.room, format);
   }
 
   get peerAddress(): string {
@@ -94,6 +93,7 @@ export class GrpcExchange implements Origin, Served {
 
   abandon(reason: FarlaneError): void {
     if (!this.#isOver) this.#end(reason);
+    this.#writer.abandon();
   }
 
   stop(reason: FarlaneError): void {
@@ -105,15 +105,13 @@ export class GrpcExchange implements Origin, Served {
   }
 
   sendReply(call: ServerCall, reply: Init): Promise<void> | undefined {
-    if (this.#writer.write(call.method.output, reply, call.reply)) return undefined;
-    this.#carrier.output.once('drain', () => this.#drained!.resolve());
-    return (this.#drained = deferred()).promise;
+    return this.#writer.write(call.method.output, reply, call.reply);
   }
 
   answer(call: ServerCall, answer: Init): void {
     if (!this.#isOver) {
       const schema = call.route.streamsReplies ? undefined : call.method.output;
-      this.#connection.room.countUnsent(this.#writer.succeed(schema, answer, call.reply), this.#carrier.output);
+      this.#writer.succeed(schema, answer, call.reply);
       this.isReplying = true;
       this.#expectEnd(false);
       this.#end();
@@ -166,7 +164,7 @@ export class GrpcExchange implements Origin, Served {
     const encoding = String((query ? query.get('compression') : headers[protocol.encodingHeader]) ?? 'identity');
     const compression = compressionsByEncoding.get(encoding);
     if (!compression) {
-      const name = printable(JSON.stringify(encoding.slice(0, 100)));
+      const name = quote(encoding.slice(0, 100));
       throw new RpcError(Status.noMethod, `the encoding ${name} is none of ${ACCEPTED_ENCODINGS}`);
     }
     this.#writer.encoding = encoding;
@@ -223,7 +221,6 @@ export class GrpcExchange implements Origin, Served {
     this.#isOver = true;
     if (this.#timer) clearTimeout(this.#timer);
     if (reason && this.#call && !this.#call.hasEnded) this.#call.abandon(reason);
-    this.#drained?.resolve();
     if (!this.#reader) this.#carrier.input.resume();
     else if (reason || !this.#reader.isConsumed)
       this.#reader.drop(reason ?? new FarlaneError('CLOSED', 'the call has ended'));
@@ -234,6 +231,8 @@ export class GrpcExchange implements Origin, Served {
     room.runningCount--;
     room.freed.announce();
     this.#reader!.release();
+    // The exchange lives until its reply has been read, and the call may hold an attachment.
+    this.#call = undefined;
     call.finish();
   }
 }

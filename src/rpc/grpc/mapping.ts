@@ -2,7 +2,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { constants } from 'node:os';
 import { Code, ConnectError } from '@connectrpc/connect';
-import { hasCode, printable } from '../../core/index.js';
+import { findTrailerError } from '@connectrpc/connect/protocol-grpc';
+import { hasCode, quote } from '../../core/index.js';
 import { MessageError, RpcError, Status } from '../errors.js';
 import { compressionsByEncoding, escape, FIELD_PREFIX, textOf, unescape } from '../http/request.js';
 import { httpLimits } from '../limits.js';
@@ -62,6 +63,15 @@ const DETAILS = 'grpc-status-details-bin';
 /** Spaces at either end would be dropped on the way. */
 const PLAIN_VALUE = /^([!-~]([ -~]*[!-~])?)?$/;
 
+/** Connect has the details inside its error, where gRPC has that field. One that holds no status stays mere metadata. */
+export function detailsIn({ [DETAILS]: status }: Metadata): ConnectError['details'] {
+  try {
+    return status === undefined ? [] : (findTrailerError(new Headers({ [DETAILS]: status }))?.details ?? []);
+  } catch {
+    return [];
+  }
+}
+
 export function fieldsOf(headers: IncomingHttpHeaders): Fields | undefined {
   let entries: [string, string][] | undefined;
   for (const name in headers) {
@@ -82,7 +92,7 @@ export function metadataOf(fields: Fields): Metadata {
   let byteLength = 0;
   const entries = Object.entries(fields).map(([given, value]) => {
     if (!/^[\w.-]+$/.test(given)) {
-      const name = printable(JSON.stringify(given.slice(0, 200)));
+      const name = quote(given.slice(0, 200));
       const rule = 'a name of metadata has only letters, digits, "_", "." and "-"';
       throw new MessageError('INVALID_ARGUMENT', `it has the field ${name}, and ${rule}`);
     }

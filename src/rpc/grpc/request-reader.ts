@@ -29,6 +29,7 @@ export class RequestReader {
   readonly #room: Room;
   readonly #form: RequestForm;
   #heldBytes = 0;
+  #isReleased = false;
   #failure: Error | undefined;
 
   constructor(carrier: Carrier, room: Room, form: RequestForm) {
@@ -55,12 +56,13 @@ export class RequestReader {
     }
   }
 
+  /** Each message takes room until the next is asked for, since its handler may hold it while a reply waits. */
   async *[Symbol.asyncIterator](): AsyncGenerator<Message> {
     for (;;) {
       const message = await this.#next().catch((error: unknown) => Promise.reject(this.#explain(error)));
-      this.release();
       if (!message) break;
       yield message;
+      this.#hold(0);
     }
     // Node's clients end the body just before they cancel, and such a stream must not pass for a complete one.
     await nextTurn();
@@ -74,10 +76,10 @@ export class RequestReader {
     this.#room.freed.announce();
   }
 
+  /** It takes no room from now on. */
   release(): void {
-    if (this.#heldBytes === 0) return;
     this.#hold(0);
-    this.#room.freed.announce();
+    this.#isReleased = true;
   }
 
   #explain(error: unknown): Error {
@@ -109,7 +111,6 @@ export class RequestReader {
       if (announcedBytes > limitBytes) throw tooLarge('the body', announcedBytes, limitBytes);
       if (announcedBytes > SHORT_BYTES) await this.#withRoom(() => this.#hold(announcedBytes));
       bytes = await this.#body.take(limitBytes + 1);
-      this.release();
     }
     if (bytes.length > limitBytes) throw tooLarge('the body', `at least ${bytes.length}`, limitBytes);
     this.#hold(bytes.length);
@@ -125,6 +126,8 @@ export class RequestReader {
   }
 
   #hold(byteLength: number): void {
+    if (this.#isReleased) return;
+    if (byteLength < this.#heldBytes) this.#room.freed.announce();
     this.#room.requestBytes += byteLength - this.#heldBytes;
     this.#heldBytes = byteLength;
   }

@@ -3,17 +3,20 @@ import type { DescMessage, MessageInitShape } from '@bufbuild/protobuf';
 import { compressedFlag } from '@connectrpc/connect/protocol';
 import { codeToHttpStatus, contentTypeUnaryJson, errorToJsonBytes } from '@connectrpc/connect/protocol-connect';
 import { oneOf } from '../../core/index.js';
+import type { StoredReply } from '../connection/reply-store.js';
 import { tooLarge, type RpcError } from '../errors.js';
 import type { Carrier } from '../http/carrier.js';
 import { compressionsByEncoding } from '../http/request.js';
+import { ResponseBody } from '../http/response-body.js';
+import type { Room } from '../http/room.js';
 import { rpcLimits } from '../limits.js';
 import { bytesOf, readFields } from '../options.js';
 import { compressions, type ReplyExtras } from '../types.js';
 import { Codec } from '../wire/codec.js';
 import { compress } from '../wire/compression.js';
 import { writeCanonicalJson } from '../wire/json.js';
-import { ACCEPTED_ENCODINGS, connectErrorOf, encodingFor, metadataOf } from './mapping.js';
-import type { Format, Metadata } from './protocols.js';
+import { ACCEPTED_ENCODINGS, connectErrorOf, detailsIn, encodingFor, metadataOf } from './mapping.js';
+import type { Ending, Format, Metadata } from './protocols.js';
 import { PREFIX_BYTES } from './request-reader.js';
 
 type Init = MessageInitShape<DescMessage>;
@@ -28,53 +31,68 @@ export class ResponseWriter {
   /** The encoding of the request, which the replies share unless the handler chooses another. */
   encoding = 'identity';
   readonly #carrier: Carrier;
+  readonly #room: Room;
+  readonly #body: ResponseBody;
   readonly #format: Format;
   /** The fields that went with the headers, once those have gone. */
   #sent: Metadata | undefined;
 
-  constructor(carrier: Carrier, format: Format) {
+  constructor(carrier: Carrier, room: Room, format: Format) {
     this.#carrier = carrier;
+    this.#room = room;
+    this.#body = new ResponseBody(carrier.output, room);
     this.#format = format;
   }
 
-  /** One of a stream of replies. Returns false if the next must wait for `drain`. */
-  write(schema: DescMessage, init: Init, extras: ReplyExtras): boolean {
-    const message = this.#encode(schema, init, extras);
-    if (!this.#sent) this.#begin(this.#metadataOf(extras));
-    return this.#carrier.output.write(this.#envelop(message));
+  /** One of a stream of replies. It returns a promise if the next has to wait. */
+  write(schema: DescMessage, init: Init, extras: ReplyExtras): Promise<void> | undefined {
+    const metadata = this.#sent ?? this.#metadataOf(extras);
+    const reply = this.#store(this.#encode(schema, init, extras));
+    if (!this.#sent) this.#begin(metadata);
+    return this.#body.write(reply);
   }
 
-  /** With a schema, `init` is the one reply. Returns how many bytes it has left to be sent. */
-  succeed(schema: DescMessage | undefined, init: Init, extras: ReplyExtras): number {
+  /** With a schema, `init` is the one reply. */
+  succeed(schema: DescMessage | undefined, init: Init, extras: ReplyExtras): void {
     const { endingOf } = this.#format.protocol;
     const metadata = this.#metadataOf(extras);
-    const message = schema && this.#encode(schema, init, extras);
-    if (!endingOf) return this.#sendWhole(200, this.#headersWith(metadata), message!);
-    if (!this.#sent) this.#begin(metadata);
-    const { body, trailers } = endingOf(undefined, this.#unsent(metadata));
-    const rest = message && this.#envelop(message);
-    if (rest && body) this.#carrier.output.write(rest);
-    this.#carrier.end(body ?? rest, trailers);
-    return message?.length ?? 0;
+    const reply = schema && this.#store(this.#encode(schema, init, extras));
+    if (!endingOf) this.#beginWhole(200, this.#headersWith(metadata), reply!.length);
+    else if (!this.#sent) this.#begin(metadata);
+    this.#end(reply, endingOf?.(undefined, this.#unsent(metadata)) ?? {});
   }
 
+  /** A status is short, so it needs no room. */
   fail(error: RpcError, extras: ReplyExtras): void {
-    const { endingOf } = this.#format.protocol;
+    const { name, endingOf } = this.#format.protocol;
     const failure = connectErrorOf(error);
-    const metadata = { ...this.#unsent(this.#soundMetadataOf(extras)), 'x-bd-error-code': String(error.status) };
+    const given = this.#soundMetadataOf(extras);
+    const metadata = { ...this.#unsent(given), 'x-bd-error-code': String(error.status) };
+    if (name === 'connect') failure.details = detailsIn(given);
     if (!this.#sent) this.encoding = 'identity';
     if (!endingOf) {
       const headers = { ...this.#headersWith(metadata), 'content-type': contentTypeUnaryJson };
-      return void this.#sendWhole(codeToHttpStatus(failure.code), headers, errorToJsonBytes(failure, undefined));
+      const body = errorToJsonBytes(failure, undefined);
+      this.#beginWhole(codeToHttpStatus(failure.code), headers, body.length);
+      return this.#end(undefined, { body });
     }
-    const { body, trailers } = endingOf(failure, metadata);
+    const ending = endingOf(failure, metadata);
     // gRPC's clients try a call again only if it failed with nothing but trailers.
-    if (!this.#sent && trailers) {
-      this.#carrier.begin(200, this.#headersWith(trailers), 'nothing');
-      return this.#carrier.end(undefined, undefined);
+    if (!this.#sent && ending.trailers) {
+      this.#carrier.begin(200, this.#headersWith(ending.trailers), 'nothing');
+      return this.#end(undefined, {});
     }
     if (!this.#sent) this.#begin(NO_METADATA);
-    this.#carrier.end(body, trailers);
+    this.#end(undefined, ending);
+  }
+
+  /** Nothing more can be sent. */
+  abandon(): void {
+    this.#body.abandon();
+  }
+
+  #end(last: StoredReply | undefined, { body, trailers }: Ending): void {
+    this.#body.end(last, () => this.#carrier.end(body, trailers));
   }
 
   #encode(schema: DescMessage, init: Init, extras: ReplyExtras): Uint8Array {
@@ -93,14 +111,14 @@ export class ResponseWriter {
     return compress(compressions.indexOf(compressionsByEncoding.get(this.encoding)!), bytes);
   }
 
-  /** Returns what is still to be written. Connect's `encodeEnvelope` would copy every message into new memory. */
-  #envelop(message: Uint8Array): Uint8Array {
+  /** Connect's `encodeEnvelope` would copy every message into new memory. */
+  #store(message: Uint8Array): StoredReply {
+    if (!this.#format.protocol.endingOf) return this.#room.replies.keep([message]);
     const isCopied = message.length <= COPIED_BYTES;
     const envelope = Buffer.allocUnsafe(PREFIX_BYTES + (isCopied ? message.length : 0));
     envelope.writeUInt32BE(message.length, envelope.writeUInt8(this.encoding === 'identity' ? 0 : compressedFlag));
     if (isCopied) envelope.set(message, PREFIX_BYTES);
-    else this.#carrier.output.write(envelope);
-    return isCopied ? envelope : message;
+    return this.#room.replies.keep(isCopied ? [envelope] : [envelope, message]);
   }
 
   #metadataOf({ fields, attachment }: ReplyExtras): Metadata {
@@ -138,10 +156,8 @@ export class ResponseWriter {
     this.#sent = metadata;
   }
 
-  #sendWhole(httpStatus: number, headers: OutgoingHttpHeaders, body: Uint8Array): number {
-    const own = { 'content-length': body.length, 'x-content-type-options': 'nosniff' };
+  #beginWhole(httpStatus: number, headers: OutgoingHttpHeaders, byteLength: number): void {
+    const own = { 'content-length': byteLength, 'x-content-type-options': 'nosniff' };
     this.#carrier.begin(httpStatus, { ...headers, ...own }, 'body');
-    this.#carrier.end(body, undefined);
-    return body.length;
   }
 }

@@ -23,6 +23,7 @@ import {
   refusalPage,
   unescape,
 } from './request.js';
+import { ResponseBody } from './response-body.js';
 
 const unreadable = (error: unknown): RpcError =>
   error instanceof RpcError ? error : new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`);
@@ -71,9 +72,9 @@ export class Exchange implements Origin, Served {
         throw new HttpRefusal(405, 'a page is read with GET', { allow: 'GET, HEAD' });
       this.#send(await pages.render(path, path === '/status' && (await prefersJson(this.#request))));
     } catch (error) {
-      if (error instanceof RpcError) return this.#send(refusalPage(error));
+      if (error instanceof RpcError) return this.#refuse(error);
       this.#host.dispatcher.report(error, undefined, `the page ${printable(path)}`);
-      this.#send(refusalPage(new RpcError(Status.internal, "the page failed; the server's `onError` has the cause")));
+      this.#refuse(new RpcError(Status.internal, "the page failed; the server's `onError` has the cause"));
     } finally {
       this.#hold(0);
     }
@@ -104,7 +105,7 @@ export class Exchange implements Origin, Served {
   }
 
   refuse(call: ServerCall, error: RpcError): void {
-    this.#send(refusalPage(error));
+    this.#refuse(error);
     call.finish();
   }
 
@@ -133,6 +134,8 @@ export class Exchange implements Origin, Served {
     room.runningCount++;
     dispatcher.run(call, message);
     await call.finished;
+    // The exchange lives until its reply has been read, and the call may hold an attachment.
+    this.#call = undefined;
     room.runningCount--;
   }
 
@@ -163,12 +166,26 @@ export class Exchange implements Origin, Served {
     room.freed.announce();
   }
 
-  #send({ httpStatus = 200, contentType = 'text/plain; charset=utf-8', headers, body }: Page): void {
+  /** It has sent nothing if it throws, which it does if the body has no room. */
+  #send(page: Page): void {
     if (this.#isAbandoned) return;
+    if (this.#request.method === 'HEAD') return void this.#begin(page).end();
+    const { room } = this.#connection;
+    const reply = room.replies.keep([typeof page.body === 'string' ? Buffer.from(page.body) : page.body]);
+    new ResponseBody(this.#begin(page), room).end(reply, () => this.#response.end());
+  }
+
+  /** A refusal is short, so it needs no room. */
+  #refuse(error: RpcError): void {
+    const page = refusalPage(error);
+    if (!this.#isAbandoned) this.#begin(page).end(page.body);
+  }
+
+  #begin({ httpStatus = 200, contentType = 'text/plain; charset=utf-8', headers, body }: Page): ServerResponse {
     this.#connection.allow(httpLimits.bodyMs);
     if (this.#host.dispatcher.isStopping && this.#request.httpVersionMajor === 1)
       this.#response.setHeader('connection', 'close');
-    this.#response.writeHead(httpStatus, {
+    return this.#response.writeHead(httpStatus, {
       ...headers,
       'content-type': contentType,
       'content-length': Buffer.byteLength(body),
@@ -176,7 +193,5 @@ export class Exchange implements Origin, Served {
       'x-content-type-options': 'nosniff',
       'cache-control': 'no-store',
     });
-    this.#connection.room.countUnsent(Buffer.byteLength(body), this.#response);
-    this.#response.end(body);
   }
 }

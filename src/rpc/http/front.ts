@@ -39,10 +39,6 @@ class Http1Connection implements ExchangeOwner {
     this.allow(httpLimits.headMs);
   }
 
-  get unsentBytes(): number {
-    return this.#socket.writableLength;
-  }
-
   take(request: IncomingMessage, response: ServerResponse): void {
     request.on('error', ignore);
     if (this.#socket.destroyed) return;
@@ -145,12 +141,11 @@ export class HttpFront {
   figures(): Figures {
     const { methods, connections } = this.#host.stats();
     const transport = this.#host.settings.tls ? 'https' : 'http';
-    const own = this.#all().map(({ peerAddress, streamCount, unsentBytes }) => ({
+    const own = this.#all().map(({ peerAddress, streamCount, room }) => ({
       peerAddress,
       transport,
       streams: streamCount,
-      unsentBytes,
-      spilledBytes: 0,
+      ...room.figures,
     }));
     return { methods, connections: [...connections, ...own] };
   }

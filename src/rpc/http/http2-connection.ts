@@ -70,10 +70,6 @@ export class Http2Connection implements ExchangeOwner {
     return this.#exchanges.size;
   }
 
-  get unsentBytes(): number {
-    return this.room.unsentBytes;
-  }
-
   /** A slow stream holds up no other, so it has no time limit. */
   allow(): void {}
 

@@ -1,5 +1,5 @@
 import type { DescMethod, DescService } from '@bufbuild/protobuf';
-import { FarlaneError, Histogram, invalid, printable } from '../../core/index.js';
+import { FarlaneError, Histogram, invalid, quote } from '../../core/index.js';
 import { RpcError, Status } from '../errors.js';
 import { sendingReplies, streamsReplies, streamsRequests, type RouteHandler } from '../streaming/handlers.js';
 import type { Handler, Handlers } from '../types.js';
@@ -62,7 +62,7 @@ export class Route {
   }
 }
 
-const shown = (name: string): string => printable(JSON.stringify(name.slice(0, 200)));
+const shown = (name: string): string => quote(name.slice(0, 200));
 
 /** The methods of a server, by the names that calls use. */
 export class Routes {

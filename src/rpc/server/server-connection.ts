@@ -15,6 +15,7 @@ import {
 import { Connection } from '../connection/connection.js';
 import type { FrameBatch } from '../connection/outbox.js';
 import type { Pipe } from '../connection/pipe.js';
+import { fitsInMemory, ReplyStore } from '../connection/reply-store.js';
 import type { Spilled } from '../connection/spill-file.js';
 import type { StreamEnd } from '../connection/stream-end.js';
 import { offerOf } from '../connection/stream-table.js';
@@ -52,6 +53,8 @@ function replyTo({ idLow, idHigh }: Meta): Meta {
 /** A server's end of a baidu_std connection. */
 export class ServerConnection extends Connection implements Origin, QueueHost, PacerHost {
   principal: unknown;
+  /** The replies of streaming methods, until their streams have room for them. */
+  readonly streamReplies = new ReplyStore();
   readonly #dispatcher: Dispatcher;
   /** Those whose handlers did not answer at once. */
   readonly #running = new IdTable<ServerCall>();
@@ -360,8 +363,7 @@ export class ServerConnection extends Connection implements Origin, QueueHost, P
     if (bytesInMemory <= rpcLimits.unsentReplyBytes) return undefined;
     const head = encodeHead(meta, message.length);
     const byteLength = head.length + message.length + attachment.length;
-    const mayStay = byteLength <= rpcLimits.shortReplyBytes || bytesInMemory + byteLength <= rpcLimits.spillPastBytes;
-    return mayStay ? undefined : spillFile.write([head, message, attachment]);
+    return fitsInMemory(bytesInMemory, byteLength) ? undefined : spillFile.write([head, message, attachment]);
   }
 
   /** Only a call that has succeeded has `replyBytes`. */

@@ -88,12 +88,12 @@ export class Server implements AsyncDisposable {
           latencyMicroseconds: latencies.count > 0 ? latencies.summary() : undefined,
         };
       }),
-      connections: [...this.#connections].map(({ peerAddress, transport, streams, outbox }) => ({
+      connections: [...this.#connections].map(({ peerAddress, transport, streams, outbox, streamReplies }) => ({
         peerAddress,
         transport,
         streams: streams.size,
-        unsentBytes: outbox.bytesInMemory,
-        spilledBytes: outbox.spillFile.byteLength,
+        unsentBytes: outbox.bytesInMemory + streamReplies.bytesInMemory,
+        spilledBytes: outbox.spillFile.byteLength + streamReplies.spillFile.byteLength,
       })),
     };
   }

@@ -62,21 +62,46 @@ export function requestStreamOf({ input }: DescMethod, requests: AsyncIterable<M
   return Object.assign(requests[Symbol.asyncIterator](), { $typeName: input.typeName });
 }
 
+/**
+ * Each reply comes in an array that the loop empties. A loop keeps its latest item alive while it waits, and so would
+ * keep in memory a reply that has been spilled.
+ */
+function inBoxes(replies: Messages<Init>): AsyncIterableIterator<unknown[]> {
+  const iterator = Symbol.asyncIterator in replies ? replies[Symbol.asyncIterator]() : replies[Symbol.iterator]();
+  return {
+    [Symbol.asyncIterator]() {
+      return this;
+    },
+    async next() {
+      const result: IteratorResult<unknown, unknown> = await iterator.next();
+      return result.done ? { done: true, value: undefined } : { value: [await result.value] };
+    },
+    async return() {
+      await iterator.return?.();
+      return { done: true, value: undefined };
+    },
+  };
+}
+
+function send(call: RunningCall, box: unknown[]): Promise<void> | undefined {
+  const reply = box.pop();
+  try {
+    if (typeof reply !== 'object' || reply === null) throw invalid('a reply', 'an object', reply);
+    return call.sendReply(reply as Init);
+  } catch (cause) {
+    throw new UnsentReply('a reply cannot be sent', { cause });
+  }
+}
+
 /** The handler that it returns ends once the last reply has been sent. */
 export function sendingReplies(handler: (request: Message, call: CallContext) => unknown): RouteHandler {
   return async (request, call) => {
     const replies = await handler(request, call);
     if (!isIterable(replies)) throw invalid('what the handler returns', 'an async iterable of replies', typeof replies);
     let turnEndsAtMs = performance.now() + TURN_MS;
-    for await (const reply of untilAborted(replies, () => call.signal)) {
+    for await (const box of inBoxes(untilAborted(replies, () => call.signal))) {
       if (call.abandonment) throw call.abandonment;
-      let sending;
-      try {
-        if (typeof reply !== 'object' || reply === null) throw invalid('a reply', 'an object', reply);
-        sending = call.sendReply(reply);
-      } catch (cause) {
-        throw new UnsentReply('a reply cannot be sent', { cause });
-      }
+      const sending = send(call, box);
       if (sending) await sending;
       if (performance.now() > turnEndsAtMs) turnEndsAtMs = (await nextTurn(TURN_MS)) + performance.now();
       if (call.abandonment) throw call.abandonment as FarlaneError;

@@ -1,5 +1,6 @@
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import { FarlaneError, hasCode, ignore, messageOf, oneOf, optional } from '../../core/index.js';
+import type { ReplyStore } from '../connection/reply-store.js';
 import type { StreamEnd } from '../connection/stream-end.js';
 import { RpcError, Status, tooLarge } from '../errors.js';
 import { bytesOf, NO_BYTES, readFields } from '../options.js';
@@ -21,6 +22,7 @@ const META_BYTES = 128;
 /** What a streaming call needs of its connection. */
 export interface StreamOpener extends Origin {
   readonly peerMaxFrameBytes: number;
+  readonly streamReplies: ReplyStore;
   readonly settings: { readonly maxFrameBytes: number };
   acceptStreams(call: ServerCall): StreamEnd[];
 }
@@ -82,8 +84,9 @@ class ServedStream implements Origin {
     const meta = new Meta();
     if (!this.#hasSentFields) meta.fields = readFields("the reply's fields", reply.fields);
     const frame = this.#pack(meta, Codec.of(method.output).encode(init), NO_BYTES);
+    const sending = this.#stream.writeStored(this.#connection.streamReplies.keep([frame]), { signal });
     this.#hasSentFields = true;
-    return this.#stream.write(frame, { signal });
+    return sending;
   }
 
   answer({ abandonment, method, route, reply }: ServerCall, answer: Init): void {
@@ -93,7 +96,10 @@ class ServedStream implements Origin {
       fields: readFields("the reply's fields", reply.fields),
     });
     const message = route.streamsReplies ? NO_BYTES : Codec.of(method.output).encode(answer);
-    void this.#end(this.#pack(meta, message, bytesOf("the reply's attachment", reply.attachment)));
+    const frame = this.#pack(meta, message, bytesOf("the reply's attachment", reply.attachment));
+    // The frame has a copy, and the call lives until the client has room for that.
+    reply.attachment = undefined;
+    void this.#end(this.#stream.writeStored(this.#connection.streamReplies.keep([frame]), {}));
   }
 
   refuse({ abandonment }: ServerCall, { status, message, cause }: RpcError): void {
@@ -106,7 +112,7 @@ class ServedStream implements Origin {
       errorText: message.slice(0, length),
     });
     if (hasCode(cause, 'LIMIT_EXCEEDED')) meta.notice = Notice.tooLarge;
-    void this.#end(packFrame(meta, NO_BYTES, { compression: undefined, hasChecksum: false }));
+    void this.#end(this.#stream.write(packFrame(meta, NO_BYTES, { compression: undefined, hasChecksum: false })));
   }
 
   #pack(meta: Meta, message: Uint8Array, attachment: Uint8Array): Buffer {
@@ -120,8 +126,8 @@ class ServedStream implements Origin {
   }
 
   /** The client learns of a break from its own end of the stream. */
-  async #end(last: Buffer | undefined): Promise<void> {
-    if (last) await this.#stream.write(last).catch(ignore);
+  async #end(lastWrite: Promise<void> | undefined): Promise<void> {
+    await lastWrite?.catch(ignore);
     await this.#stream.close({ timeoutMs: 0 });
     this.call.finish();
   }

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { printable, protocolError } from '../../core/index.js';
+import { protocolError, quote } from '../../core/index.js';
 import { notUtf8 } from '../errors.js';
 import { rpcLimits } from '../limits.js';
 import { Cursor, tagOf, WireType } from './cursor.js';
@@ -18,7 +18,7 @@ function readText(meta: Meta, key?: string): string {
   const bytes = cursor.view();
   const text = bytes.toString();
   if (text.includes('\ufffd') && !isUtf8(bytes)) {
-    const name = printable(JSON.stringify((key || text).slice(0, 200)));
+    const name = quote((key || text).slice(0, 200));
     meta.flaw ??= notUtf8(key === undefined ? 'request_id' : `the user field ${name}`);
   }
   return text;

@@ -2,14 +2,8 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
-import {
-  connect,
-  constants,
-  type ClientHttp2Session,
-  type IncomingHttpHeaders,
-  type OutgoingHttpHeaders,
-} from 'node:http2';
-import { test, type TestContext } from 'node:test';
+import { constants, type OutgoingHttpHeaders } from 'node:http2';
+import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect as connectTls } from 'node:tls';
 import { gunzipSync, gzipSync, inflateSync } from 'node:zlib';
@@ -21,42 +15,10 @@ import { KiB, MiB } from '../../support/bytes.js';
 import { testCertificate } from '../../support/metadata-servers.js';
 import { needs } from '../../support/requirements.js';
 import { waitUntil } from '../../support/waiting.js';
+import { begin, call, envelope, open } from './raw-http2.js';
 import { aborted, everyMethod, runningCountOf, serveNotes } from './rig.js';
 
 const TEA = Buffer.from('\n\x03tea');
-
-function envelope(message: Buffer, flags = 0, byteLength = message.length): Buffer {
-  const prefix = Buffer.from([flags, 0, 0, 0, 0]);
-  prefix.writeUInt32BE(byteLength, 1);
-  return Buffer.concat([prefix, message]);
-}
-
-function open(t: TestContext, address: string, ca?: string): ClientHttp2Session {
-  const session = connect(`${ca ? 'https' : 'http'}://${address}`, { ca, maxSessionMemory: 1024 }).on(
-    'error',
-    () => {},
-  );
-  t.after(() => session.destroy());
-  return session;
-}
-
-function begin(session: ClientHttp2Session, method: string, headers: OutgoingHttpHeaders = {}) {
-  const own = { ':method': 'POST', ':path': `/notes.v1.Notes/${method}`, 'content-type': 'application/grpc' };
-  return session.request({ ...own, ...headers }, { endStream: false }).on('error', () => {});
-}
-
-async function call(session: ClientHttp2Session, method: string, body: Buffer | string, own?: OutgoingHttpHeaders) {
-  const stream = begin(session, method, own).end(body);
-  const headers: IncomingHttpHeaders = {};
-  const trailers: IncomingHttpHeaders = {};
-  stream
-    .on('response', (more) => void Object.assign(headers, more))
-    .on('trailers', (more) => void Object.assign(trailers, more));
-  const reply = Buffer.concat(await stream.toArray());
-  const all = { ...headers, ...trailers };
-  const text = decodeURIComponent(String(all['grpc-message']));
-  return { headers, trailers, reply, code: Number(all['grpc-status']), text, httpStatus: Number(all[':status']) };
-}
 
 test('a request that is cut short or malformed is refused by its cause, and never reaches the end of a stream', async (t) => {
   const session = open(t, (await serveNotes(t)).address);

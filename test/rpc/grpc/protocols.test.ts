@@ -2,13 +2,18 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { create } from '@bufbuild/protobuf';
+import { anyPack } from '@bufbuild/protobuf/wkt';
+import { ConnectError } from '@connectrpc/connect';
 import { status as Code } from '@grpc/grpc-js';
 import { RpcError, Status, type FarlaneError, type ServerInterceptor } from 'farlane/rpc';
 import { deferred } from '#src/core/async.js';
+import { NoteSchema } from '../../fixtures/rpc/notes_pb.js';
 import { assertBytes, KiB, MiB, pattern } from '../../support/bytes.js';
 import { testCertificate } from '../../support/metadata-servers.js';
 import { needs } from '../../support/requirements.js';
 import { waitUntil } from '../../support/waiting.js';
+import { proto } from '../raw-peer.js';
 import {
   aborted,
   collect,
@@ -116,6 +121,24 @@ function declare(peer: Peer): void {
       ],
     );
   });
+
+  if (peer.transport === 'connect' || peer.transport === 'grpc-web') {
+    test("a status's details reach the caller's error", async (t) => {
+      const { typeUrl, value } = anyPack(NoteSchema, create(NoteSchema, HELLO[0]));
+      const status = proto([1, Code.NOT_FOUND], [2, 'gone'], [3, proto([1, typeUrl], [2, Buffer.from(value)])]);
+      const handlers = everyMethod(({ fields, reply }) => {
+        reply.fields = { 'grpc-status-details-bin': fields.details ?? status.toString('base64') };
+        throw new RpcError(Status.notFound, 'gone');
+      });
+      const ask = await peer.dial(t, (await serveNotes(t, handlers)).address);
+      for (const method of methods) {
+        const error = ConnectError.from(await collect(ask(method, HELLO)).catch((reason: unknown) => reason));
+        assert.deepEqual(error.findDetails(NoteSchema), [create(NoteSchema, HELLO[0])]);
+      }
+      if (peer.transport !== 'connect') return;
+      expect(await failureIn(ask('one', HELLO, { fields: { details: 'no status' } })), Status.notFound, Code.NOT_FOUND);
+    });
+  }
 
   test('a cancel and a deadline abort the handler', async (t) => {
     const reasons: string[] = [];
