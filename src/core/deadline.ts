@@ -15,7 +15,7 @@ export const waitOptionNames = OptionNames.of<WaitOptions>()(['signal', 'timeout
 export const STALL_LIMIT_MS = 30_000;
 /** What is already on its way gets this long to finish after a cancel. Then its connection or queue pair goes. */
 export const CANCEL_GRACE_MS = 200;
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function checkWaitOptions({ signal, timeoutMs }: WaitOptions): void {
   if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid('signal', 'an AbortSignal', signal);

@@ -1,4 +1,11 @@
-import { FarlaneError, printable, wholeNumber, type ErrorCode, type FarlaneErrorOptions } from '../core/index.js';
+import {
+  FarlaneError,
+  messageOf,
+  printable,
+  wholeNumber,
+  type ErrorCode,
+  type FarlaneErrorOptions,
+} from '../core/index.js';
 
 /** brpc's error numbers. Linux's errno values and a program's own numbers share their range. */
 export const Status = {
@@ -87,6 +94,12 @@ export const tooLarge = (what: string, byteLength: number | string, limitBytes: 
   );
 
 export const notUtf8 = (what: string): MessageError => new MessageError('INVALID_ARGUMENT', `${what} is not UTF-8`);
+
+/** An `RpcError` already says what is wrong with the request, and is passed on. */
+export const unreadableRequest = (cause: unknown): RpcError =>
+  cause instanceof RpcError
+    ? cause
+    : new RpcError(Status.badRequest, `cannot read the request: ${messageOf(cause)}`, { cause });
 
 /** For a .proto file, or a name that is not in it. */
 export const badSchema = (message: string, hint?: string): FarlaneError =>

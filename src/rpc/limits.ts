@@ -6,6 +6,8 @@ export const rpcLimits = {
   frameBytes: 64 * MiB,
   largestFrameBytes: 2047 * MiB,
   metaBytes: MiB,
+  /** The text of an error that is sent is cut to so many characters. */
+  errorLength: 4000,
   connections: 16_384,
   /** A server starts no more of a connection's calls past any of these three. A client keeps within the first two. */
   callsPerConnection: 4096,

@@ -3,7 +3,7 @@ import { notUtf8 } from './errors.js';
 import { rpcLimits } from './limits.js';
 import type { Fields } from './types.js';
 
-export const rdmaModes = ['auto', 'required', 'off'] as const;
+const rdmaModes = ['auto', 'required', 'off'] as const;
 export type RdmaMode = (typeof rdmaModes)[number];
 
 /** What clients and servers both take. */

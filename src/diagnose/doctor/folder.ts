@@ -1,6 +1,6 @@
-import { decodeText } from '../../core/index.js';
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { decodeText } from '../../core/index.js';
 
 /** A folder of sysfs, or of a copy. Many files there fail to read by design, so a failure is the same as no file. */
 export class Folder {

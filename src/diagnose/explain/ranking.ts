@@ -1,8 +1,8 @@
 import { causes, type CauseId } from '../../core/index.js';
 import type { Clue } from './clues.js';
 import type { Finding } from './finding.js';
-import { relevantSightings } from './relevance.js';
-import type { FindingSighting, Sighting, Survey } from './survey.js';
+import { relevantOccurrences } from './relevance.js';
+import type { FindingOccurrence, Occurrence, Survey } from './survey.js';
 import type { LikelyCause } from './types.js';
 
 const LATER_ERROR_SHARE = 0.75;
@@ -19,7 +19,7 @@ const MAX_EVIDENCE_LINES = 6;
 
 interface Support {
   readonly scores: number[];
-  readonly sightings: Set<Sighting>;
+  readonly occurrences: Set<Occurrence>;
 }
 
 /** A program carries on after a complaint at start-up, and silence may itself follow from a peer's error that is logged later. */
@@ -27,16 +27,16 @@ function startsTheTrouble({ role, isSurvivable, ambiguity }: Finding): boolean {
   return role !== 'echo' && !isSurvivable && ambiguity !== 'silence';
 }
 
-function shareOf(id: CauseId, sighting: FindingSighting, firstError: FindingSighting): number {
-  if (sighting === firstError) return 1;
-  const { role } = sighting.finding;
+function shareOf(id: CauseId, occurrence: FindingOccurrence, firstError: FindingOccurrence): number {
+  if (occurrence === firstError) return 1;
+  const { role } = occurrence.finding;
   if (!role) {
     const isConsequence = startsTheTrouble(firstError.finding) && !(id in firstError.finding.weights);
     return isConsequence ? CONSEQUENCE_SHARE : LATER_ERROR_SHARE;
   }
   if (role !== 'warning') return ECHO_SHARE;
   // When nothing is left to use, the reason lies in what was passed over before.
-  const isReason = firstError.finding.ambiguity === 'none-left' && sighting.lineNumber < firstError.lineNumber;
+  const isReason = firstError.finding.ambiguity === 'none-left' && occurrence.lineNumber < firstError.lineNumber;
   return isReason ? 1 : WARNING_SHARE;
 }
 
@@ -49,12 +49,12 @@ function totalOf({ scores }: Support): number {
   return best + CORROBORATION_SHARE * (second + third);
 }
 
-function describe(id: CauseId, { sightings }: Support): LikelyCause {
+function describe(id: CauseId, { occurrences }: Support): LikelyCause {
   // A line can be an error and a clue at once. The errors were added first, so their counts are kept.
-  const byText = new Map<string, Sighting>();
-  for (const sighting of sightings) {
-    const same = byText.get(sighting.text);
-    byText.set(sighting.text, same ? { ...same, meaning: `${same.meaning}; ${sighting.meaning}` } : sighting);
+  const byText = new Map<string, Occurrence>();
+  for (const occurrence of occurrences) {
+    const same = byText.get(occurrence.text);
+    byText.set(occurrence.text, same ? { ...same, meaning: `${same.meaning}; ${occurrence.meaning}` } : occurrence);
   }
   const shown = [...byText.values()]
     .slice(0, MAX_EVIDENCE_LINES)
@@ -65,26 +65,26 @@ function describe(id: CauseId, { sightings }: Support): LikelyCause {
 }
 
 export function rankCauses(survey: Survey): LikelyCause[] {
-  const sightings = relevantSightings(survey);
+  const occurrences = relevantOccurrences(survey);
   const firstError =
-    sightings.find(({ finding: { role } }) => !role || role === 'sequel') ??
-    sightings.find(({ finding }) => finding.role === 'echo');
+    occurrences.find(({ finding: { role } }) => !role || role === 'sequel') ??
+    occurrences.find(({ finding }) => finding.role === 'echo');
   if (!firstError) return [];
   const clues = [...survey.clues]
     .filter(([clue, seen]) => !clue.onlyBeforeError || seen.lineNumber < firstError.lineNumber)
     .filter(([{ unless }]) => !unless || !survey.clues.has(unless));
 
   const supportById = new Map<CauseId, Support>();
-  for (const sighting of new Set([firstError, ...sightings])) {
-    for (const [id, weight] of Object.entries(sighting.finding.weights) as [CauseId, number][]) {
-      const support: Support = supportById.get(id) ?? { scores: [], sightings: new Set() };
+  for (const occurrence of new Set([firstError, ...occurrences])) {
+    for (const [id, weight] of Object.entries(occurrence.finding.weights) as [CauseId, number][]) {
+      const support: Support = supportById.get(id) ?? { scores: [], occurrences: new Set() };
       supportById.set(id, support);
-      support.sightings.add(sighting);
-      let score = weight * shareOf(id, sighting, firstError);
+      support.occurrences.add(occurrence);
+      let score = weight * shareOf(id, occurrence, firstError);
       for (const [clue, seen] of clues) {
-        const factor = factorOf(clue, sighting.finding, id);
+        const factor = factorOf(clue, occurrence.finding, id);
         score *= factor;
-        if (factor > 1) support.sightings.add(seen);
+        if (factor > 1) support.occurrences.add(seen);
       }
       support.scores.push(score);
     }

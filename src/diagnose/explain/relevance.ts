@@ -2,15 +2,15 @@
 import { cardExpected, carriedOnWithoutRdma, deviceInUse, rdmaTurnedOff, severalHosts, singleHost } from './clues.js';
 import { type Finding, WARNING_LEVEL } from './finding.js';
 import type { OtherFailure } from './other-failures.js';
-import type { FindingSighting, Survey } from './survey.js';
+import type { FindingOccurrence, Survey } from './survey.js';
 
 const GAVE_UP = /\b(?:ERROR|FATAL)\b|\wError\b|(?:^|\s)[EF]\d{4,8} /;
 /** Warnings that do not give their level. */
 const CARRIES_ON = /skipping|fork\(\)|invalid comp_mask|librdmacm: Fatal/i;
 const NO_LIBRARY = /libibverbs\.so/;
 
-function withRole(sighting: FindingSighting, role: Finding['role']): FindingSighting {
-  return { ...sighting, finding: { ...sighting.finding, role } };
+function withRole(occurrence: FindingOccurrence, role: Finding['role']): FindingOccurrence {
+  return { ...occurrence, finding: { ...occurrence.finding, role } };
 }
 
 /** A guess, or an echo in words that TCP shares, is no proof that RDMA failed. */
@@ -19,7 +19,7 @@ function isWeak({ isGuess, role, needsRdma }: Finding): boolean {
 }
 
 /** Whether the program got past a complaint at start-up, and either did not need RDMA or failed for another reason. */
-function wasHarmless({ text, lineNumber }: FindingSighting, { clues, otherFailures }: Survey): boolean {
+function wasHarmless({ text, lineNumber }: FindingOccurrence, { clues, otherFailures }: Survey): boolean {
   // NCCL always carries on, whether or not the log has the line that says so.
   const isNccl = /\bNCCL (?:INFO|WARN)|ibvwrap/.test(text);
   if (isNccl && clues.has(rdmaTurnedOff)) return true;
@@ -42,34 +42,34 @@ function wasHarmless({ text, lineNumber }: FindingSighting, { clues, otherFailur
   return isWarning && follows('elsewhere') && !follows('rdma', 'transport');
 }
 
-function bearsOnFailure(sighting: FindingSighting, survey: Survey): boolean {
-  const { finding, lineNumber } = sighting;
+function bearsOnFailure(occurrence: FindingOccurrence, survey: Survey): boolean {
+  const { finding, lineNumber } = occurrence;
   if (finding.needsRdma && !survey.mentionsRdma) return false;
-  if ([...survey.clues.keys()].some((clue) => clue.excuses?.(sighting))) return false;
+  if ([...survey.clues.keys()].some((clue) => clue.excuses?.(occurrence))) return false;
   if (finding.isSurvivable || !isWeak(finding)) return true;
   const usesTcp = survey.clues.has(carriedOnWithoutRdma) && !survey.clues.has(deviceInUse);
   return !usesTcp && lineNumber < (survey.otherFailures.named?.firstLine ?? Infinity);
 }
 
 /** A complaint is kept, however mild, if an RDMA error that did matter comes after it: it may be the reason. */
-function withoutHarmless(sightings: FindingSighting[], survey: Survey): FindingSighting[] {
-  const matters = (sighting: FindingSighting): boolean =>
-    !sighting.finding.isSurvivable || !wasHarmless(sighting, survey);
-  const lastError = sightings.findLastIndex(
-    (sighting) => matters(sighting) && sighting.finding.role !== 'warning' && !isWeak(sighting.finding),
+function withoutHarmless(occurrences: FindingOccurrence[], survey: Survey): FindingOccurrence[] {
+  const matters = (occurrence: FindingOccurrence): boolean =>
+    !occurrence.finding.isSurvivable || !wasHarmless(occurrence, survey);
+  const lastError = occurrences.findLastIndex(
+    (occurrence) => matters(occurrence) && occurrence.finding.role !== 'warning' && !isWeak(occurrence.finding),
   );
-  return sightings.filter((sighting, index) => index < lastError || matters(sighting));
+  return occurrences.filter((occurrence, index) => index < lastError || matters(occurrence));
 }
 
-function couldExplain({ text, finding: { weights } }: FindingSighting, error: Finding): boolean {
+function couldExplain({ text, finding: { weights } }: FindingOccurrence, error: Finding): boolean {
   const [likeliest] = Object.entries(weights).reduce((best, next) => (next[1] > best[1] ? next : best));
   // A library warns of a port that is down when it passes over it. The kernel reports one that goes down in use.
   return likeliest in error.weights && !(likeliest === 'port-down' && WARNING_LEVEL.test(text));
 }
 
-export function relevantSightings(survey: Survey): FindingSighting[] {
+export function relevantOccurrences(survey: Survey): FindingOccurrence[] {
   const seen = withoutHarmless(
-    [...survey.findings.values()].filter((sighting) => bearsOnFailure(sighting, survey)),
+    [...survey.findings.values()].filter((occurrence) => bearsOnFailure(occurrence, survey)),
     survey,
   );
   const knowsAnError = seen.some(({ finding }) => !finding.isGuess && finding.role !== 'warning');
@@ -78,11 +78,11 @@ export function relevantSightings(survey: Survey): FindingSighting[] {
   const stepsWithErrno = new Set(errors.map(({ finding: { call } }) => (call?.hasErrno ? call.step : undefined)));
   // An error in using a device shows that start-up succeeded, whatever was complained of then.
   const errorInUse = errors.find(({ finding }) => finding.isCompletion ?? (finding.call && !finding.isSurvivable));
-  return all.map((sighting) => {
-    const { call, isSurvivable } = sighting.finding;
+  return all.map((occurrence) => {
+    const { call, isSurvivable } = occurrence.finding;
     // A failure that is also reported with its errno is only an echo where it comes without.
-    if (call && !call.hasErrno && stepsWithErrno.has(call.step)) return withRole(sighting, 'echo');
-    const isBeside = isSurvivable && errorInUse && !couldExplain(sighting, errorInUse.finding);
-    return isBeside ? withRole(sighting, 'warning') : sighting;
+    if (call && !call.hasErrno && stepsWithErrno.has(call.step)) return withRole(occurrence, 'echo');
+    const isBeside = isSurvivable && errorInUse && !couldExplain(occurrence, errorInUse.finding);
+    return isBeside ? withRole(occurrence, 'warning') : occurrence;
   });
 }

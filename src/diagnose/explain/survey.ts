@@ -9,14 +9,14 @@ import { type OtherFailure, readOtherFailure } from './other-failures.js';
 import { readSymptom } from './symptoms.js';
 import { readUnfamiliarFailure } from './unfamiliar.js';
 
-export interface Sighting {
+export interface Occurrence {
   readonly text: string;
   readonly lineNumber: number;
   readonly meaning: string;
   count: number;
 }
 
-export interface FindingSighting extends Sighting {
+export interface FindingOccurrence extends Occurrence {
   readonly finding: Finding;
 }
 
@@ -77,11 +77,11 @@ function secondsOfDay(line: string): number {
 /** The facts of a log, gathered line by line in bounded memory. */
 export class Survey {
   /** In the order in which they first appeared. */
-  readonly findings = new Map<string, FindingSighting>();
-  readonly clues = new Map<Clue, Sighting>();
+  readonly findings = new Map<string, FindingOccurrence>();
+  readonly clues = new Map<Clue, Occurrence>();
   /** The lines of the first and the last failure of each kind that is not RDMA's. */
   readonly otherFailures: Partial<Record<OtherFailure, { firstLine: number; lastLine: number }>> = {};
-  #firstMention: Sighting | undefined;
+  #firstMention: Occurrence | undefined;
   #callWithoutErrno: { message: string; lineNumber: number } | undefined;
   #hasSeenError = false;
   #openClues = clues;

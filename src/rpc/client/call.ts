@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import type { Message } from '@bufbuild/protobuf';
-import { Deadline, FarlaneError, hasCode, IdTable, messageOf, printable } from '../../core/index.js';
+import { Deadline, FarlaneError, hasCode, IdTable } from '../../core/index.js';
 import type { StreamEnd } from '../connection/stream-end.js';
 import { MessageError, RpcError, Status, statusOf } from '../errors.js';
 import { rpcLimits } from '../limits.js';
@@ -11,9 +11,11 @@ import { Notice, stampOf, type Meta } from '../wire/meta.js';
 import { Attempt, type AttemptOwner, type Outcome } from './attempt.js';
 import type { Request } from './client-connection.js';
 import type { Endpoint } from './endpoint.js';
+import { errorInReply, failureOf, unreadableReply } from './failures.js';
 import type { ClientSettings } from './options.js';
 import type { Pool } from './pool.js';
 
+/** A call's meta has 32 bits for it. */
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 /** A call's meta is usually smaller than this. brpc counts it towards its limit. */
 const META_BYTES = 4096;
@@ -172,13 +174,9 @@ export class Call extends Deadline implements AttemptOwner {
     try {
       decoded = this.#plan.output.open(meta, message, attachment, connection.settings.maxFrameBytes);
     } catch (error) {
-      const code = hasCode(error, 'LIMIT_EXCEEDED') ? error.code : undefined;
-      const failure = new RpcError(Status.badReply, `cannot read the reply: ${messageOf(error)}`, {
-        code,
-        cause: error,
-      });
+      const failure = unreadableReply(error);
       for (const stream of streams) stream.reset(failure);
-      return this.#onFailure(attempt, failure, true, code ? 'good' : 'bad', 'never');
+      return this.#onFailure(attempt, failure, true, failure.code === 'LIMIT_EXCEEDED' ? 'good' : 'bad', 'never');
     }
     this.#endAttempt(attempt, 'good', true);
     this.#endOthers('unknown');
@@ -224,10 +222,10 @@ export class Call extends Deadline implements AttemptOwner {
     this.#onFailure(attempt, failure, false, 'unknown', statusOf(error) === Status.overcrowded ? 'anywhere' : 'never');
   }
 
-  #onRefusal(attempt: Attempt, { status, errorText, notice }: Meta): void {
+  #onRefusal(attempt: Attempt, meta: Meta): void {
     const connection = attempt.connection!;
-    const code = notice === Notice.tooLarge ? 'LIMIT_EXCEEDED' : undefined;
-    const error = new RpcError(status, `${printable(errorText) || 'no reason was given'} (status ${status})`, { code });
+    const { status, errorText, notice } = meta;
+    const error = errorInReply(meta);
     const isHandlers =
       notice === Notice.hasRun ||
       (!connection.isFarlane && isPassedOn(errorText)) ||
@@ -302,12 +300,8 @@ export class Call extends Deadline implements AttemptOwner {
     }
   }
 
-  #describe(error: FarlaneError, server: string | undefined, status = statusOf(error)): RpcError {
-    const mayHaveRun = this.#mayHaveRun;
-    const where = server === undefined ? '' : ` at ${server}`;
-    const message = `${this.#plan.name}${where} failed, and ${mayHaveRun ? 'may have run' : 'did not run'}: ${error.message}`;
-    const cause = error instanceof RpcError ? error.cause : error;
-    return new RpcError(status, message, { code: error.code, hint: error.hint, cause, mayHaveRun, server });
+  #describe(error: FarlaneError, server: string | undefined, status?: number): RpcError {
+    return failureOf({ name: this.#plan.name, server, mayHaveRun: this.#mayHaveRun }, error, status);
   }
 
   #end(): void {

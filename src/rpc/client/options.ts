@@ -3,6 +3,7 @@ import {
   checkWaitOptions,
   flagOr,
   invalid,
+  MAX_TIMER_MS,
   oneOf,
   optional,
   OptionNames,
@@ -40,7 +41,7 @@ export interface MemberServers {
 /** An address, `unix:PATH`, `list://a,b`, `file://PATH` or `dns://host:port`; a list of addresses, with or without weights; or members. */
 export type Servers = string | readonly (string | { address: string; weight?: number })[] | MemberServers;
 
-export const balancings = ['round-robin', 'weighted', 'least-loaded', 'consistent-hash'] as const;
+const balancings = ['round-robin', 'weighted', 'least-loaded', 'consistent-hash'] as const;
 export type Balancing = (typeof balancings)[number];
 
 export interface BreakerOptions {
@@ -93,7 +94,6 @@ export interface ClientSettings extends ConnectionSettings, Pick<ClientOptions, 
   isLazy: boolean;
 }
 
-const MAX_TIMER_MS = 2 ** 31 - 1;
 const settingNames = ['timeoutMs', 'compression', 'checksum', 'maxRetries', 'backupAfterMs'] as const;
 const callSettingNames = OptionNames.of<CallSettings>()([...settingNames]);
 const callOptionNames = OptionNames.of<CallOptions>()([

@@ -1,4 +1,3 @@
-import type { StreamHost } from './stream-end.js';
 import {
   allowBriefly,
   CANCEL_GRACE_MS,
@@ -17,6 +16,7 @@ import { Outbox, type FrameBatch } from './outbox.js';
 import type { Pipe, PipeHost } from './pipe.js';
 import { Receipts } from './receipts.js';
 import type { Spilled } from './spill-file.js';
+import type { StreamHost } from './stream-end.js';
 import { StreamTable } from './stream-table.js';
 
 /** Frames gather until the end of the tick, or until they are this many bytes: then the peer can begin on them. */

@@ -1,6 +1,6 @@
 import { deferred, FarlaneError, Queue, type Deferred } from '../../core/index.js';
 import { NO_BYTES } from '../options.js';
-import type { Room } from '../wire/encode-meta.js';
+import type { HeadBuffer } from '../wire/encode-meta.js';
 import { SpillFile, type Spilled } from './spill-file.js';
 
 const SLAB_BYTES = 64 * 1024;
@@ -49,7 +49,7 @@ export class FrameBatch {
 }
 
 /** The frames that a connection has yet to send. A frame is written as `begin`, its head, and `add` for each part. */
-export class Outbox implements Room {
+export class Outbox implements HeadBuffer {
   bytes: Buffer = NO_BYTES;
   end = 0;
   /** All that a pipe has ever taken. */

@@ -1,7 +1,7 @@
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
 import { MethodOptions_IdempotencyLevel } from '@bufbuild/protobuf/wkt';
-import { FarlaneError, printable, quote } from '../../core/index.js';
-import { RpcError, Status } from '../errors.js';
+import { FarlaneError, MAX_TIMER_MS, printable, quote } from '../../core/index.js';
+import { RpcError, Status, unreadableRequest } from '../errors.js';
 import type { Carrier, ExchangeOwner, Served } from '../http/carrier.js';
 import type { HttpHost } from '../http/pages.js';
 import { compressionsByEncoding, hostOf, readLabels } from '../http/request.js';
@@ -15,14 +15,12 @@ import type { Stream } from '../types.js';
 import { Codec } from '../wire/codec.js';
 import { Meta } from '../wire/meta.js';
 import { HEALTH_SERVICE, type BuiltIns } from './built-ins.js';
-import { ACCEPTED_ENCODINGS, fieldsOf, unreadable } from './mapping.js';
+import { ACCEPTED_ENCODINGS, fieldsOf } from './mapping.js';
 import type { Format, Protocol } from './protocols.js';
 import { RequestReader } from './request-reader.js';
 import { ResponseWriter } from './response-writer.js';
 
 type Init = MessageInitShape<DescMessage>;
-
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface GrpcHost extends HttpHost {
   readonly builtIns: BuiltIns;
@@ -87,7 +85,7 @@ export class GrpcExchange implements Origin, Served {
     } catch (error) {
       if (uncounted) uncounted.errorCount++;
       this.#reader?.release();
-      this.#fail(error instanceof RpcError ? error : unreadable(error as Error));
+      this.#fail(unreadableRequest(error));
     }
   }
 

@@ -4,7 +4,7 @@ import { constants } from 'node:os';
 import { Code, ConnectError } from '@connectrpc/connect';
 import { findTrailerError } from '@connectrpc/connect/protocol-grpc';
 import { hasCode, quote } from '../../core/index.js';
-import { MessageError, RpcError, Status } from '../errors.js';
+import { MessageError, Status, type RpcError } from '../errors.js';
 import { compressionsByEncoding, escape, FIELD_PREFIX, textOf, unescape } from '../http/request.js';
 import { httpLimits } from '../limits.js';
 import type { Compression, Fields } from '../types.js';
@@ -116,6 +116,3 @@ export function metadataOf(fields: Fields): Metadata {
     'the names of two of its fields differ only in case, which metadata lacks',
   );
 }
-
-export const unreadable = (error: Error): RpcError =>
-  new RpcError(Status.badRequest, `cannot read the request: ${error.message}`, { cause: error });

@@ -1,14 +1,13 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Message } from '@bufbuild/protobuf';
 import { compressedFlag } from '@connectrpc/connect/protocol';
-import { RpcError, Status, tooLarge } from '../errors.js';
+import { RpcError, Status, tooLarge, unreadableRequest } from '../errors.js';
 import type { Carrier } from '../http/carrier.js';
 import type { Room } from '../http/room.js';
 import { compressions, type Compression } from '../types.js';
 import { ContentType, type Codec } from '../wire/codec.js';
 import { inflate } from '../wire/compression.js';
 import { BodyReader } from './body-reader.js';
-import { unreadable } from './mapping.js';
 import type { Format } from './protocols.js';
 
 export const PREFIX_BYTES = 5;
@@ -83,7 +82,7 @@ export class RequestReader {
   }
 
   #explain(error: unknown): Error {
-    return this.#failure ?? (error instanceof RpcError ? error : unreadable(error as Error));
+    return this.#failure ?? unreadableRequest(error);
   }
 
   async #next(): Promise<Message | undefined> {

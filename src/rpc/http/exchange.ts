@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf';
-import { messageOf, printable, type FarlaneError } from '../../core/index.js';
-import { RpcError, Status } from '../errors.js';
+import { printable, type FarlaneError } from '../../core/index.js';
+import { RpcError, Status, unreadableRequest } from '../errors.js';
 import { httpLimits } from '../limits.js';
 import { bytesOf, NO_BYTES, readFields } from '../options.js';
 import type { Route } from '../server/routes.js';
@@ -24,9 +24,6 @@ import {
   unescape,
 } from './request.js';
 import { ResponseBody } from './response-body.js';
-
-const unreadable = (error: unknown): RpcError =>
-  error instanceof RpcError ? error : new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`);
 
 /** One request and its response. */
 export class Exchange implements Origin, Served {
@@ -128,7 +125,7 @@ export class Exchange implements Origin, Served {
       message = route.input.decode(body, meta.contentType);
     } catch (error) {
       route.errorCount++;
-      throw unreadable(error);
+      throw unreadableRequest(error);
     }
     const call = (this.#call = new ServerCall(route, this, meta, NO_BYTES, body.length));
     room.runningCount++;
@@ -155,7 +152,7 @@ export class Exchange implements Origin, Served {
       return { meta, body };
     } catch (error) {
       route.errorCount++;
-      throw unreadable(error);
+      throw unreadableRequest(error);
     }
   }
 

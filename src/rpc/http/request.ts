@@ -4,6 +4,7 @@ import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { constants } from 'node:os';
 import { charsetOf, hasCode, printable, readHttpBody } from '../../core/index.js';
 import { notUtf8, RpcError, Status, tooLarge } from '../errors.js';
+import { rpcLimits } from '../limits.js';
 import { compressions, type Compression, type Fields } from '../types.js';
 import { ContentType } from '../wire/codec.js';
 import { inflate } from '../wire/compression.js';
@@ -17,8 +18,6 @@ export const compressionsByEncoding = new Map<string, Compression>([
   ['gzip', 'gzip'],
   ['deflate', 'zlib'],
 ]);
-
-const MAX_ERROR_LENGTH = 4000;
 
 /** As brpc has them. Any other status is 500. */
 const httpStatuses = new Map<number, number>([
@@ -52,7 +51,7 @@ export function refusalPage(error: RpcError): Page {
   return {
     httpStatus,
     headers: { 'x-bd-error-code': String(error.status), ...challenge, ...own?.headers },
-    body: `[E${error.status}]${printable(error.message.slice(0, MAX_ERROR_LENGTH))}\n`,
+    body: `[E${error.status}]${printable(error.message.slice(0, rpcLimits.errorLength))}\n`,
   };
 }
 

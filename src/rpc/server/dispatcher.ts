@@ -25,6 +25,8 @@ export class Dispatcher {
   isStopping = false;
   readonly #settings: ServerSettings;
   readonly #idle = new Condition();
+  /** Without `onError`: what has failed, and been warned of. */
+  readonly #warned = new Set<string>();
 
   constructor(settings: ServerSettings) {
     this.#settings = settings;
@@ -166,8 +168,6 @@ export class Dispatcher {
       });
     }
   }
-
-  readonly #warned = new Set<string>();
 
   #count({ route, startedAtMs }: ServerCall, hasSucceeded: boolean): void {
     const nowMs = performance.now();

@@ -60,7 +60,6 @@ export interface ServerSettings extends ConnectionSettings, Pick<ServerOptions, 
 
 const optionNames = OptionNames.of<ServerOptions>()([
   ...connectionOptionNames,
-
   'services',
   'listen',
   'socketMode',

@@ -7,7 +7,6 @@ import {
   FarlaneError,
   hasCode,
   IdTable,
-  messageOf,
   oneOf,
   protocolError,
   type Deferred,
@@ -19,7 +18,7 @@ import { fitsInMemory, ReplyStore } from '../connection/reply-store.js';
 import type { Spilled } from '../connection/spill-file.js';
 import type { StreamEnd } from '../connection/stream-end.js';
 import { offerOf } from '../connection/stream-table.js';
-import { MessageError, RpcError, Status, tooLarge } from '../errors.js';
+import { MessageError, RpcError, Status, tooLarge, unreadableRequest } from '../errors.js';
 import { rpcLimits } from '../limits.js';
 import { bytesOf, NO_BYTES, readFields } from '../options.js';
 import { serveStreaming } from '../streaming/served-stream.js';
@@ -36,7 +35,6 @@ import { ReplyPacer, type PacerHost } from './reply-pacer.js';
 import type { Route } from './routes.js';
 import { ServerCall, type Origin } from './server-call.js';
 
-const MAX_ERROR_LENGTH = 4000;
 /** An error with this much text is a short reply, whatever its characters. */
 const SHORT_ERROR_LENGTH = 300;
 /** How long a client gets to answer our `goAway`. */
@@ -305,8 +303,11 @@ export class ServerConnection extends Connection implements Origin, QueueHost, P
     } catch (error) {
       if (!route) return this.#sendError(meta, error as RpcError);
       route.errorCount++;
-      const refusal = new RpcError(Status.badRequest, `cannot read the request: ${messageOf(error)}`);
-      return this.#sendError(meta, refusal, hasCode(error, 'LIMIT_EXCEEDED') ? Notice.tooLarge : Notice.none);
+      return this.#sendError(
+        meta,
+        unreadableRequest(error),
+        hasCode(error, 'LIMIT_EXCEEDED') ? Notice.tooLarge : Notice.none,
+      );
     }
     // Finished replies leave before a handler that may hold the thread.
     if (route.mayBeSlow) this.flush();
@@ -328,7 +329,7 @@ export class ServerConnection extends Connection implements Origin, QueueHost, P
   }
 
   #sendError(asked: Meta, { status, message }: RpcError, notice: number = Notice.none): void {
-    const meta = Object.assign(replyTo(asked), { status, errorText: message.slice(0, MAX_ERROR_LENGTH) });
+    const meta = Object.assign(replyTo(asked), { status, errorText: message.slice(0, rpcLimits.errorLength) });
     if (this.isFarlane) meta.notice = notice;
     try {
       this.#reply(asked, meta, NO_BYTES, NO_BYTES);

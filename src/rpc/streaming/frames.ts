@@ -5,7 +5,7 @@ import { compressions, type Compression } from '../types.js';
 import { addChecksums } from '../wire/checksum.js';
 import { compress } from '../wire/compression.js';
 import { decodeMeta } from '../wire/decode-meta.js';
-import { writeHead, type Room } from '../wire/encode-meta.js';
+import { writeHead, type HeadBuffer } from '../wire/encode-meta.js';
 import { CALL_MAGIC, HEADER_BYTES, type Meta } from '../wire/meta.js';
 
 /** What a frame's correlation id says. The server's last frame has the status, and the one reply of a client's stream. */
@@ -28,15 +28,15 @@ export function packFrame(meta: Meta, plain: Uint8Array, packing: Packing, attac
   const message = compress(meta.compression, plain);
   if (packing.hasChecksum) addChecksums(meta, message, attachment, true);
   const payloadBytes = message.length + attachment.length;
-  const room = {
+  const target = {
     bytes: NO_BYTES as Buffer,
     end: 0,
-    reserve: (headBytes: number) => void (room.bytes = Buffer.allocUnsafe(headBytes + payloadBytes)),
-  } satisfies Room;
-  writeHead(room, meta, undefined, message.length);
-  room.bytes.set(message, room.end);
-  room.bytes.set(attachment, room.end + message.length);
-  return room.bytes.subarray(0, room.end + payloadBytes);
+    reserve: (headBytes: number) => void (target.bytes = Buffer.allocUnsafe(headBytes + payloadBytes)),
+  } satisfies HeadBuffer;
+  writeHead(target, meta, undefined, message.length);
+  target.bytes.set(message, target.end);
+  target.bytes.set(attachment, target.end + message.length);
+  return target.bytes.subarray(0, target.end + payloadBytes);
 }
 
 export function unpackFrame(bytes: Buffer): Frame {

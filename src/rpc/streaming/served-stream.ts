@@ -2,7 +2,8 @@ import type { DescMessage, Message, MessageInitShape } from '@bufbuild/protobuf'
 import { FarlaneError, hasCode, ignore, messageOf, oneOf, optional } from '../../core/index.js';
 import type { ReplyStore } from '../connection/reply-store.js';
 import type { StreamEnd } from '../connection/stream-end.js';
-import { RpcError, Status, tooLarge } from '../errors.js';
+import { RpcError, Status, tooLarge, unreadableRequest } from '../errors.js';
+import { rpcLimits } from '../limits.js';
 import { bytesOf, NO_BYTES, readFields } from '../options.js';
 import type { Dispatcher } from '../server/dispatcher.js';
 import { ServerCall, type Origin } from '../server/server-call.js';
@@ -15,7 +16,6 @@ import { requestStreamOf } from './handlers.js';
 
 type Init = MessageInitShape<DescMessage>;
 
-const MAX_ERROR_LENGTH = 4000;
 /** An error's text is cut to fit the client's limit, at three bytes a character, with this much left for the rest. */
 const META_BYTES = 128;
 
@@ -70,7 +70,7 @@ class ServedStream implements Origin {
         if (meta.idLow === FrameKind.last) return;
         request = codec.open(meta, message, attachment, this.#connection.settings.maxFrameBytes);
       } catch (cause) {
-        throw new RpcError(Status.badRequest, `cannot read the request: ${messageOf(cause)}`, { cause });
+        throw unreadableRequest(cause);
       }
       yield request;
     }
@@ -104,7 +104,7 @@ class ServedStream implements Origin {
 
   refuse({ abandonment }: ServerCall, { status, message, cause }: RpcError): void {
     if (abandonment) return void this.#end(undefined);
-    const length = Math.min(MAX_ERROR_LENGTH, (this.#connection.peerMaxFrameBytes - META_BYTES) / 3);
+    const length = Math.min(rpcLimits.errorLength, (this.#connection.peerMaxFrameBytes - META_BYTES) / 3);
     const meta = Object.assign(new Meta(), {
       isReply: true,
       idLow: FrameKind.last,

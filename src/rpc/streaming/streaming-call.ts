@@ -1,23 +1,14 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { DescMessage, DescMethod, Message, MessageInitShape } from '@bufbuild/protobuf';
-import {
-  Deadline,
-  FarlaneError,
-  hasCode,
-  inContext,
-  invalid,
-  messageOf,
-  printable,
-  signalOf,
-  type WorkSet,
-} from '../../core/index.js';
+import { Deadline, FarlaneError, ignore, inContext, invalid, signalOf, type WorkSet } from '../../core/index.js';
+import { errorInReply, failureOf, unreadableReply } from '../client/failures.js';
 import { checkCallOptions, type ClientSettings } from '../client/options.js';
 import type { StreamEnd } from '../connection/stream-end.js';
-import { MessageError, RpcError, Status, statusOf } from '../errors.js';
+import { MessageError, RpcError, Status } from '../errors.js';
 import { NO_BYTES, NO_FIELDS } from '../options.js';
 import type { CallOptions, Messages, Replies, Reply } from '../types.js';
 import { Codec, emptyCodec } from '../wire/codec.js';
-import { Meta, Notice } from '../wire/meta.js';
+import { Meta } from '../wire/meta.js';
 import { FrameKind, packFrame, unpackFrame, type Frame } from './frames.js';
 import { isIterable, streamsReplies, streamsRequests, TURN_MS, untilAborted } from './handlers.js';
 
@@ -125,12 +116,8 @@ class StreamingCall extends Deadline {
     }
     if (!frame) this.expire(new RpcError(Status.badReply, 'its stream was closed before the call had ended'));
     this.throwIfExpired();
-    const { status, errorText, notice } = frame!.meta;
-    if (status === 0) return frame!;
-    const code = notice === Notice.tooLarge ? 'LIMIT_EXCEEDED' : undefined;
-    throw this.#describe(
-      new RpcError(status, `${printable(errorText) || 'no reason was given'} (status ${status})`, { code }),
-    );
+    if (frame!.meta.status === 0) return frame!;
+    throw this.#describe(errorInReply(frame!.meta));
   }
 
   #decode({ meta, message, attachment }: Frame, isEmpty: boolean): Message {
@@ -138,10 +125,7 @@ class StreamingCall extends Deadline {
     try {
       return (isEmpty ? emptyCodec : Codec.of(method.output)).open(meta, message, attachment, settings.maxFrameBytes);
     } catch (cause) {
-      const code = hasCode(cause, 'LIMIT_EXCEEDED') ? cause.code : undefined;
-      throw this.#describe(
-        new RpcError(Status.badReply, `cannot read the reply: ${messageOf(cause)}`, { code, cause }),
-      );
+      throw this.#describe(unreadableReply(cause));
     }
   }
 
@@ -185,16 +169,7 @@ class StreamingCall extends Deadline {
   }
 
   #describe(error: FarlaneError): RpcError {
-    const server = this.#opened?.server;
-    const message = `${this.#name}${server === undefined ? '' : ` at ${server}`} failed, and may have run: ${error.message}`;
-    const cause = error instanceof RpcError ? error.cause : error;
-    return new RpcError(statusOf(error), message, {
-      code: error.code,
-      hint: error.hint,
-      cause,
-      mayHaveRun: true,
-      server,
-    });
+    return failureOf({ name: this.#name, server: this.#opened?.server, mayHaveRun: true }, error);
   }
 }
 
@@ -215,11 +190,7 @@ export function bindStreaming(
 ): (request: Init | Messages<Init>, options?: CallOptions) => Promise<Reply> | Replies {
   if (!streamsReplies(plan.method)) {
     return async (requests, options = {}) =>
-      (
-        await begin(plan, requests, options)
-          .run(requests, () => {})
-          .next()
-      ).value as Reply;
+      (await begin(plan, requests, options).run(requests, ignore).next()).value as Reply;
   }
   return (request, options = {}) => {
     const extras = { fields: NO_FIELDS, attachment: NO_BYTES as Buffer };

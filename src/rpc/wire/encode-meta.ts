@@ -69,33 +69,33 @@ function encodeRest(meta: Meta): Uint8Array {
 }
 
 /** Somewhere that a frame's header and meta can be written straight into. */
-export interface Room {
+export interface HeadBuffer {
   /** Makes sure that `bytes` has that much room from `end` on. */
   reserve(byteLength: number): void;
   readonly bytes: Buffer;
   end: number;
 }
 
-function finishHead(room: Room, magic: number, metaEnd: number, payloadBytes: number): void {
-  const { bytes, end: start } = room;
+function finishHead(target: HeadBuffer, magic: number, metaEnd: number, payloadBytes: number): void {
+  const { bytes, end: start } = target;
   const metaBytes = metaEnd - start - HEADER_BYTES;
   writeInt32(bytes, start, magic);
   writeInt32(bytes, start + 4, metaBytes + payloadBytes);
   writeInt32(bytes, start + 8, metaBytes);
-  room.end = metaEnd;
+  target.end = metaEnd;
 }
 
 /** Writes the header and the meta of a call, which has a `route`, or of a reply or a notice. It writes nothing if it throws. */
-export function writeHead(room: Room, meta: Meta, route: Uint8Array | undefined, messageBytes: number): void {
+export function writeHead(target: HeadBuffer, meta: Meta, route: Uint8Array | undefined, messageBytes: number): void {
   const labels = route ? encodeLabels(meta) : NOTHING;
   const rest = encodeRest(meta);
   const mostBytes = FIXED_BYTES + (route?.length ?? 0) + labels.length + rest.length;
   if (mostBytes > rpcLimits.metaBytes) {
     throw new FarlaneError('LIMIT_EXCEEDED', `the fields take ${mostBytes} bytes; the limit is ${rpcLimits.metaBytes}`);
   }
-  room.reserve(mostBytes);
-  const { bytes } = room;
-  let at = room.end + HEADER_BYTES;
+  target.reserve(mostBytes);
+  const { bytes } = target;
+  let at = target.end + HEADER_BYTES;
   if (route) {
     const timeoutBytes = meta.timeoutMs ? 1 + Math.ceil((32 - Math.clz32(meta.timeoutMs)) / 7) : 0;
     bytes[at] = 1 * 8 + 2;
@@ -111,7 +111,7 @@ export function writeHead(room: Room, meta: Meta, route: Uint8Array | undefined,
   if (meta.attachmentBytes) at = writeField(bytes, at, 5, meta.attachmentBytes);
   if (meta.stamp !== undefined) at = writeVarint(bytes, writeVarint(bytes, at, OwnField.stamp * 8), meta.stamp);
   if (rest.length > 0) bytes.set(rest, at);
-  finishHead(room, CALL_MAGIC, at + rest.length, messageBytes + meta.attachmentBytes);
+  finishHead(target, CALL_MAGIC, at + rest.length, messageBytes + meta.attachmentBytes);
 }
 
 function writeField(bytes: Buffer, at: number, field: number, low: number, high = 0): number {
@@ -123,10 +123,10 @@ function writeLongField(bytes: Buffer, at: number, field: number, value: bigint)
   return writeField(bytes, at, field, Number(BigInt.asIntN(32, value)), Number(BigInt.asIntN(32, value >> 32n)));
 }
 
-export function writeStreamHead(room: Room, meta: StreamMeta, payloadBytes: number): void {
-  room.reserve(FIXED_BYTES);
-  const { bytes } = room;
-  let at = writeLongField(bytes, room.end + HEADER_BYTES, 1, meta.streamId);
+export function writeStreamHead(target: HeadBuffer, meta: StreamMeta, payloadBytes: number): void {
+  target.reserve(FIXED_BYTES);
+  const { bytes } = target;
+  let at = writeLongField(bytes, target.end + HEADER_BYTES, 1, meta.streamId);
   if (meta.sourceId !== undefined) at = writeLongField(bytes, at, 2, meta.sourceId);
   at = writeField(bytes, at, 3, meta.type);
   if (meta.type === StreamFrame.data) at = writeField(bytes, at, 4, Number(meta.continues ?? false));
@@ -136,16 +136,16 @@ export function writeStreamHead(room: Room, meta: StreamMeta, payloadBytes: numb
     bytes[at + 1] = end - at - 2;
     at = end;
   }
-  finishHead(room, STREAM_MAGIC, at, payloadBytes);
+  finishHead(target, STREAM_MAGIC, at, payloadBytes);
 }
 
 /** The header and the meta of a reply, to be nested in a stream's frame. */
 export function encodeHead(meta: Meta, messageBytes: number): Buffer {
-  const room = {
+  const target = {
     bytes: Buffer.alloc(0),
     end: 0,
-    reserve: (byteLength: number) => (room.bytes = Buffer.alloc(byteLength)),
+    reserve: (byteLength: number) => (target.bytes = Buffer.alloc(byteLength)),
   };
-  writeHead(room, meta, undefined, messageBytes);
-  return room.bytes.subarray(0, room.end);
+  writeHead(target, meta, undefined, messageBytes);
+  return target.bytes.subarray(0, target.end);
 }
