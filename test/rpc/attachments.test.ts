@@ -183,7 +183,7 @@ test("`finished` waits until the reply's attachment has been sent", async (t) =>
   await waitUntil('it has finished', () => hasFinished);
 });
 
-test('fault 3: a checksum finds damage to a message or an attachment, in either direction', async (t) => {
+test('a checksum finds damage to a message or an attachment, in either direction', async (t) => {
   const upstream = await RawPeer.connect(t, (await serve(t)).address);
   let target: { direction: string; fromEnd: number } | undefined;
   const damage = ({ bytes, payload }: Frame, direction: string) => {

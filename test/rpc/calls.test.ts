@@ -168,7 +168,7 @@ test('past the concurrency limit a call is refused at once, and is not sent agai
   await echo(HELLO);
 });
 
-test('fault 10: timers and new connections are served while calls follow each other without a pause', async (t) => {
+test('timers and new connections are served while calls follow each other without a pause', async (t) => {
   const { echo, server } = await pair(t);
   let isDone = false;
   const newcomer = new Promise((resolve) => setTimeout(resolve, 5))

@@ -10,7 +10,7 @@ import { Notice, OwnField } from '#src/rpc/wire/meta.js';
 import { KiB, MiB } from '../support/bytes.js';
 import { waitUntil } from '../support/waiting.js';
 import { echoCall, frame, header, HELLO_BYTES, proto, RawPeer, rawServer, replyTo, type Frame } from './raw-peer.js';
-import { callCountOf, dial, echoBack, failureOf, hang, HELLO, pair, runningAt, serve } from './rig.js';
+import { callCountOf, dial, echoBack, failureOf, hang, HELLO, lowerLimits, pair, runningAt, serve } from './rig.js';
 
 const maxFrameBytes = 64 * KiB;
 const overLimit = proto([1, 'x'.repeat(maxFrameBytes)]);
@@ -79,6 +79,7 @@ test('a call that brpc may hang up on goes once, on a connection of its own', as
 });
 
 test('calls past the queue of a connection are refused, so its end is still seen', async (t) => {
+  lowerLimits(t, { callsPerConnection: 64, waitingCallsPerConnection: 256 });
   const server = await serve(t, hang);
   const peer = await RawPeer.connect(t, server.address);
   peer.socket.write(repeated(echoCall(1), rpcLimits.callsPerConnection + rpcLimits.waitingCallsPerConnection + 1));
@@ -88,12 +89,13 @@ test('calls past the queue of a connection are refused, so its end is still seen
 });
 
 test("brpc's streams are read past the limit while a read waits, and their end is seen when they are not", async (t) => {
+  lowerLimits(t, { unreadStreamBytes: 4 * MiB });
   let accepted: Stream[] = [];
   const server = await serve(t, (_, context) => ((accepted = context.acceptStreams()), HELLO));
   const peer = await RawPeer.connect(t, server.address);
   await peer.ask(echoCall(1, undefined, [8, proto([1, 7], [4, 8])]));
   const dataFor = (id: number) => frame(proto([1, id], [3, 3]), Buffer.alloc(MiB), 'STRM');
-  for (let count = 0; count < 70; count++) peer.socket.write(dataFor(1));
+  for (let count = 0; count < 10; count++) peer.socket.write(dataFor(1));
   for (const id of [2, 1, 1]) peer.socket.write(dataFor(id));
   assert.equal((await accepted[1]!.read({ timeoutMs: 20_000 }))!.length, MiB);
   peer.socket.destroy();
@@ -131,7 +133,7 @@ async function settle(count: () => number): Promise<number> {
 
 const repeated = (bytes: Buffer, count: number) => Buffer.alloc(bytes.length * count, bytes);
 
-test('fault 9: a server stops reading from a client that does not read, and goes on when it does', async (t) => {
+test('a server stops reading from a client that does not read, and goes on when it does', async (t) => {
   const attachment = Buffer.alloc(MiB);
   const server = await serve(t, (_, { reply }) => ((reply.attachment = attachment), HELLO));
   const { socket } = await RawPeer.connect(t, server.address);
@@ -185,10 +187,11 @@ test('a first burst of slow calls starts whole, with no timer', async (t) => {
 });
 
 test("a connection's running calls are bounded by count, and by their size once inflated", async (t) => {
-  const swollen = gzipSync(proto([1, ''], [2, Buffer.alloc(32 * MiB)]));
+  lowerLimits(t, { callsPerConnection: 100, requestBytesPerConnection: 8 * MiB });
+  const swollen = gzipSync(proto([1, ''], [2, Buffer.alloc(MiB)]));
   const loads = [
-    { call: echoCall(1), count: 5000, most: rpcLimits.callsPerConnection },
-    { call: echoCall(1, swollen, [3, 2]), count: 9, most: rpcLimits.requestBytesPerConnection / (32 * MiB) },
+    { call: echoCall(1), count: 130, most: rpcLimits.callsPerConnection },
+    { call: echoCall(1, swollen, [3, 2]), count: 9, most: rpcLimits.requestBytesPerConnection / MiB },
   ];
   for (const { call, count, most } of loads) {
     const gate = deferred<typeof HELLO>();
@@ -201,7 +204,7 @@ test("a connection's running calls are bounded by count, and by their size once 
   }
 });
 
-test('fault 9: a client refuses calls once it holds 64 MiB for a server that does not read', async (t) => {
+test('a client refuses calls once it holds 64 MiB for a server that does not read', async (t) => {
   const server = await rawServer(t);
   const { echo, client } = await dial(t, server.address);
   (await server.peer()).socket.pause();
@@ -216,6 +219,7 @@ test('fault 9: a client refuses calls once it holds 64 MiB for a server that doe
 });
 
 test('a writer that ignores its window is held back until the program reads', async (t) => {
+  lowerLimits(t, { unreadStreamBytes: 4 * MiB });
   const accepted = deferred<Stream>();
   const server = await serve(t, (_, context) => (context.acceptStreams().forEach(accepted.resolve), HELLO));
   const peer = await RawPeer.connect(t, server.address);
@@ -239,7 +243,7 @@ test('messages that are never finished end the connection, however many streams 
   await assert.rejects(accepted[0]!.read({ timeoutMs: 20_000 }), /unfinished messages/);
 });
 
-test('fault 9: feedback does not pile up for a server that writes to a stream and does not read', async (t) => {
+test('feedback does not pile up for a server that writes to a stream and does not read', async (t) => {
   const server = await rawServer(t);
   const [{ echo }, peer] = [await dial(t, server.address), await server.peer()];
   const opening = echo(HELLO, { streams: 1 });
@@ -265,6 +269,7 @@ for (const [kind, offsetMs] of [
     const [NOTICE, STAMP] = [OwnField.notice, OwnField.stamp];
     const server = await serve(t, (_, { timeoutMs }) => ({ message: String(timeoutMs! > 30_000) }));
     const peer = await RawPeer.connect(t, server.address);
+    const now = performance.now.bind(performance);
     let shiftMs: number = offsetMs;
     const stamp = (): [number, number] => [STAMP, (Date.now() + shiftMs) % 2 ** 32];
     peer.onFrame = (received) => {
@@ -277,7 +282,8 @@ for (const [kind, offsetMs] of [
       const reply = await peer.ask(frame(proto([1, request], [4, id], [NOTICE, Notice.offer], stamp()), HELLO_BYTES));
       assert.deepEqual([reply.status, reply.payload], [0, proto([1, 'true'])]);
       shiftMs -= 45_000;
-      if (id === 1) await sleep(1100);
+      // The server trusts a comparison of the clocks for a second.
+      if (id === 1) t.mock.method(performance, 'now', () => now() + 1100);
     }
   });
 }

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { on, once } from 'node:events';
 import { existsSync, readdirSync, readlinkSync } from 'node:fs';
-import { test, type TestContext } from 'node:test';
+import { describe, test, type TestContext } from 'node:test';
 import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { Status, type ClientOptions, type ServerOptions, type Stream } from 'farlane/rpc';
@@ -82,17 +82,18 @@ const spillFileCount = () =>
     return existsSync(link) && /farlane-replies-.* \(deleted\)$/.test(readlinkSync(link));
   }).length;
 
-function declareFreezes(ends: () => Ends): void {
-  async function farServer(t: TestContext) {
-    const far = new FarEnd(t, ends().server);
-    return { far, address: String(await far.next()) };
-  }
+async function farServer(t: TestContext, ends: () => Ends) {
+  const far = new FarEnd(t, ends().server);
+  return { far, address: String(await far.next()) };
+}
 
+/** These wait for seconds, and share nothing. */
+function declareBusyPeers(ends: () => Ends): void {
   for (const isInTime of [true, false]) {
     const outcome = isInTime ? 'waits for' : 'says that it has given up on';
 
     test(`a client's close ${outcome} the end of a stream to a busy server`, async (t) => {
-      const { far, address } = await farServer(t);
+      const { far, address } = await farServer(t, ends);
       const { echo, client } = await dial(t, address, ends().client);
       const [stream] = (await echo(HELLO, { streams: 1 })).streams;
       await far.freeze();
@@ -125,7 +126,7 @@ function declareFreezes(ends: () => Ends): void {
   }
 
   test('a frozen server gets no more calls, its idempotent ones move, and it comes back', async (t) => {
-    const [{ far, address }, steady] = [await farServer(t), await serve(t, echoBack, ends().server)];
+    const [{ far, address }, steady] = [await farServer(t, ends), await serve(t, echoBack, ends().server)];
     const { echo, safeEcho, client } = await dial(t, [address, steady.address], ends().client);
     const serversOf = async (call: typeof echo) =>
       (await Promise.all([call(HELLO), call(HELLO)])).map(({ server }) => server).sort();
@@ -140,7 +141,7 @@ function declareFreezes(ends: () => Ends): void {
 
   for (const byteLength of [0, MiB]) {
     test(`calls of ${byteLength} bytes that ran out of time before a busy server read them are not run`, async (t) => {
-      const { far, address } = await farServer(t);
+      const { far, address } = await farServer(t, ends);
       const { echo } = await dial(t, address, ends().client);
       const options = { attachment: Buffer.alloc(byteLength), timeoutMs: 50 };
       for (const runCount of ['1', '2']) {
@@ -154,13 +155,15 @@ function declareFreezes(ends: () => Ends): void {
   }
 
   test('the time that a call waited for a busy server is not left to its handler', async (t) => {
-    const { far, address } = await farServer(t);
+    const { far, address } = await farServer(t, ends);
     const { echo } = await dial(t, address, ends().client);
     await far.freeze();
     const [{ fields }] = await Promise.all([echo(HELLO, { timeoutMs: 60_000 }), sleep(1500).then(() => far.thaw())]);
     assert.ok(Number(fields.timeoutMs) < 59_700, `it had ${fields.timeoutMs} ms`);
   });
+}
 
+function declareFreezes(ends: () => Ends): void {
   /** All 48 calls are running when the method's replies grow from nothing to 2 MiB. Each has bytes of its own. */
   async function surpriseFrozenClient(t: TestContext, streams: number, options: Partial<ServerOptions> = {}) {
     const gate = deferred();
@@ -208,7 +211,7 @@ function declareFreezes(ends: () => Ends): void {
 
   for (const isTold of [false, true]) {
     test(`a client's close ${isTold ? 'does not repeat' : 'says'} that its server died under a write`, async (t) => {
-      const { far, address } = await farServer(t);
+      const { far, address } = await farServer(t, ends);
       const { echo, client } = await dial(t, address, ends().client);
       const [stream] = (await echo(HELLO, { streams: 1 })).streams;
       await far.freeze();
@@ -250,6 +253,7 @@ export function declarePressure(ends: () => Ends): void {
   const connect = (t: TestContext, handler: EchoHandler, more: Partial<Ends> = {}) =>
     pair(t, handler, { ...ends().server, ...more.server }, { ...ends().client, ...more.client });
 
+  describe('with a busy peer', { concurrency: 3 }, () => declareBusyPeers(ends));
   declareFreezes(ends);
 
   test('cancels and a later call get through when more calls wait than may run', async (t) => {

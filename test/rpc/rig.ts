@@ -5,6 +5,7 @@ import type { TestContext } from 'node:test';
 import { inspect } from 'node:util';
 import { Client, implement, RpcError, Server } from 'farlane/rpc';
 import type { ClientOptions, Handlers, ServerOptions, Servers } from 'farlane/rpc';
+import { rpcLimits } from '#src/rpc/limits.js';
 import { EchoService } from '../fixtures/rpc/echo_pb.js';
 
 export type EchoHandler = NonNullable<Handlers<typeof EchoService>['echo']>;
@@ -44,6 +45,13 @@ export async function pair(
 ) {
   const server = await serve(t, handler, serverOptions);
   return { server, ...(await dial(t, server.address, clientOptions)) };
+}
+
+/** For one test, which then reaches them quickly. */
+export function lowerLimits(t: TestContext, limits: Partial<Record<keyof typeof rpcLimits, number>>): void {
+  const usual = { ...rpcLimits };
+  Object.assign(rpcLimits, limits);
+  t.after(() => Object.assign(rpcLimits, usual));
 }
 
 export const callCountOf = (server: Server) => server.stats().methods[0]!.calls;

@@ -16,7 +16,7 @@ const real = needs('BRPC_BIN');
 export default function (): void {
   declareScenarios('rxe');
 
-  test("fault 8: the device is the one that has the socket's address", async () => {
+  test("the device is the one that has the socket's address", async () => {
     await using server = await Server.start({ services: echoServices, listen: '198.51.100.1:0', rdma: 'required' });
     await using client = await Client.connect(server.address, { rdma: 'required', device: 'rxe3' });
     const [first, second] = [meterTraffic('v0'), meterTraffic('v2')];
@@ -24,7 +24,7 @@ export default function (): void {
     assert.ok(second().bytes > 100 * KiB && first().bytes < 10 * KiB);
   });
 
-  test('fault 8: a path that drops every packet is found out at connect', async (context) => {
+  test('a path that drops every packet is found out at connect', async (context) => {
     execFileSync('ip', ['neighbour', 'replace', '192.0.2.2', 'lladdr', '02:00:00:00:00:99', 'dev', 'v0']);
     context.after(() => execFileSync('ip', ['neighbour', 'delete', '192.0.2.2', 'dev', 'v0']));
     const warned = once(process, 'warning');

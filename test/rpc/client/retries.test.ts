@@ -26,7 +26,7 @@ const mishaps: Record<string, { act: (call: Frame, peer: RawPeer) => unknown; ma
 };
 
 for (const [name, { act, mayHaveRun }] of Object.entries(mishaps)) {
-  test(`fault 3: after ${name} a call is sent again only if that is safe`, async (t) => {
+  test(`after ${name} a call is sent again only if that is safe`, async (t) => {
     const [bad, good] = [await rawServer(t, act), await serve(t)];
     const servers = [{ address: bad.address, weight: 9 }, good.address];
     const connect = () => dial(t, servers, { balancing: 'weighted' });

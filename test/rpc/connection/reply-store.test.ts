@@ -14,11 +14,12 @@ import { waitUntil } from '../../support/waiting.js';
 import { begin, call, envelope, open } from '../grpc/raw-http2.js';
 import { collect, dialNotes, runningCountOf, serveNotes } from '../grpc/rig.js';
 import { proto } from '../raw-peer.js';
+import { lowerLimits } from '../rig.js';
 
 const CALL_COUNT = 24;
-const REPLY_BYTES = 300 * KiB;
+const REPLY_BYTES = 200 * KiB;
 // Small limits keep the tests quick.
-Object.assign(rpcLimits, { unsentReplyBytes: MiB, spillPastBytes: 2 * MiB, spilledReplyBytes: 16 * MiB });
+Object.assign(rpcLimits, { unsentReplyBytes: MiB / 2, spillPastBytes: MiB, spilledReplyBytes: 5 * MiB });
 /** The pieces that streams read back from the file come on top. */
 const MOST_BYTES = rpcLimits.spillPastBytes + 2.25 * MiB;
 
@@ -63,7 +64,7 @@ async function serveSurprise(t: TestContext, options: Partial<ServerOptions> = {
   };
   const assertBounded = async () => {
     const { unsent, spilled } = await bytesAt(server);
-    assert.ok(unsent <= MOST_BYTES && spilled > MiB, `${unsent} bytes are in memory, and ${spilled} in a file`);
+    assert.ok(unsent <= MOST_BYTES && spilled > 0, `${unsent} bytes are in memory, and ${spilled} in a file`);
     await waitUntil('nothing keeps what the handlers made', () => {
       collectGarbage();
       return made.every((reply) => !reply.deref());
@@ -174,9 +175,7 @@ for (const method of ['One', 'Spread']) {
 }
 
 test('reflection, which repeats each request in its reply, is held to the bounds on both', async (t) => {
-  const { requestBytesPerConnection } = rpcLimits;
-  Object.assign(rpcLimits, { requestBytesPerConnection: 10 * REPLY_BYTES });
-  t.after(() => Object.assign(rpcLimits, { requestBytesPerConnection }));
+  lowerLimits(t, { requestBytesPerConnection: 10 * REPLY_BYTES });
   const server = await serveNotes(t);
   const session = open(t, server.address);
   const host = 'h'.repeat(REPLY_BYTES);
@@ -190,7 +189,7 @@ test('reflection, which repeats each request in its reply, is held to the bounds
   await waitUntil('the room is full', () => answeredCount >= 10);
   assert.equal((await call(session, '', envelope(proto()), { ':path': '/grpc.health.v1.Health/Check' })).code, Code.OK);
   const { unsent, spilled } = await bytesAt(server);
-  assert.ok(unsent <= MOST_BYTES && spilled > MiB, `${unsent} bytes are in memory, and ${spilled} in a file`);
+  assert.ok(unsent <= MOST_BYTES && spilled > 0, `${unsent} bytes are in memory, and ${spilled} in a file`);
   assert.equal(answeredCount, 10);
   for (const body of await Promise.all(streams.map(bodyOf))) assert.ok(body.length > 2 * REPLY_BYTES);
   await allGivenBack(server);

@@ -22,7 +22,12 @@ export function begin(session: ClientHttp2Session, method: string, headers: Outg
   return session.request({ ...own, ...headers }, { endStream: false }).on('error', () => {});
 }
 
-export async function call(session: ClientHttp2Session, method: string, body: Buffer | string, own?: OutgoingHttpHeaders) {
+export async function call(
+  session: ClientHttp2Session,
+  method: string,
+  body: Buffer | string,
+  own?: OutgoingHttpHeaders,
+) {
   const stream = begin(session, method, own).end(body);
   const headers: IncomingHttpHeaders = {};
   const trailers: IncomingHttpHeaders = {};
@@ -34,4 +39,3 @@ export async function call(session: ClientHttp2Session, method: string, body: Bu
   const text = decodeURIComponent(String(all['grpc-message']));
   return { headers, trailers, reply, code: Number(all['grpc-status']), text, httpStatus: Number(all[':status']) };
 }
-

@@ -84,7 +84,7 @@ describe('a peer that is not Farlane', needsSimulation, () => {
     );
   });
 
-  test("fault 2: sends keep to the peer's block size, and stop at its window", async (context) => {
+  test("sends keep to the peer's block size, and stop at its window", async (context) => {
     const { send, received, heard, acknowledge } = await greet(context, { blockBytes: 1024, receiveDepth: 16 });
     acknowledge();
     for (let count = 0; count < 5; count++) await send(Buffer.concat(new Array<Buffer>(120).fill(call)));

@@ -65,7 +65,7 @@ test('a client that cannot connect says no, and its first frame is left for TCP'
   assert.deepEqual(answered, { outcome: 'the client could not use the RDMA path', written: [second], rest: call });
 });
 
-test("fault 11: our refusal is all zeros, and the junk in brpc's is ignored", async () => {
+test("our refusal is all zeros, and the junk in brpc's is ignored", async () => {
   const [first, refusal, ack, call] = messagesOf('fallback-server') as [Buffer, Buffer, Buffer, Buffer];
   const { outcome, written } = await atEveryCut([refusal], (wire) => offer(wire, helloOf(2, 0x67), cannot));
   assert.ok(outcome instanceof Declined);
@@ -98,7 +98,7 @@ test('a hello of version 3 is answered in kind, and the surplus of a longer vers
   }
 });
 
-test('fault 6: a handshake that is cut short anywhere, or has impossible values, never yields RDMA', async () => {
+test('a handshake that is cut short anywhere, or has impossible values, never yields RDMA', async () => {
   const accept = (wire: Wire) => answer(wire, () => Promise.resolve(helloOf(1, 1)));
   const whole = Buffer.concat([encodeHello(2, helloOf(2, 1)), YES]);
   for (let length = 0; length < whole.length; length++) {

@@ -27,7 +27,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
 
   declareScenarios('sim');
 
-  test('fault 8: a path that connects and carries nothing is found out, and named or avoided', async (context) => {
+  test('a path that connects and carries nothing is found out, and named or avoided', async (context) => {
     const client = { device: 'sim3' };
     await assert.rejects(startPair(context, 'sim', { client }), {
       message: /cannot use RDMA: an empty send from sim3:1 .* \(198.18.0.1\) at MTU 1024 failed: .*status 12/,
@@ -80,7 +80,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     assert.equal(sendsOf('sim1') - before, 1);
   });
 
-  test('fault 1: a post that is refused for good ends the connection, at any place in a chain', async (context) => {
+  test('a post that is refused for good ends the connection, at any place in a chain', async (context) => {
     const seen: Buffer[] = [];
     const { echo } = await startPair(context, 'sim', {
       echo: (request, { attachment }) => (seen.push(attachment), request),
@@ -107,7 +107,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     );
   });
 
-  test('fault 3: a call that a broken queue pair may have carried is not sent again', async (context) => {
+  test('a call that a broken queue pair may have carried is not sent again', async (context) => {
     const [began, mayEnd] = [deferred(), deferred()];
     let runCount = 0;
     const { echo } = await startPair(context, 'sim', {
@@ -121,7 +121,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     assert.equal(runCount, 1);
   });
 
-  test('fault 4: a completion wakes a side at any moment of its going to sleep', async (context) => {
+  test('a completion wakes a side at any moment of its going to sleep', async (context) => {
     const { echo } = await startPair(context, 'sim');
     const attachment = pattern(20_000, 4);
     for (const delayMs of [0, 0.02, 0.05, 0.1, 0.15, 0.3, 2]) {
@@ -131,7 +131,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     }
   });
 
-  test('fault 5: a new connection gets nothing of one that ended in mid-frame', async (context) => {
+  test('a new connection gets nothing of one that ended in mid-frame', async (context) => {
     const { server } = await startPair(context, 'sim');
     for (let seed = 0; seed < 10; seed++) {
       const client = await Client.connect(server.address, { rdma: 'required', device: 'sim1' });
@@ -145,7 +145,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     }
   });
 
-  test('fault 6: whichever verb fails on whichever side, TCP takes over and nothing is left', async () => {
+  test('whichever verb fails on whichever side, TCP takes over and nothing is left', async () => {
     const verbs = ['open_device', 'query_port', 'reg_mr', 'create_cq', 'create_qp', 'post_recv', 'modify_qp'] as const;
     for (const verb of verbs) {
       for (const device of ['sim0', 'sim1']) {
@@ -199,7 +199,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     assert.equal(fabric.counters().memoryRegions, before);
   });
 
-  test('fault 7: a region that cannot be registered is copied', async (context) => {
+  test('a region that cannot be registered is copied', async (context) => {
     const { echo } = await startPair(context, 'sim');
     await using engine = await Engine.start({ transports: ['tcp'] });
     const region = await engine.allocate(64 * KiB);
@@ -210,7 +210,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
   });
 
   for (const how of ['the call times out', 'the region is closed']) {
-    test(`fault 7: the card lets go of a region when ${how}`, async (context) => {
+    test(`the card lets go of a region when ${how}`, async (context) => {
       const { echo } = await startPair(context, 'sim');
       await using engine = await Engine.start({ transports: ['tcp'] });
       const region = await engine.allocate(64 * KiB);
@@ -225,7 +225,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     });
   }
 
-  test('fault 9: a server that reads no more holds its client back', async (context) => {
+  test('a server that reads no more holds its client back', async (context) => {
     const [door, sizes] = [deferred<boolean>(), new Array<number>(40).fill(256 * KiB)];
     const { echo } = await startPair(context, 'sim', { server: { authenticate: () => door.promise } });
     const calls = sizes.map((size, seed) => echo({ message: '' }, { attachment: pattern(size, seed) }));
@@ -240,7 +240,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     (await Promise.all(calls)).forEach(({ attachment }, seed) => assertBytes(attachment, pattern(sizes[seed]!, seed)));
   });
 
-  test('fault 9: a server that is paused by its own replies takes the credits that free them', async (context) => {
+  test('a server that is paused by its own replies takes the credits that free them', async (context) => {
     const large = pattern(20 * MiB, 9);
     const { echo } = await startPair(context, 'sim', {
       echo: (request, { reply }) => ((reply.attachment = large), request),
@@ -249,7 +249,7 @@ describe('RPC on the simulated card', needsSimulation, () => {
     for (const { attachment } of await Promise.all(calls)) assertBytes(attachment, large);
   });
 
-  test('fault 10: a busy connection starves neither timers nor handshakes', async (context) => {
+  test('a busy connection starves neither timers nor handshakes', async (context) => {
     const { echo, server } = await startPair(context, 'sim');
     let isBusy = true;
     const load = Array.from({ length: 32 }, async () => {

@@ -105,7 +105,7 @@ for (const [name, { isOnlyAnswered, ...options }] of Object.entries(exchanges)) 
   });
 }
 
-test('fault 11: a reply holds no byte that was not written for it', async (t) => {
+test('a reply holds no byte that was not written for it', async (t) => {
   const peer = await RawPeer.connect(t, (await serve(t)).address);
   // It leaves other bytes where the next reply is put together.
   await peer.ask(capture('echo-attachment')[0]!.bytes);

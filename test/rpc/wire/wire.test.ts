@@ -129,7 +129,7 @@ test('frames come out whole however they are cut, read in place or paused, and s
   fc.assert(property, settings);
 });
 
-test('fault 1: only what a pipe has taken leaves the outbox, and a recalled frame goes whole or not at all', () => {
+test('only what a pipe has taken leaves the outbox, and a recalled frame goes whole or not at all', () => {
   const step = fc.tuple(fc.constantFrom('add', 'add', 'send', 'copy', 'recall'), sizes);
   const property = fc.property(fc.array(step, { size: 'medium' }), (steps) => {
     const [outbox, wire] = [new Outbox(), [] as Buffer[]];
