@@ -3,6 +3,7 @@
 /** A block with no import of its own may use the values that its page's entry points export. */
 export const entryPoints: Record<string, string[]> = {
   'docs/rpc.md': ['farlane/rpc'],
+  'docs/rpc-reference.md': ['farlane/rpc'],
   'docs/rpc-rdma.md': ['farlane/rpc'],
   'docs/cache.md': ['farlane', 'farlane/cache'],
   'docs/store.md': ['farlane', 'farlane/store'],
@@ -44,6 +45,7 @@ export const variables: Record<string, Record<string, string>> = {
     engine: "import('farlane').Engine",
     buffer: 'Buffer',
   },
+  'docs/rpc-reference.md': { services: "import('farlane/rpc').Implementation[]" },
   'docs/rpc-rdma.md': { services: "ReturnType<typeof import('farlane/rpc').implement>[]" },
   'docs/simulated-card.md': {
     SimulatedFabric: "typeof import('../test/support/simulated-fabric.js').SimulatedFabric",
