@@ -2,7 +2,7 @@ import type { RdmaFunctions } from './addon-rdma.js';
 import { loadAddon } from './load-addon.js';
 import type { Handle, SourceHandle } from './handle.js';
 
-export type { Handle, SourceHandle };
+export type { Handle };
 
 /** How a job ended. The same numbers are in native/runtime/job.h. */
 export const Outcome = {

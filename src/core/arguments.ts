@@ -2,7 +2,7 @@ import { inspect, types } from 'node:util';
 import { FarlaneError } from './errors.js';
 
 /** Errors end up in logs, so memory is shown by its type and size, and any other object by its type. */
-export function describeValue(value: unknown): string {
+function describeValue(value: unknown): string {
   if (ArrayBuffer.isView(value) || types.isAnyArrayBuffer(value)) {
     return `[${value.constructor.name} of ${value.byteLength} bytes]`;
   }

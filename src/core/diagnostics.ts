@@ -2,7 +2,7 @@ import { channel } from 'node:diagnostics_channel';
 import { debuglog } from 'node:util';
 import { printable } from './errors.js';
 
-export const diagnosticKinds = ['connect', 'disconnect', 'refuse', 'fallback', 'retry', 'failover', 'recover'] as const;
+const diagnosticKinds = ['connect', 'disconnect', 'refuse', 'fallback', 'retry', 'failover', 'recover'] as const;
 export type DiagnosticKind = (typeof diagnosticKinds)[number];
 
 export interface Diagnostic {

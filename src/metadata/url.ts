@@ -29,7 +29,7 @@ export interface MetadataUrl {
 }
 
 /** Any part of a malformed URL may be a piece of its password, so the message repeats none. */
-export function badUrl(problem: string): FarlaneError {
+function badUrl(problem: string): FarlaneError {
   return new FarlaneError('INVALID_ARGUMENT', `the metadata URL ${problem}`, {
     hint: 'Its forms are embedded, farlane://head:7000, etcd://host:2379,host:2379, redis://:password@host:6379/0 and http://host:8080/metadata.',
   });

@@ -1,5 +1,5 @@
 // What the engine, RPC, `farlane/verbs` and the doctor use of RDMA. Start at `RdmaContext`.
-export { MAX_DEVICES, RdmaContext, type LocalPort, type RdmaContextOptions } from './context.js';
+export { MAX_DEVICES, RdmaContext, type RdmaContextOptions } from './context.js';
 export { acceptPath, Path, SCRATCH_BYTES, type ProbeStep } from './path.js';
 export type { Endpoint, QueuePair, QueuePairSettings } from './queue-pair.js';
 export type { Scratch } from './registration-cache.js';

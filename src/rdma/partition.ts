@@ -14,7 +14,7 @@ export interface PartitionChoice {
 
 const partitionOf = (key: number): number => key & ~FULL_MEMBER;
 
-export const isFullMember = (key: number): boolean => key >= FULL_MEMBER;
+const isFullMember = (key: number): boolean => key >= FULL_MEMBER;
 
 /** Two limited members cannot talk. */
 export const keysAgree = (left: number, right: number): boolean =>

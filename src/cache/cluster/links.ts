@@ -39,7 +39,7 @@ export function isHolderFault(error: unknown): error is FarlaneError {
 }
 
 /** The way to one holder. While that is dead or stopped, work for it fails at once, and it is tried in the background. */
-export class HolderLink {
+class HolderLink {
   /** Why it is taken for dead or stopped. */
   failure: FarlaneError | undefined;
   /** It is known to have closed, or its engine to have ended. */

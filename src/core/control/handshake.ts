@@ -8,7 +8,7 @@ import { encodeJson, FrameKind, protocolError } from './frames.js';
 import { check, decodeJson, fromWireError, hex, listUpTo, toWireError, whole, wireError } from './schema.js';
 
 /** The versions of the protocol that this release speaks. The highest that both sides speak is used. */
-export const PROTOCOL_VERSIONS = [2];
+const PROTOCOL_VERSIONS = [2];
 
 export const randomId = (): string => randomBytes(16).toString('hex');
 

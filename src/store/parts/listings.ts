@@ -6,7 +6,7 @@ import type { PartListing } from '../swarm/messages.js';
 const MAX_REMEMBERED = 16 * storeLimits.parts;
 const SHOWN_COUNT = 8;
 
-export const isOfStep = (one: Pick<PartListing, 'name' | 'step'>, other: PartListing): boolean =>
+const isOfStep = (one: Pick<PartListing, 'name' | 'step'>, other: PartListing): boolean =>
   one.name === other.name && one.step === other.step;
 
 /** A listing for each part of the version that `one` belongs to. Of two for one index, the later counts. */

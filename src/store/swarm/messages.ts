@@ -14,7 +14,7 @@ export const MAX_CONTACTS = 256;
 export const MAX_OTHERS = 2 * storeLimits.parts;
 export const SELECTION_DIGITS = 16;
 export const CONTACTS_PER_NEWS = 8;
-export const MAX_CANDIDATES = 2 * BATCH_SHARDS + 64;
+const MAX_CANDIDATES = 2 * BATCH_SHARDS + 64;
 /** Of one upload at a time. */
 export const MAX_LEASES = 4;
 export const MAX_REASON_LENGTH = 500;

@@ -8,7 +8,7 @@ import type { FileEntry, TensorEntry } from '../manifest/shards.js';
 
 const LENGTH_BYTES = 8;
 /** The limit of the format's own reader. */
-export const MAX_HEADER_BYTES = 100_000_000;
+const MAX_HEADER_BYTES = 100_000_000;
 export const METADATA_KEY = '__metadata__';
 
 /** Those that the format's own reader knows. A file may have others, which are moved as they are. */

@@ -1,7 +1,7 @@
 import type { SegmentBuffer } from './descriptor.js';
 
 /** How long a call waits for a buffer that has gone to be registered again. */
-export const VACANCY_GRACE_MS = 5000;
+const VACANCY_GRACE_MS = 5000;
 
 interface Slot {
   buffer: SegmentBuffer;

@@ -13,7 +13,7 @@ import {
 import { mooncakePorts } from './peer-devices.js';
 
 /** For each device. Mooncake says no goodbye, so past this the unused endpoints go. A peer that still lives dials again. */
-export const MAX_INBOUND_QUEUE_PAIRS = 8192;
+const MAX_INBOUND_QUEUE_PAIRS = 8192;
 /** Asking the card whether an endpoint is in use takes time on the event loop. */
 const LOOKS_PER_REQUEST = 16;
 /** Threads of one initiator can ask for the same endpoint at once, and one may use it before the last is answered. */

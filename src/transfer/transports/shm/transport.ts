@@ -89,7 +89,7 @@ function whyNotShared(error: unknown): FarlaneError {
 }
 
 /** We map the peer's regions and do the copying. */
-export class ShmLink implements TransportLink {
+class ShmLink implements TransportLink {
   readonly name = 'shm';
   readonly remoteKinds = MAPPABLE_KINDS;
   readonly lanes: LaneSet;
