@@ -199,7 +199,7 @@ describeServices('members', (kind, fresh) => {
   });
 });
 
-describe('members in an outage', { concurrency: 3 }, () => {
+describe('members in an outage', { concurrency: true }, () => {
   for (const kind of listingKinds) {
     for (const outage of ['restarts empty', 'is stopped for longer than a lease']) {
       test(`${kind}: when it ${outage}, a watcher loses only who has died`, needsService(kind), async (context) => {
@@ -259,31 +259,31 @@ describe('members in an outage', { concurrency: 3 }, () => {
     await seen.is('up');
     assert.deepEqual(seen.lists.map(namesOf), ['a']);
   });
-});
 
-for (const kind of ['etcd', 'redis'] as const) {
-  test(
-    `${kind}: members are watched over TLS with a password, also through a restart`,
-    { ...needs('openssl'), ...needsService(kind) },
-    async () => {
-      await using server = await startMetadataServer(kind, { tls: 'mutual', password: 'hunter2' });
-      const metadata = { ...server.options, leaseMs: 3000 };
-      await using client = await Engine.start({ metadata });
-      const seen = watch(client);
-      await seen.shows('');
-      await using first = await Engine.start({ metadata, name: 'a' });
-      await seen.shows('a');
-      await server.stop();
-      await seen.is('down');
-      await server.start();
-      await using second = await Engine.start({ metadata, name: 'b' });
-      await seen.shows('a,b');
-      await first.close();
-      await seen.shows('b');
-      assert.equal(seen.lists.at(-1)![0]!.id, second.id);
-    },
-  );
-}
+  for (const kind of ['etcd', 'redis'] as const) {
+    test(
+      `${kind}: members are watched over TLS with a password, also through a restart`,
+      { ...needs('openssl'), ...needsService(kind) },
+      async () => {
+        await using server = await startMetadataServer(kind, { tls: 'mutual', password: 'hunter2' });
+        const metadata = { ...server.options, leaseMs: 3000 };
+        await using client = await Engine.start({ metadata });
+        const seen = watch(client);
+        await seen.shows('');
+        await using first = await Engine.start({ metadata, name: 'a' });
+        await seen.shows('a');
+        await server.stop();
+        await seen.is('down');
+        await server.start();
+        await using second = await Engine.start({ metadata, name: 'b' });
+        await seen.shows('a,b');
+        await first.close();
+        await seen.shows('b');
+        assert.equal(seen.lists.at(-1)![0]!.id, second.id);
+      },
+    );
+  }
+});
 
 test('without metadata, labels are kept and members are refused', async () => {
   await using engine = await Engine.start({ labels: { role: 'a' } });

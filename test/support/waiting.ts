@@ -5,9 +5,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 export const PATIENCE_MS = 20_000;
 
 export async function waitUntil(what: string, condition: () => boolean | Promise<boolean>): Promise<void> {
-  const deadlineMs = performance.now() + PATIENCE_MS;
+  const startedAtMs = performance.now();
   while (!(await condition())) {
-    assert.ok(performance.now() < deadlineMs, `waited ${PATIENCE_MS} ms in vain until ${what}`);
-    await sleep(2);
+    const waitedMs = performance.now() - startedAtMs;
+    assert.ok(waitedMs < PATIENCE_MS, `waited ${PATIENCE_MS} ms in vain until ${what}`);
+    // A long wait asks less often, and leaves the cores to what it waits for.
+    await sleep(Math.min(2 + waitedMs / 50, 20));
   }
 }
