@@ -1,4 +1,6 @@
+import { createReadStream } from 'node:fs';
 import { open } from 'node:fs/promises';
+import { buffer } from 'node:stream/consumers';
 import { getSystemErrorMap } from 'node:util';
 import { FarlaneError, printable, quote } from './errors.js';
 import { errnoName, systemError } from './system-error.js';
@@ -35,6 +37,12 @@ export const failAs =
 export function unlessAbsent(error: unknown): undefined {
   if (['ENOENT', 'ENOTDIR'].includes(errnoName(error)!)) return undefined;
   throw error;
+}
+
+/** Undefined if the file is longer than `maxBytes`. It may be a pipe or a device, whose size only reading tells. */
+export async function readSmallFile(path: string, maxBytes: number): Promise<Buffer | undefined> {
+  const bytes = await buffer(createReadStream(path, { end: maxBytes }));
+  return bytes.length > maxBytes ? undefined : bytes;
 }
 
 /** Makes the names in a folder survive a loss of power. */

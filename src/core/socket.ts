@@ -57,6 +57,7 @@ export async function take(socket: Socket, byteLength: number, deadline: Deadlin
     for (;;) {
       const bytes = socket.read(byteLength) as Buffer | null;
       if (bytes?.length === byteLength) return bytes;
+      if (socket.errored) throw socketError(socket.errored);
       if (bytes || socket.destroyed || socket.readableEnded) {
         throw new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
       }

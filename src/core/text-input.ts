@@ -1,7 +1,5 @@
-import { createReadStream } from 'node:fs';
 import { createRequire } from 'node:module';
 import { pipeline, Readable } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
 import { TextDecoder } from 'node:util';
 import type * as Encoding from '@exodus/bytes/encoding-lite.js';
 import { invalid } from './arguments.js';
@@ -128,12 +126,6 @@ export function decodeText(bytes: Uint8Array, name: string): string {
     const message = `${printable(name)}, line ${line}: the text is not valid ${encoding.toUpperCase()}`;
     throw new FarlaneError('INVALID_ARGUMENT', message, { hint: ENCODING_HINT, cause });
   }
-}
-
-/** Undefined if the file is longer than `maxBytes`. It may be a pipe or a device, whose size only reading tells. */
-export async function readSmallFile(path: string, maxBytes: number): Promise<Buffer | undefined> {
-  const bytes = await buffer(createReadStream(path, { end: maxBytes }));
-  return bytes.length > maxBytes ? undefined : bytes;
 }
 
 /**

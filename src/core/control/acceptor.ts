@@ -47,7 +47,8 @@ export class Acceptor {
     let connection: Connection | undefined;
     try {
       if (otherProtocol && (await otherProtocol(socket.on('error', ignore), deadline))) return;
-      connection = new Connection(socket);
+      // The other protocol leaves the socket paused.
+      connection = new Connection(socket.resume());
       await this.#answer(connection, deadline);
     } catch (error) {
       this.#onRefusal(peer, error);

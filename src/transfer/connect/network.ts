@@ -12,6 +12,7 @@ import {
   reachableAddress,
   Runtime,
   STALL_LIMIT_MS,
+  within,
   type Address,
 } from '../../core/index.js';
 import { Cluster, loadStore, type Answerer, type EngineRequests, type OpenStore } from '../../metadata/index.js';
@@ -71,7 +72,8 @@ export class Network {
   readonly #parts: EngineParts;
   readonly adapter: ProtocolAdapter | undefined;
   readonly #sessions: SessionManager;
-  readonly #connects = new Set<Deadline>();
+  /** Expires when the engine begins to leave. */
+  readonly #life = new Deadline('the engine');
   #server: Server | undefined;
   /** To the head of the embedded service. */
   #headLink: SessionLink | undefined;
@@ -139,18 +141,15 @@ export class Network {
   }
 
   /** If the caller gives up, the lookup ends. A handshake goes on, since other callers may share it. */
-  async connect(target: string, caller: Deadline): Promise<Link> {
-    const lookup = new Deadline(`looking for ${target}`, { timeoutMs: STALL_LIMIT_MS });
-    this.#connects.add(lookup);
-    const link = this.directory.connect(target, lookup);
-    try {
-      return await caller.race(link);
-    } finally {
-      // As a timeout, so that a client of etcd moves on from an endpoint that has kept it waiting.
-      lookup.expire(caller.reason ?? new FarlaneError('TIMEOUT', 'the lookup is no longer needed'));
-      lookup[Symbol.dispose]();
-      this.#connects.delete(lookup);
-    }
+  connect(target: string, caller: Deadline): Promise<Link> {
+    return within(this.#life, `looking for ${target}`, STALL_LIMIT_MS, async (lookup) => {
+      try {
+        return await caller.race(this.directory.connect(target, lookup));
+      } finally {
+        // As a timeout, so that a client of etcd moves on from an endpoint that has kept it waiting.
+        lookup.expire(caller.reason ?? new FarlaneError('TIMEOUT', 'the lookup is no longer needed'));
+      }
+    });
   }
 
   links(): Link[] {
@@ -165,7 +164,7 @@ export class Network {
   /** Lets calls finish until the deadline, and ends every link. */
   async leave(deadline: Deadline): Promise<void> {
     const reason = new FarlaneError('CLOSED', 'the engine is closed');
-    for (const lookup of this.#connects) lookup.expire(reason);
+    this.#life.expire(reason);
     const hasLeftCluster = this.cluster?.close(deadline);
     // A peer that cannot be shut out does no harm here: the regions are closed next, and each fences its own memory.
     const closeLink = (link: Link): Promise<void> => link.close(deadline, true).catch(ignore);

@@ -19,6 +19,7 @@ import {
   SessionLostError,
   SharedWork,
   STALL_LIMIT_MS,
+  within,
   type Address,
   type Admission,
   type OtherProtocol,
@@ -55,13 +56,13 @@ export class SessionManager {
   /** By engine id: dials that have asked to open and have no answer yet. */
   readonly #opening = new Set<string>();
   readonly #changed = new Condition();
-  readonly #dials = new Set<Deadline>();
+  /** Expires when no more links are made. */
+  readonly #life = new Deadline('connecting');
   readonly #acceptor = new Acceptor(
     (connection, deadline) => this.#answer(connection, deadline),
     (peer, error) => report('refuse', { engineId: this.#host.engineId, peer, reason: messageOf(error) }),
   );
   #dialCount = 0;
-  #stopped: FarlaneError | undefined;
 
   constructor(host: SessionManagerHost) {
     this.#host = { ...host, findsAnotherEngine: (session) => this.#findsAnotherEngine(session) };
@@ -85,14 +86,14 @@ export class SessionManager {
 
   /** The id of the engine that answers at the address, if one does, soon. It makes no link. */
   async engineAt(address: Address): Promise<string | undefined> {
-    if (this.#stopped) return undefined;
+    if (this.#life.expired) return undefined;
     const connection = Connection.dial(address);
     const ask = (deadline: Deadline): Promise<string | undefined> =>
       greet(connection, this.#host.admission, deadline).then(
         ({ engineId }) => engineId,
         () => undefined,
       );
-    return this.#within(ENGINE_CHECK_LIMIT_MS, ask).finally(() => connection.destroy());
+    return within(this.#life, 'the handshake', ENGINE_CHECK_LIMIT_MS, ask).finally(() => connection.destroy());
   }
 
   accept(socket: Socket, otherProtocol?: OtherProtocol): void {
@@ -101,24 +102,17 @@ export class SessionManager {
 
   /** No link is made from now on. Those that exist can still open lanes, until `close`. */
   stop(reason: FarlaneError): void {
-    this.#stopped = reason;
-    for (const deadline of this.#dials) deadline.expire(reason);
+    this.#life.expire(reason);
   }
 
   close(): void {
     this.#acceptor.close();
   }
 
-  async #within<Result>(timeoutMs: number, work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
-    using deadline = new Deadline('the handshake', { timeoutMs });
-    this.#dials.add(deadline);
-    return await work(deadline).finally(() => this.#dials.delete(deadline));
-  }
-
   #dialUntilLinked(address: Address, shown: string): Promise<SessionLink> {
-    return this.#within(STALL_LIMIT_MS, async (deadline) => {
+    return within(this.#life, 'the handshake', STALL_LIMIT_MS, async (deadline) => {
       for (;;) {
-        if (this.#stopped) throw this.#stopped;
+        this.#life.throwIfExpired();
         const connection = Connection.dial(shown === this.detour?.from ? this.detour.to : address);
         try {
           const link = await this.#dial(connection, shown, deadline);
@@ -213,7 +207,7 @@ export class SessionManager {
       existing.session.end(new FarlaneError('PEER_UNREACHABLE', `${existing.session.peerAddress} has connected anew`));
       await deadline.race(existing.closed);
     }
-    if (this.#stopped) throw new FarlaneError('PEER_UNREACHABLE', 'it is closing');
+    if (this.#life.expired) throw new FarlaneError('PEER_UNREACHABLE', 'it is closing');
     this.#checkRoom();
     this.#checkCommonTransport(peer);
     sendStep(connection, { introduction: this.#introduce() });
@@ -225,7 +219,7 @@ export class SessionManager {
   }
 
   #checkRoom(): void {
-    if (this.#stopped) throw this.#stopped;
+    this.#life.throwIfExpired();
     if (this.links.size < limits.peers) return;
     throw new FarlaneError('LIMIT_EXCEEDED', `an engine can have at most ${limits.peers} peers`);
   }

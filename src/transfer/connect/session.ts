@@ -21,6 +21,7 @@ import {
   SessionLostError,
   STALL_LIMIT_MS,
   whole,
+  within,
   type Address,
   type DiagnosticKind,
   type Frame,
@@ -121,31 +122,27 @@ export class Session {
   }
 
   /** Opens a further connection, and calls `use` with the listener's answer before anything more is read from it. */
-  async dial<Answer, Result>(
+  dial<Answer, Result>(
     purpose: Purpose,
     answer: v.GenericSchema<unknown, Answer>,
     use: (connection: Connection, answer: Answer) => Result,
   ): Promise<Result> {
-    this.#lifetime.throwIfExpired();
-    using deadline = new Deadline(`connecting to ${this.peerAddress}`, { timeoutMs: DIAL_LIMIT_MS });
-    const stop = (): void => deadline.expire(this.#lifetime.reason);
-    this.#lifetime.addListener(stop);
-    const connection = Connection.dial(this.dialAddress!);
-    try {
-      await greet(connection, this.key, deadline);
-      sendStep(connection, purpose);
-      const step = await receiveStep(connection, answer, deadline);
-      deadline.throwIfExpired();
-      return use(connection, step);
-    } catch (error) {
-      connection.destroy();
-      if (error instanceof SessionLostError) this.peerRestarted = error.engineId !== this.peer.engineId;
-      // While the control connection stands, it may still hold the peer's last words.
-      if (error instanceof SessionLostError && (this.peerRestarted || !this.stream.isConnected)) this.#lose(error);
-      throw error;
-    } finally {
-      this.#lifetime.removeListener(stop);
-    }
+    return within(this.#lifetime, `connecting to ${this.peerAddress}`, DIAL_LIMIT_MS, async (deadline) => {
+      const connection = Connection.dial(this.dialAddress!);
+      try {
+        await greet(connection, this.key, deadline);
+        sendStep(connection, purpose);
+        const step = await receiveStep(connection, answer, deadline);
+        deadline.throwIfExpired();
+        return use(connection, step);
+      } catch (error) {
+        connection.destroy();
+        if (error instanceof SessionLostError) this.peerRestarted = error.engineId !== this.peer.engineId;
+        // While the control connection stands, it may still hold the peer's last words.
+        if (error instanceof SessionLostError && (this.peerRestarted || !this.stream.isConnected)) this.#lose(error);
+        throw error;
+      }
+    });
   }
 
   /**

@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net';
 import { isSafeNumber, parse } from 'lossless-json';
-import { Condition, FarlaneError, MAGIC, protocolError, socketError, type Deadline } from '../../core/index.js';
+import { FarlaneError, MAGIC, protocolError, take, type Deadline } from '../../core/index.js';
 
 const LENGTH_BYTES = 8;
 const LENGTH_HINT = 'Set MC_HANDSHAKE_MAX_LENGTH to the same, higher value on both sides.';
 
 export const CallType = { connection: 0, metadata: 1, notify: 2, probe: 3 } as const;
 
-/** A request on Mooncake's handshake port, or its reply.   */
+/** A request on Mooncake's handshake port, or its reply. */
 export interface CallFrame {
   type: number;
   body: unknown;
@@ -35,28 +35,9 @@ export function encodeCall({ type, body }: CallFrame, maxBytes: number): Buffer 
   return Buffer.concat([length, payload]);
 }
 
-async function readExactly(socket: Socket, length: number, deadline: Deadline): Promise<Buffer> {
-  const changed = new Condition();
-  const announce = (): void => changed.announce();
-  socket.on('readable', announce).on('end', announce).on('close', announce);
-  try {
-    for (;;) {
-      const bytes = socket.read(length) as Buffer | null;
-      if (bytes?.length === length) return bytes;
-      if (socket.errored) throw socketError(socket.errored);
-      if (bytes || socket.readableEnded || socket.destroyed) {
-        throw new FarlaneError('PEER_UNREACHABLE', 'the peer closed the connection');
-      }
-      await deadline.race(changed.next());
-    }
-  } finally {
-    socket.off('readable', announce).off('end', announce).off('close', announce);
-  }
-}
-
 /** Resolves with nothing, and leaves the bytes unread, if they begin Farlane's own protocol. */
 export async function readCall(socket: Socket, maxBytes: number, deadline: Deadline): Promise<CallFrame | undefined> {
-  const head = await readExactly(socket, LENGTH_BYTES, deadline);
+  const head = await take(socket, LENGTH_BYTES, deadline);
   if (head.equals(MAGIC)) {
     socket.unshift(head);
     return undefined;
@@ -67,7 +48,7 @@ export async function readCall(socket: Socket, maxBytes: number, deadline: Deadl
     const message = `the peer sent a message of ${length} bytes; the limit is ${maxBytes}`;
     throw new FarlaneError('LIMIT_EXCEEDED', message, { hint: LENGTH_HINT });
   }
-  const payload = await readExactly(socket, Number(length), deadline);
+  const payload = await take(socket, Number(length), deadline);
   const type = payload[0]!;
   if (type > CallType.probe) throw protocolError('a message with no type, as only a Mooncake before 0.3.11 sends');
   return { type, body: parseJson(payload.toString('utf8', 1), 'message') };

@@ -14,6 +14,7 @@ import {
   protocolError,
   randomId,
   Semaphore,
+  within,
 } from '../../core/index.js';
 import type { RegionDescriptor } from '../connect/messages.js';
 import type { Binding } from '../peer/bindings.js';
@@ -51,9 +52,8 @@ export class MooncakeLink extends Link implements MooncakeContext {
   readonly ownName: string;
   readonly known: PeerSegment;
   readonly #host: MooncakeLinkHost;
-  readonly #exchanges = new Set<Deadline>();
+  readonly #life = new Deadline('the link');
   readonly #notifyTurn = new Semaphore(1);
-  #hasEnded = false;
 
   /** `target` is the name or the address by which it is found. */
   constructor(host: MooncakeLinkHost, target: string, located?: LocatedSegment) {
@@ -181,14 +181,13 @@ export class MooncakeLink extends Link implements MooncakeContext {
 
   protected async leave(closedError: FarlaneError, deadline: Deadline): Promise<void> {
     await drainCalls(this.watchdog.operations, deadline, 'the peer');
-    this.endedInOrder = !this.#hasEnded;
+    this.endedInOrder = !this.#life.expired;
     this.#end(closedError);
   }
 
   #end(error: FarlaneError): void {
-    if (this.#hasEnded) return;
-    this.#hasEnded = true;
-    for (const deadline of this.#exchanges) deadline.expire(error);
+    if (this.#life.expired) return;
+    this.#life.expire(error);
     void this.tearDown(error);
   }
 
@@ -231,11 +230,8 @@ export class MooncakeLink extends Link implements MooncakeContext {
     }
   }
 
-  async #within<Result>(work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
-    if (this.#hasEnded) this.checkOpen();
-    using deadline = new Deadline(`asking ${this.peerAddress}`, { timeoutMs: EXCHANGE_LIMIT_MS });
-    this.#exchanges.add(deadline);
-    return await work(deadline).finally(() => this.#exchanges.delete(deadline));
+  #within<Result>(work: (deadline: Deadline) => Promise<Result>): Promise<Result> {
+    return within(this.#life, `asking ${this.peerAddress}`, EXCHANGE_LIMIT_MS, work);
   }
 
   async #dial(deadline: Deadline): Promise<Socket> {

@@ -1,5 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import { Deadline, FarlaneError, hasCode, isRefusedDial, printable, SharedWork } from '../../core/index.js';
+import {
+  FarlaneError,
+  hasCode,
+  isRefusedDial,
+  printable,
+  SharedWork,
+  within,
+  type Deadline,
+} from '../../core/index.js';
 import { SILENCE_LIMIT_MS } from '../../metadata/index.js';
 import type { RegionDescriptor } from '../connect/messages.js';
 import type { Binding, Bindings } from '../peer/bindings.js';
@@ -128,11 +136,10 @@ export class PeerSegment {
     }
   }
 
-  async #lookInStore(deadline: Deadline): Promise<LocatedSegment | undefined> {
-    using brief = new Deadline('looking the segment up', { timeoutMs: STORE_LIMIT_MS });
-    return await deadline
-      .race(this.#host.locator.inStore(this.#target, brief))
-      .finally(() => brief.expire(deadline.reason));
+  #lookInStore(deadline: Deadline): Promise<LocatedSegment | undefined> {
+    return within(deadline, 'looking the segment up', STORE_LIMIT_MS, (brief) =>
+      this.#host.locator.inStore(this.#target, brief),
+    );
   }
 
   #forgetProcess(): void {

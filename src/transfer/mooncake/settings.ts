@@ -26,12 +26,22 @@ export interface MooncakeSettings extends MooncakeOptions {
 
 const optionNames = OptionNames.of<MooncakeOptions>()(['dataPort', 'priorityMatrix']);
 
-function numberIn(environment: NodeJS.ProcessEnv, name: string, minimum: number, maximum: number): number | undefined {
-  const value = environment[name]?.trim();
-  return value ? wholeNumber(name, /^\d+$/.test(value) ? Number(value) : value, minimum, maximum) : undefined;
+export type Environment = Readonly<Record<string, string | undefined>>;
+
+/** @internal Deployment files often set a variable to nothing in order to unset it. */
+export function textIn(environment: Environment, name: string): string | undefined {
+  return environment[name]?.trim() || undefined;
 }
 
-function readPortRange(environment: NodeJS.ProcessEnv): MooncakeSettings['portRange'] {
+/** @internal */
+export function numberIn(environment: Environment, name: string, minimum: number, maximum: number): number | undefined {
+  const value = textIn(environment, name);
+  return value === undefined
+    ? undefined
+    : wholeNumber(name, /^\d+$/.test(value) ? Number(value) : value, minimum, maximum);
+}
+
+function readPortRange(environment: Environment): MooncakeSettings['portRange'] {
   // Mooncake also takes the names with two letters swapped.
   const end = (which: string): number | undefined =>
     numberIn(environment, `MC_${which}_RPC_PORT`, 1024, 65535) ??
@@ -47,7 +57,7 @@ function readHost(name: string, host: string | undefined): Address | undefined {
 }
 
 /** @internal The settings of RDMA are read apart, since they take a file. */
-export function readMooncake(value: unknown, environment: NodeJS.ProcessEnv): MooncakeSettings | undefined {
+export function readMooncake(value: unknown, environment: Environment): MooncakeSettings | undefined {
   if (value === undefined || value === false) return undefined;
   if (value !== true && typeof value !== 'object') throw invalid('mooncake', 'true, false or an object', value);
   const options = value === true ? {} : (value as MooncakeOptions);

@@ -1,9 +1,8 @@
-import { FarlaneError, invalid, wholeNumber } from '../../../core/index.js';
+import { FarlaneError, invalid } from '../../../core/index.js';
 import type { RdmaOptions } from '../../transports/rdma/driver.js';
+import { numberIn, textIn, type Environment } from '../settings.js';
 import { MAX_QUEUE_PAIRS_PER_ENDPOINT } from './messages.js';
 import { devicesIn, preferredForHostMemory, readPriorityMatrix } from './priority-matrix.js';
-
-type Environment = Readonly<Record<string, string | undefined>>;
 
 export interface MooncakeRdmaSettings {
   /** What the engine opens its devices with. */
@@ -22,15 +21,7 @@ export interface MooncakeRdmaSettings {
 
 const MTU_CHOICES = [512, 1024, 2048, 4096];
 
-/** Deployment files often set a variable to nothing in order to unset it. */
-const textIn = (env: Environment, name: string): string | undefined => env[name]?.trim() || undefined;
-
 const split = (list: string, separator: string): string[] => list.split(separator).flatMap((item) => item.trim() || []);
-
-function numberIn(env: Environment, name: string, minimum: number, maximum: number): number | undefined {
-  const text = textIn(env, name);
-  return text === undefined ? undefined : wholeNumber(name, /^\d+$/.test(text) ? Number(text) : text, minimum, maximum);
-}
 
 /** For the settings whose default Mooncake and NCCL write as -1. */
 const automaticOrNumberIn = (env: Environment, name: string, maximum: number): number | undefined =>
