@@ -1,4 +1,5 @@
 import {
+  checkFunction,
   checkWaitOptions,
   closeWithin,
   Closing,
@@ -226,8 +227,7 @@ export class Cache implements AsyncDisposable {
     closeNames.check(options);
     const { handOver, onProgress, signal, timeoutMs } = options;
     flagOr(true, 'handOver', handOver);
-    if (onProgress !== undefined && typeof onProgress !== 'function')
-      throw invalid('onProgress', 'a function', onProgress);
+    if (onProgress !== undefined) checkFunction('onProgress', onProgress);
     return closeWithin({ signal, timeoutMs }, (deadline) =>
       this.#closing.run(deadline, () => this.#close(deadline, options)),
     );

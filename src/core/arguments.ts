@@ -84,6 +84,10 @@ export function flagOr(fallback: boolean, name: string, value: unknown): boolean
   return value;
 }
 
+export function checkFunction(name: string, value: unknown): void {
+  if (typeof value !== 'function') throw invalid(name, 'a function', value);
+}
+
 export function oneOf<const Choice extends string>(name: string, value: unknown, choices: readonly Choice[]): Choice {
   if (choices.includes(value as Choice)) return value as Choice;
   throw invalid(name, choices.map((choice) => `'${choice}'`).join(' or '), value);

@@ -1,4 +1,5 @@
 import {
+  checkFunction,
   checkWaitOptions,
   controlLimits,
   FarlaneError,
@@ -67,8 +68,7 @@ export function checkOptions(method: keyof typeof optionNames, options: Progress
   if (method !== 'drop') checkWaitOptions(options);
   optional(options.owner, (owner) => text('owner', owner, storeLimits.nameLength));
   const { onProgress } = options;
-  if (onProgress !== undefined && typeof onProgress !== 'function')
-    throw invalid('onProgress', 'a function', onProgress);
+  if (onProgress !== undefined) checkFunction('onProgress', onProgress);
 }
 
 export function checkName(name: unknown): void {
@@ -151,7 +151,7 @@ export interface PublishSettings {
 /** What the user's callback throws is theirs to see, and must not stop the store from closing. */
 export function readOnRelease(options: PublishOptions): () => void {
   let { onRelease } = options ?? {};
-  if (onRelease !== undefined && typeof onRelease !== 'function') throw invalid('onRelease', 'a function', onRelease);
+  if (onRelease !== undefined) checkFunction('onRelease', onRelease);
   return () => {
     if (onRelease) queueMicrotask(onRelease);
     onRelease = undefined;

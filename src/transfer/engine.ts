@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import {
+  checkFunction,
   checkWaitOptions,
   closeWithin,
   Closing,
@@ -190,7 +191,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
     checkWaitOptions(options);
     const labels = optional(options.labels, readLabels) ?? {};
     const { onStatus } = options;
-    if (onStatus !== undefined && typeof onStatus !== 'function') throw invalid('onStatus', 'a function', onStatus);
+    if (onStatus !== undefined) checkFunction('onStatus', onStatus);
     using deadline = new Deadline('watching the members', options);
     yield* this.#cluster().watchMembers({ labels, onStatus }, deadline);
   }
@@ -318,7 +319,7 @@ export class Engine extends EventEmitter<EngineEvents> implements AsyncDisposabl
   }
 
   #subscribe<Callback>(callbacks: Set<Callback>, callback: Callback): Subscription {
-    if (typeof callback !== 'function') throw invalid('the callback', 'a function', callback);
+    checkFunction('the callback', callback);
     callbacks.add(callback);
     return subscription(() => void callbacks.delete(callback));
   }

@@ -1,5 +1,5 @@
 import { isUint8Array } from 'node:util/types';
-import { FarlaneError, invalid, messageOf, notBytes, OptionNames, text } from '../core/index.js';
+import { checkFunction, FarlaneError, messageOf, notBytes, OptionNames, text } from '../core/index.js';
 import { checkRequestSize } from './calls/call.js';
 import { limits } from './limits.js';
 import type { Peer } from './peer.js';
@@ -73,8 +73,8 @@ export class Handlers {
     text('name', name, limits.nameLength);
     optionNames.check(options);
     const { onError = warnOnce(name) } = options;
-    if (typeof handler !== 'function') throw invalid('handler', 'a function', handler);
-    if (typeof onError !== 'function') throw invalid('onError', 'a function', onError);
+    checkFunction('handler', handler);
+    checkFunction('onError', onError);
     if (this.#byName.has(name)) throw new FarlaneError('NAME_IN_USE', `${JSON.stringify(name)} has a handler already`);
     const entry = { handler, onError };
     this.#byName.set(name, entry);

@@ -1,10 +1,10 @@
 import {
+  checkFunction,
   checkWaitOptions,
   closeWithin,
   Deadline,
   FarlaneError,
   ignore,
-  invalid,
   OptionNames,
   randomId,
   waitOptionNames,
@@ -49,7 +49,7 @@ export class OwnLabels {
     optionNames.check(options);
     checkWaitOptions(options);
     const { onLapse } = options;
-    if (onLapse !== undefined && typeof onLapse !== 'function') throw invalid('onLapse', 'a function', onLapse);
+    if (onLapse !== undefined) checkFunction('onLapse', onLapse);
     const taken = Object.keys(labels).find((key) => [...this.#added].some((added) => Object.hasOwn(added, key)));
     if (taken !== undefined) {
       throw new FarlaneError('NAME_IN_USE', `the label ${JSON.stringify(taken)} has been added already`);

@@ -1,4 +1,4 @@
-import { ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
+import { checkFunction, ignore, invalid, oneOf, ProgressReporter, type Deadline } from '../../core/index.js';
 import { isAbsoluteIri } from '../model/terms.js';
 import type { Built, Resolve } from '../storage/backend.js';
 import { applyChange } from '../storage/layer-writer.js';
@@ -24,8 +24,7 @@ function checkOptions(options: LoadOptions): void {
   const { format, onProgress, skipBadLines = false } = options;
   if (typeof skipBadLines !== 'boolean') throw invalid('skipBadLines', 'true or false', skipBadLines);
   if (format !== undefined) oneOf('format', format, dataFormats);
-  if (onProgress !== undefined && typeof onProgress !== 'function')
-    throw invalid('onProgress', 'a function', onProgress);
+  if (onProgress !== undefined) checkFunction('onProgress', onProgress);
   for (const name of ['baseIri', 'graph'] as const) {
     const iri = options[name];
     if (iri !== undefined && !(typeof iri === 'string' && isAbsoluteIri(iri)))

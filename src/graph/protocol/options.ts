@@ -1,5 +1,6 @@
 import {
   AllowedHosts,
+  checkFunction,
   FarlaneError,
   flagOr,
   formatAddress,
@@ -107,7 +108,7 @@ function readGuard(
 export function readServerSettings(options: SparqlServerOptions): ServerSettings {
   optionNames.check(options);
   const { maxQueries = 64, allowOrigins = [], maxUploadBytes = 2 ** 30, onError = warnOnce() } = options;
-  if (typeof onError !== 'function') throw invalid('onError', 'a function', onError);
+  checkFunction('onError', onError);
   const isEmpty = Array.isArray(allowOrigins) && allowOrigins.length === 0;
   const listen = parseAddress('listen', options.listen ?? '127.0.0.1:0');
   return {
