@@ -22,12 +22,24 @@ export function notBytes(name: string, expected: string, value: unknown): Farlan
 }
 
 /** A detached buffer looks empty, and moving nothing would pass for success. */
-export function checkAttached(name: string, bytes: Uint8Array): void {
+export function checkAttached(name: string, bytes: ArrayBufferView): void {
+  if (bytes.byteLength > 0) return;
   try {
     new Uint8Array(bytes.buffer, 0, 0);
   } catch {
     throw new FarlaneError('INVALID_ARGUMENT', `${name} is a view of a buffer that has been detached`);
   }
+}
+
+/** For a message, a request or a reply. */
+export function checkPayload(
+  name: string,
+  value: unknown,
+  expected = 'a string or a Uint8Array',
+): asserts value is string | Uint8Array {
+  if (typeof value === 'string') return;
+  if (!types.isUint8Array(value)) throw notBytes(name, expected, value);
+  checkAttached(name, value);
 }
 
 /** Of a union, the keys of all its members. */

@@ -1,3 +1,4 @@
+import { deferred } from './async.js';
 import { checkWaitOptions, Deadline, waitOptionNames, type WaitOptions } from './deadline.js';
 import { FarlaneError } from './errors.js';
 import { IdTable } from './id-table.js';
@@ -22,7 +23,13 @@ export class Closing {
   }
 
   run(deadline: Deadline, close: (deadline: Deadline) => Promise<void>): Promise<void> {
-    const first = (this.#first ??= { deadline, done: close(deadline) });
+    if (!this.#first) {
+      // It is noted before it runs, since it may call the program, which may close again.
+      const { promise, resolve, reject } = deferred();
+      this.#first = { deadline, done: promise };
+      close(deadline).then(resolve, reject);
+    }
+    const first = this.#first;
     const hurry = (): void => first.deadline.expire(deadline.reason);
     if (deadline.expired) hurry();
     deadline.addListener(hurry);

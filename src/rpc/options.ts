@@ -1,4 +1,14 @@
-import { FarlaneError, invalid, notBytes, oneOf, optional, quote, text, wholeNumber } from '../core/index.js';
+import {
+  checkAttached,
+  FarlaneError,
+  invalid,
+  notBytes,
+  oneOf,
+  optional,
+  quote,
+  text,
+  wholeNumber,
+} from '../core/index.js';
 import { notUtf8 } from './errors.js';
 import { rpcLimits } from './limits.js';
 import type { Fields } from './types.js';
@@ -76,7 +86,10 @@ export const NO_FIELDS: Fields = Object.freeze({});
 
 /** @internal */
 export function bytesOf(name: string, value: unknown): Uint8Array {
-  if (value instanceof Uint8Array) return value;
+  if (value instanceof Uint8Array) {
+    checkAttached(name, value);
+    return value;
+  }
   if (value === undefined) return NO_BYTES;
   const view = typeof value === 'object' && value !== null && 'view' in value ? value.view : undefined;
   const bytes: unknown = typeof view === 'function' ? view.call(value) : undefined;

@@ -1,5 +1,4 @@
-import { isUint8Array } from 'node:util/types';
-import { checkFunction, FarlaneError, messageOf, notBytes, OptionNames, text } from '../core/index.js';
+import { checkFunction, checkPayload, FarlaneError, messageOf, OptionNames, text } from '../core/index.js';
 import { checkRequestSize } from './calls/call.js';
 import { limits } from './limits.js';
 import type { Peer } from './peer.js';
@@ -59,8 +58,7 @@ function warnOnce(name: string): (error: unknown) => void {
 
 function checkReply(reply: unknown): string | Uint8Array {
   if (reply === undefined) return '';
-  if (typeof reply !== 'string' && !isUint8Array(reply))
-    throw notBytes('its reply', 'a string, a Uint8Array or nothing', reply);
+  checkPayload('its reply', reply, 'a string, a Uint8Array or nothing');
   checkRequestSize('a reply', reply);
   return reply;
 }

@@ -1,12 +1,11 @@
-import { isUint8Array } from 'node:util/types';
 import {
+  checkPayload,
   checkWaitOptions,
   closeWithin,
   FarlaneError,
   finishAll,
   flagOr,
   hasCode,
-  notBytes,
   OptionNames,
   text,
   waitOptionNames,
@@ -94,8 +93,7 @@ export class Peer implements AsyncDisposable {
   request(name: string, payload: string | Uint8Array = '', options: WaitOptions = NO_OPTIONS): Promise<Buffer> {
     try {
       text('name', name, limits.nameLength);
-      if (typeof payload !== 'string' && !isUint8Array(payload))
-        throw notBytes('payload', 'a string or a Uint8Array', payload);
+      checkPayload('payload', payload);
       checkRequestSize('a request', payload);
       waitOptionNames.check(options);
       checkWaitOptions(options);

@@ -1,5 +1,6 @@
 import { isUint8Array } from 'node:util/types';
 import {
+  checkPayload,
   checkRange,
   FarlaneError,
   invalid,
@@ -116,6 +117,7 @@ export function readSend(message: unknown, immediateValue: unknown, bounds: Boun
   const immediate = readImmediate(immediateValue);
   const opcode = immediate === undefined ? Opcode.send : Opcode.sendWithImmediate;
   const isCopied = typeof message === 'string' || isUint8Array(message);
+  if (isCopied) checkPayload('the message', message);
   const segments = isCopied ? [] : readLocal(message, bounds, bounds.segments);
   const hint = 'On a connection, raise `maxMessageBytes` on both sides, or write the bytes to a region.';
   limited(

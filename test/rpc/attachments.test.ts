@@ -162,6 +162,7 @@ test('an attachment that is detached before or while it is sent never reaches a 
     const call = send(HELLO, { attachment });
     detach(attachment);
     assert.match((await failureOf(call)).message, /detached/);
+    await assert.rejects(send(HELLO, { attachment }), { code: 'INVALID_ARGUMENT', message: /detached/ });
     await echo(HELLO);
   }
   assert.equal(callCountOf(server), 3);

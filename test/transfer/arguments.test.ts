@@ -44,6 +44,31 @@ test('register refuses memory that could be detached', async () => {
   }
 });
 
+test('a detached message or list is refused, and is not taken for an empty one', async () => {
+  function detached<View extends ArrayBufferView<ArrayBuffer>>(view: View): View {
+    structuredClone(view.buffer, { transfer: [view.buffer] });
+    return view;
+  }
+  await using owner = await Engine.start();
+  await using engine = await Engine.start();
+  await owner.allocate(8, { name: 'cache' });
+  const [bytes, pages] = [detached(new Uint8Array(8)), detached(new Uint32Array(1))];
+  owner.handle('reply', () => bytes);
+  const peer = await engine.connect(owner.address);
+  const [remote, local] = [await peer.region('cache'), Buffer.alloc(8)];
+  for (const call of [
+    () => peer.notify(bytes),
+    () => peer.request('reply', bytes),
+    () => remote.read(local, { notify: bytes }),
+    () => remote.readPages(local, { pageSize: 8, localPages: pages, remotePages: pages }),
+    () => remote.readRanges(local, { ranges: detached(new Float64Array(3)) }),
+  ]) {
+    await assert.rejects(call, { code: 'INVALID_ARGUMENT', message: /detached/ });
+  }
+  await assert.rejects(peer.request('reply'), { code: 'REMOTE_ERROR', message: /detached/ });
+  await remote.readRanges(local, { ranges: new Float64Array(0), notify: new Uint8Array(0) });
+});
+
 test('wrong options for exposing are refused, and leave no region behind', async () => {
   await using engine = await Engine.start();
   const region = await engine.allocate(4096);

@@ -81,3 +81,19 @@ test('a peer that writes while we close still sees an orderly close', async () =
   for (const message of ['one', 'two', 'three']) await back.notify(message).catch(() => {});
   assert.equal(await back.closed, undefined);
 });
+
+test('a close from within a close hook joins that close, and other engines go on', async () => {
+  await using owner = await Engine.start({ transports: ['tcp'] });
+  await using caller = await Engine.start({ transports: ['tcp'] });
+  (await owner.allocate(5, { name: 'cache' })).view().write('hello');
+  const engine = await Engine.start();
+  const closes: Promise<void>[] = [];
+  let hookCount = 0;
+  engine.beforeClose(() => void (++hookCount < 5 && closes.push(engine.close())));
+  await engine.close();
+  await Promise.all(closes);
+  assert.equal(hookCount, 1);
+  const bytes = Buffer.alloc(5);
+  await (await (await caller.connect(owner.address)).region('cache')).read(bytes);
+  assert.equal(String(bytes), 'hello');
+});

@@ -60,6 +60,13 @@ describe('the verbs layer on the simulated card', needs('libibverbs-dev'), () =>
     assert.deepEqual({ postCalls, workRequests }, { postCalls: 2, workRequests: 400 });
   });
 
+  test('a detached message is refused, and is not sent as an empty one', async () => {
+    await using rig = await prepare();
+    const message = new Uint8Array(8);
+    structuredClone(message.buffer, { transfer: [message.buffer] });
+    await assert.rejects(rig.near.send(message), { code: 'INVALID_ARGUMENT', message: /detached/ });
+  });
+
   test('a post that finds no room midway goes on from the request that was refused', async () => {
     await using rig = await prepare();
     fabric.reset();

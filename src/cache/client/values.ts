@@ -31,7 +31,7 @@ export function checkAlive(engine: Engine, bytes: Uint8Array): void {
   if (Memory.locate(engine, bytes)?.memory.closed) {
     throw new FarlaneError('CLOSED', 'the buffer is a view of a region that is closed');
   }
-  if (bytes.byteLength === 0) checkAttached('the buffer', bytes);
+  checkAttached('the buffer', bytes);
 }
 
 /** The values of one call, or the room for them, in the caller's memory. Each may have failed its checks alone. */

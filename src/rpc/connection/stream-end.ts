@@ -1,12 +1,12 @@
 import {
   allowBriefly,
+  checkPayload,
   checkWaitOptions,
   closeWithin,
   Condition,
   Deadline,
   FarlaneError,
   inContext,
-  notBytes,
   protocolError,
   Queue,
   Semaphore,
@@ -187,8 +187,8 @@ export class StreamEnd implements Stream {
   }
 
   async write(message: string | Uint8Array, options: WaitOptions = {}): Promise<void> {
+    checkPayload('the message', message);
     const bytes = typeof message === 'string' ? Buffer.from(message) : message;
-    if (!(bytes instanceof Uint8Array)) throw notBytes('the message', 'a string or a Uint8Array', message);
     if (typeof message === 'string' && !message.isWellFormed()) throw notUtf8('the message');
     const { peerMaxFrameBytes } = this.#connection;
     if (bytes.length > peerMaxFrameBytes) throw tooLarge('the message', bytes.length, peerMaxFrameBytes);

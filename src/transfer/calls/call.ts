@@ -2,6 +2,7 @@
 import { isInt32Array, isUint32Array, isUint8Array } from 'node:util/types';
 import {
   checkAttached,
+  checkPayload,
   checkRange,
   FarlaneError,
   flagOr,
@@ -79,7 +80,7 @@ function describeLocal(owner: object, local: unknown): Local {
     return { memory, bytes: undefined, base: 0, byteLength: memory.byteLength };
   }
   if (!isUint8Array(local)) throw notBytes('local', 'a region or a Uint8Array', local);
-  if (local.byteLength === 0) checkAttached('local', local);
+  checkAttached('local', local);
   const placement = Memory.locate(owner, local);
   if (!placement) return { memory: undefined, bytes: local, base: 0, byteLength: local.byteLength };
   if (placement.memory.closed) throw new FarlaneError('CLOSED', 'local is a view of a region that is closed');
@@ -89,7 +90,7 @@ function describeLocal(owner: object, local: unknown): Local {
 
 /** A copy, so that the user may reuse the bytes at once. */
 export function describeMessage(name: string, message: unknown): Buffer {
-  if (typeof message !== 'string' && !isUint8Array(message)) throw notBytes(name, 'a string or a Uint8Array', message);
+  checkPayload(name, message);
   const byteLength = Buffer.byteLength(message);
   if (byteLength > limits.notificationBytes) {
     const hint = 'Write the bytes to a region, and send a short notification with the write.';
@@ -151,6 +152,7 @@ function describePageList(name: string, pages: unknown): Uint32Array {
   if (!isUint32Array(pages) && !isInt32Array(pages) && !Array.isArray(pages)) {
     throw invalid(name, 'a Uint32Array, an Int32Array or an array of numbers', pages);
   }
+  if (!Array.isArray(pages)) checkAttached(name, pages);
   checkRangeCount(pages.length);
   if (isUint32Array(pages)) return pages;
   if (isInt32Array(pages)) {
@@ -239,6 +241,7 @@ export function describeRangeList(
   if (!(Array.isArray(ranges) || ranges instanceof Float64Array) || ranges.length % 3 !== 0) {
     throw invalid('ranges', 'a Float64Array or an array with three numbers for each range', ranges);
   }
+  if (ranges instanceof Float64Array) checkAttached('ranges', ranges);
   checkRangeCount(ranges.length / 3);
   const triples = ranges instanceof Float64Array ? ranges : new Float64Array(ranges.length);
   if (triples !== ranges) for (let at = 0; at < ranges.length; at++) triples[at] = checkRangeNumber(ranges[at], at);

@@ -34,6 +34,9 @@ test('messages of any size arrive whole and in order, and the bytes are free onc
 test('a writer waits while its reader is a window behind, and calls go on', async (t) => {
   const { ours, theirs, echo } = await open(t, 1, { streamWindowBytes: 4 * KiB });
   for (let count = 0; count < 4; count++) await ours.write(Buffer.alloc(KiB));
+  const detached = new Uint8Array(8);
+  structuredClone(detached.buffer, { transfer: [detached.buffer] });
+  await assert.rejects(ours.write(detached), { code: 'INVALID_ARGUMENT', message: /detached/ });
   await assert.rejects(ours.write('given up', { timeoutMs: 5 }), withCode('TIMEOUT'));
   let isWritten = false;
   const write = ours.write('last').then(() => (isWritten = true));
