@@ -80,6 +80,17 @@ function unmap({ handle }: Mapping): void {
     .catch(ignore);
 }
 
+/** A file that is too short, or is not the one that was asked for, would be no better at the next try. */
+function mapOrExplain(byteLength: number, map: () => Handle<'memory'>): Handle<'memory'> {
+  try {
+    return map();
+  } catch (error) {
+    const context = `cannot map ${byteLength} bytes`;
+    const isWrongFile = ['EINVAL', 'EPROTO'].includes(errnoName(error) ?? '');
+    throw isWrongFile ? inContext(context, error, 'PROTOCOL_ERROR') : systemError(context, error);
+  }
+}
+
 function whyNotShared(error: unknown): FarlaneError {
   const errno = errnoName(error);
   if (errno === 'ECONNREFUSED')
@@ -128,7 +139,7 @@ class ShmLink implements TransportLink {
           ? addon.receiveFilePart(this.#socket!, tag!, fileOffset, regionBytes, writable)
           : addon.receiveMemory(this.#socket!, tag!, regionBytes, writable);
       const used = (mapping ??= this.#use({
-        handle: attempt(`cannot map ${regionBytes} bytes`, map),
+        handle: mapOrExplain(regionBytes, map),
         key,
         routeCount: 0,
       }));

@@ -3,7 +3,7 @@ import { readdirSync, readlinkSync, statSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { test } from 'node:test';
-import { Engine, FarlaneError } from 'farlane';
+import { Engine } from 'farlane';
 import { addon, type Handle } from '#src/core/addon.js';
 import { assertBytes, pattern } from '../../../support/bytes.js';
 import { randomId, type RawDialer } from './raw-dialer.js';
@@ -130,7 +130,7 @@ for (const [what, { fileBytes, boardSlot, tagShift }] of Object.entries(lies)) {
     };
     await using peer = await engine.connect(owner.address);
     const local = pattern(2 ** 20, 1);
-    await assert.rejects(async () => (await peer.region('any')).read(local), FarlaneError);
+    await assert.rejects(async () => (await peer.region('any')).read(local), { code: 'PROTOCOL_ERROR' });
     assert.ok(filesSent > 0);
     assertBytes(local, pattern(2 ** 20, 1));
   });
