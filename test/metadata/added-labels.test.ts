@@ -49,9 +49,17 @@ describeServices('added labels', (kind, fresh) => {
   });
 });
 
-for (const kind of listingKinds) {
-  describe(`onLapse with ${kind}`, needsService(kind), () => {
-    test('it tells an expired lease from a service that has lost all, and the labels return', async (context) => {
+describe('onLapse', { concurrency: true }, () => {
+  let unreadyCount = listingKinds.filter((kind) => !needsService(kind).skip).length;
+
+  /** This process stands still for longer than its leases, which etcd may end a second late. Once serves all the tests. */
+  async function standStill(): Promise<void> {
+    if (--unreadyCount === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3 * LEASE_MS);
+    await waitUntil('the tests of the other services are ready', () => unreadyCount === 0);
+  }
+
+  for (const kind of listingKinds) {
+    test(`${kind}: it tells an expiry from a reset, and the labels return`, needsService(kind), async (context) => {
       await using server = await startMetadataServer(kind);
       const engine = await start(context, { metadata: { ...server.options, leaseMs: LEASE_MS } });
       const lapses: Lapse[] = [];
@@ -60,8 +68,7 @@ for (const kind of listingKinds) {
       await (await engine.addLabels({ b: '2' }, { onLapse: () => lateCount++ })).close();
       const isListed = async () => (await listedLabels(engine).catch(() => [])).some(({ a }) => a === '1');
 
-      // This process stands still for longer than its lease, which etcd may end a second late.
-      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3 * LEASE_MS);
+      await standStill();
       await waitUntil('it hears of the lapse', () => lapses.length > 0);
       await waitUntil('it is listed again', isListed);
       assert.ok(lapses.every(({ serviceWasReset }) => !serviceWasReset));
@@ -71,8 +78,12 @@ for (const kind of listingKinds) {
       assert.equal(lapses.filter(({ serviceWasReset }) => serviceWasReset).length, 1);
       assert.equal(lateCount, 0);
     });
+  }
+});
 
-    test('a signature stands until the next, also when its engine has gone', async (context) => {
+describe('a signature', { concurrency: true }, () => {
+  for (const kind of listingKinds) {
+    test(`${kind}: it stands until the next, also when its engine has gone`, needsService(kind), async (context) => {
       await using server = await startMetadataServer(kind);
       const [one, other] = [
         await start(context, { metadata: server.options }),
@@ -88,8 +99,8 @@ for (const kind of listingKinds) {
       assert.equal(await first.isLastSigner(), false);
       await one.close();
     });
-  });
-}
+  }
+});
 
 test('engine.metadata shows no password', needsService('redis'), async (context) => {
   await using server = await startMetadataServer('redis', { password: 'sesame' });

@@ -10,6 +10,11 @@ import { Pair } from './pair.js';
 
 describeCard('a black hole, which gives no completion and no event', {}, ({ fabric, test }) => {
   test('on one of two links is given up, and its calls finish on the other', async (context) => {
+    // The engine counts a stall in the ticks of an interval, so this makes its 10 s pass in 2.5.
+    const realInterval = setInterval;
+    context.mock.method(globalThis, 'setInterval', (tick: () => void, periodMs: number) =>
+      realInterval(tick, periodMs / 4),
+    );
     await using pair = await Pair.start(twoLinks);
     const failovers = watchEvents(context, pair.engine, 'failover');
     // This lasts until the engine gives up, and would keep a core busy all that time.

@@ -7,14 +7,14 @@ import { HostWorker } from '../../../support/host-worker.js';
 import { OtherSideEnded, type Remote } from '../../../support/remote-calls.js';
 import { waitUntil } from '../../../support/waiting.js';
 import type { Actor } from './support/actor.js';
-import { onEveryTransport } from './support/cases.js';
+import { onEveryTransport, type TransportCase } from './support/cases.js';
 import { assertFallsTo } from './support/holdings.js';
 import { checkedLoad, LOAD_BYTES } from './support/load.js';
 import { startActor, startSender } from './support/processes.js';
 
 const writable = (name: string) => ({ name, access: 'read-write' }) as const;
 
-onEveryTransport('a process that goes away under load', (setup) => {
+function defineTests(setup: TransportCase): void {
   test('a killed initiator leaves nothing behind in its target', async () => {
     await using targetHost = new HostProcess();
     await using initiatorHost = new HostProcess();
@@ -119,4 +119,7 @@ onEveryTransport('a process that goes away under load', (setup) => {
     await later.advance();
     await later.finish();
   });
-});
+}
+
+// Two of the tests wait for a dead peer's return, and do that side by side.
+onEveryTransport('a process that goes away under load', defineTests, 2);

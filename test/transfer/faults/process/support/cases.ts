@@ -26,11 +26,11 @@ const rdma: TransportCase = {
   owner: { transports: ['rdma'], devices: ['sim1', 'sim3'] },
 };
 
-/** The three suites run side by side, since most of their time is spent waiting out grace periods. */
-export function onEveryTransport(title: string, defineTests: (setup: TransportCase) => void): void {
+/** The three suites run side by side, since most of their time is spent waiting out grace periods. `concurrency` is for the tests of one. */
+export function onEveryTransport(title: string, defineTests: (setup: TransportCase) => void, concurrency = 1): void {
   describe(title, { concurrency: true }, () => {
-    for (const setup of [shm, tcp]) describe(setup.transport, { concurrency: 1 }, () => defineTests(setup));
-    describe('the simulated card', { ...needsSimulation, concurrency: 1 }, () => {
+    for (const setup of [shm, tcp]) describe(setup.transport, { concurrency }, () => defineTests(setup));
+    describe('the simulated card', { ...needsSimulation, concurrency }, () => {
       defineTests(rdma);
       after(() => assertNoMisuse(fabric!));
     });
