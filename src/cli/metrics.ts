@@ -1,4 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Command } from 'commander';
 import {
   AllowedHosts,
@@ -63,8 +63,6 @@ export async function serveMetrics(
     }
   }
 
-  // Importing it takes as long as fifty of our own modules.
-  const { createServer } = await import('node:http');
   const server = createServer((request, response) => void answer(request, response).catch(() => response.destroy()));
   server.maxConnections = MAX_CONNECTIONS;
   await listenOn(server.setTimeout(IDLE_LIMIT_MS), address);
