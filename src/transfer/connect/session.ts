@@ -180,7 +180,9 @@ export class Session {
   }
 
   #connectionEnded(error: FarlaneError): void {
-    const closedInOrder = this.#saidGoodbye && (error.cause === undefined || this.#owesNothing);
+    // A write that follows the peer's orderly close gets EPIPE, before we have read that close. A reset gives ECONNRESET.
+    const wasClosed = error.cause === undefined || errnoName(error.cause) === 'EPIPE';
+    const closedInOrder = this.#saidGoodbye && (wasClosed || this.#owesNothing);
     if (error.code !== 'PEER_UNREACHABLE' || closedInOrder || this.peerIsKnownGone()) return this.#lose(error);
     this.report('retry', `the control connection broke: ${error.message}`);
     if (this.dialAddress) this.#redial().catch((failure: unknown) => this.#lose(failure));
