@@ -102,6 +102,10 @@ export class Download implements SourceHost, ActiveDownload {
     return this.#holders.size <= 1;
   }
 
+  get hasRelays(): boolean {
+    return [...this.#sources].some(({ isFetching }) => isFetching);
+  }
+
   get isFetching(): boolean {
     return [...this.#sources].some(({ isIdle }) => !isIdle);
   }

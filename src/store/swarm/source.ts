@@ -19,12 +19,15 @@ import type { ShardClient } from './shard-client.js';
 
 /** A batch is what the holder gives us in about this long, so a faster holder gives more and a slow one holds up little. */
 const BATCH_MS = 400;
+/** While other nodes fetch too. They can pass a shard on only once its whole batch has arrived. */
+const RELAY_BATCH_MS = 250;
 const FIRST_BATCH_BYTES = 256 * 1024;
 /** So that even a small checkpoint comes from all its holders. */
 const FEWEST_BATCHES = 32;
 /** From a single holder, so that one is checked while the next moves. */
 const FEWEST_BATCHES_ALONE = 12;
-const SLOW_LEASES = 2;
+/** Enough to keep a slow holder's link busy. Where other nodes fetch too, their batches fill the gaps between ours. */
+const [SLOW_LEASES, RELAY_LEASES] = [2, 1];
 /** Batches that may fail in a row, with no fault that the holder admits, before it is given up. */
 const MAX_FAILED_BATCHES = 3;
 /** A batch may be taken from its holder once it is this old, and this many times slower than an idle holder. */
@@ -44,6 +47,8 @@ export interface SourceHost {
   readonly picker: Picker;
   readonly batchBytes: number;
   readonly isAlone: boolean;
+  /** Some holder is itself still fetching. */
+  readonly hasRelays: boolean;
   readonly wantsContacts: boolean;
   addContact(contact: Contact): void;
   /** One that may be our own engine, with another copy. */
@@ -184,12 +189,13 @@ export class Source {
   async #fetchBatches(worker: number): Promise<void> {
     const { picker, layout, batchBytes } = this.#host;
     for (;;) {
-      const wantedBytes = this.#bytesPerMs ? this.#bytesPerMs * BATCH_MS : FIRST_BATCH_BYTES;
+      const [batchMs, slowLeases] = this.#host.hasRelays ? [RELAY_BATCH_MS, RELAY_LEASES] : [BATCH_MS, SLOW_LEASES];
+      const wantedBytes = this.#bytesPerMs ? this.#bytesPerMs * batchMs : FIRST_BATCH_BYTES;
       const shareBytes = this.#host.isAlone
         ? picker.wantedBytes / FEWEST_BATCHES_ALONE
         : layout.byteLength / FEWEST_BATCHES;
       const limitBytes = Math.floor(Math.min(wantedBytes, batchBytes, shareBytes));
-      const mayFetch = worker < SLOW_LEASES || wantedBytes >= batchBytes;
+      const mayFetch = worker < slowLeases || wantedBytes >= batchBytes;
       const candidates = mayFetch ? picker.pick(this.#available, limitBytes, this.#host.isAlone) : [];
       if (candidates.length === 0) {
         this.#release();

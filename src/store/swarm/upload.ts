@@ -49,6 +49,7 @@ export class Upload implements Disposable {
   /** Why shards could not be read. The cause may pass, so the next upload tries them again. */
   readonly #unread = new Map<number, string>();
   readonly #life = new Deadline('the upload');
+  readonly #toldContacts = new WeakSet<Contact>();
   #toldAtMs = -Infinity;
   #lastLeaseId = 0;
   #pendingLeaseCount = 0;
@@ -218,10 +219,14 @@ export class Upload implements Disposable {
     ]);
   }
 
-  /** A loopback address is of no use to a reader on another host. */
+  /** Each is told once. A loopback address is of no use to a reader on another host. */
   #contacts(count: number): Contact[] {
-    const isOfUse = ({ engineId, address }: Contact): boolean =>
-      engineId !== this.reader.peer.id && (!isLoopback(address) || isLoopback(this.reader.peer.address));
-    return sample(this.holding.contacts(this.reader.selection).filter(isOfUse), count);
+    const { peer, selection } = this.reader;
+    const untold = this.holding.contacts(selection).filter((contact) => !this.#toldContacts.has(contact));
+    const chosen = sample(untold, count);
+    for (const contact of chosen) this.#toldContacts.add(contact);
+    return chosen.filter(
+      ({ engineId, address }) => engineId !== peer.id && (!isLoopback(address) || isLoopback(peer.address)),
+    );
   }
 }
