@@ -29,6 +29,8 @@ export const variables: Record<string, Record<string, string>> = {
   },
   'docs/cache.md': { engine: "import('farlane').Engine", cache: "import('farlane/cache').Cache" },
   'docs/clusters.md': { engine: "import('farlane').Engine", signal: 'AbortSignal' },
+  'docs/errors.md': { peer: "import('farlane').Peer" },
+  'docs/limits.md': { peer: "import('farlane').Peer" },
   'docs/graph.md': { graph },
   'docs/graph-updates.md': { graph },
   'docs/graph-cluster.md': { graph, secret: 'string' },
