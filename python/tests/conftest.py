@@ -1,5 +1,6 @@
 """Real servers and agents for the tests, from the checkout's own build."""
 
+import gc
 import importlib.util
 import os
 import sys
@@ -25,6 +26,11 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if "torch" in item.fixturenames:
                 item.add_marker(pytest.mark.skip(reason="needs torch"))
+
+
+def pytest_collection_finish():
+    """So that a test's `gc.collect()` need not walk the objects of all that has been imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,18 @@ from farlane._agent.launch import find_command
 MIB = 2**20
 # No test waits this long unless it fails.
 LIMIT_SECONDS = 30
+
+# An engine keeps a peer's memory mapped for 5 s after its last use, by a timer that it unrefs. With these variables
+# that timer is shorter, and all others stay as they are.
+_SHORT_LINGER = """
+    const { setTimeout } = globalThis;
+    globalThis.setTimeout = (callback, delayMs, ...rest) => {
+      const timer = setTimeout(callback, delayMs, ...rest);
+      if (delayMs === 5000) timer.unref = () => (clearTimeout(timer), setTimeout(callback, 100, ...rest).unref());
+      return timer;
+    };
+"""
+UNMAPS_SOON = {"NODE_OPTIONS": f"--import=data:text/javascript,{urllib.parse.quote(_SHORT_LINGER)}"}
 
 
 def wait_until(condition):

@@ -56,6 +56,12 @@ def ended_by(how):
             yield {}
 
 
+@pytest.fixture
+def no_grace(monkeypatch):
+    """A call then does not wait beyond its timeout for the error of an agent that is stopped."""
+    monkeypatch.setattr("farlane._agent.connection._REPLY_GRACE_SECONDS", 0)
+
+
 @pytest.fixture(scope="module")
 def node(holder):
     """Over tcp a get needs the holder, whose reply then comes late."""
@@ -66,7 +72,9 @@ def node(holder):
 @pytest.mark.parametrize("is_shared", [True, False], ids=["shared", "copied"])
 @pytest.mark.parametrize("who", ["agent", "holder"])
 @pytest.mark.parametrize("how", ["timeout", "Ctrl-C"])
-def test_memory_is_left_alone_afterwards(node, holder, cache, how, who, is_shared):
+def test_memory_is_left_alone_afterwards(request, node, holder, cache, how, who, is_shared):
+    if who == "agent":
+        request.getfixturevalue("no_grace")
     room, source = (node.allocate(MIB) if is_shared else bytearray(MIB) for _ in range(2))
     source[:] = VALUE
     cache.put("there", source)
@@ -83,9 +91,11 @@ def test_memory_is_left_alone_afterwards(node, holder, cache, how, who, is_share
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
-def test_a_put_that_was_given_up_never_stores_later_bytes(holder, cache, transport):
-    with farlane.connect(metadata=holder.metadata, transports=[transport]) as node, node.cache() as cache:
-        source = node.allocate(MIB)
+@pytest.mark.usefixtures("cache")
+def test_a_put_that_was_given_up_never_stores_later_bytes(node, host_agent, holder, transport):
+    with farlane.connect(agent=host_agent.socket) as joined:
+        putter = joined if transport == "shm" else node
+        cache, source = putter.cache(), putter.allocate(MIB)
         source[:] = VALUE
         cache.put("first", source)
         with stopped(holder.pid):
@@ -97,6 +107,7 @@ def test_a_put_that_was_given_up_never_stores_later_bytes(holder, cache, transpo
 
 
 @pytest.mark.parametrize("how", ["timeout", "Ctrl-C"])
+@pytest.mark.usefixtures("no_grace")
 def test_other_calls_end_too(host_agent, how):
     with farlane.connect(agent=host_agent.socket) as node, node.cache() as cache:
         with stopped(host_agent.pid):
@@ -183,6 +194,7 @@ def test_ctrl_c_at_any_moment(node, cache, is_shared):
 
 
 @pytest.mark.parametrize("how", ["timeout", "Ctrl-C"])
+@pytest.mark.usefixtures("no_grace")
 def test_a_start_that_is_given_up_leaves_nothing(monkeypatch, how):
     monkeypatch.setenv("FARLANE_COMMAND", "sh -c 'exec sleep 60'")
     before = descriptor_count()
@@ -194,6 +206,7 @@ def test_a_start_that_is_given_up_leaves_nothing(monkeypatch, how):
     assert descriptor_count() <= before
 
 
+@pytest.mark.usefixtures("no_grace")
 def test_close_keeps_its_timeout_with_a_stopped_agent(monkeypatch):
     monkeypatch.setattr("farlane._agent.session._CLOSE_SECONDS", 1000)
     node = farlane.connect()

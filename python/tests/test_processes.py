@@ -13,6 +13,7 @@ from farlane._agent import launch
 from support import (
     LIMIT_SECONDS,
     MIB,
+    UNMAPS_SOON,
     Server,
     descriptor_count,
     raises,
@@ -33,6 +34,12 @@ CLIENT = """
     print(node.agent_pid, flush=True)
     sys.stdin.read()
 """
+
+
+@pytest.fixture(scope="module")
+def holder():
+    with Server.holder(256 * MIB, env=UNMAPS_SOON) as server:
+        yield server
 
 
 def end(client, how):
@@ -71,9 +78,7 @@ def test_a_client_leaves_nothing_in_the_hosts_agent(host_agent, holder, how):
             end(client, how)
         wait_until(lambda: not its_files & shared_files(host_agent.pid))
         wait_until(lambda: held() == before and descriptor_count(host_agent.pid) <= descriptors_before)
-        # The holder keeps its mappings for a few seconds, so only one of the cases waits for that.
-        if how == "killed":
-            wait_until(lambda: not its_files & shared_files(holder.pid))
+        wait_until(lambda: not its_files & shared_files(holder.pid))
 
 
 def test_what_the_hosts_agent_lends_outlives_its_clients(host_agent):

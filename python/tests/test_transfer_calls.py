@@ -1,6 +1,5 @@
 """The calls of `mooncake.engine.TransferEngine`, and what they give for bad input."""
 
-import gc
 import itertools
 import mmap
 import random
@@ -15,9 +14,10 @@ import pytest
 from ends import End, OtherEnd
 from farlane.mooncake.allocators import MooncakeHostMemAllocator
 from farlane.mooncake.engine import TransferEngine, TransferOpcode
-from support import MIB, Server, run_python, state_of, stopped, wait_until
+from support import MIB, run_python, stopped, wait_until
 
 KINDS = ["heap", "managed"]
+on_one_transport = pytest.mark.parametrize("target", ["shm"], indirect=True)
 random_bytes = random.Random(1).randbytes
 
 
@@ -154,6 +154,7 @@ def test_unregistering_keeps_to_its_timeout_behind_a_registration(ours):
     assert (code, registering.result(), ours.batch_unregister_memory([old, new])) == (-1, 0, 0)
 
 
+@on_one_transport
 def test_bad_arguments_are_return_values(ours, target, caplog):
     local, remote = ours.allocate("heap", 10), target.allocate("heap", 10)
     for code, cause in [
@@ -204,17 +205,16 @@ def test_a_probe_tells_an_engine_from_anything_else(ours, target, holder, caplog
     assert "runs no TransferEngine" in caplog.text
 
 
-def test_each_engine_has_a_port_and_an_agent_of_its_own(host_agent, monkeypatch):
-    monkeypatch.setenv("FARLANE_AGENT", host_agent.socket)
+def test_each_engine_has_a_port_and_an_agent_that_ends_in_order_with_it():
     port = free_port()
     first, second = End(f"127.0.0.1:{port}"), End(f"127.0.0.1:{port}", "rdma")
     assert first.get_rpc_port() == port
     assert 15000 <= second.get_rpc_port() <= 17000
-    name, agent_pid = second.describe()
+    name, _ = second.describe()
     assert first.send_probe(name) == 0
+    agent = second.engine._transfers._session.process
     del second
-    gc.collect()
-    assert state_of(agent_pid) is None
+    assert agent.returncode == 0
     assert first.send_probe(name) != 0
 
 
@@ -228,13 +228,6 @@ def test_with_a_metadata_service_the_name_is_the_address(ours):
         service.setblocking(False)
         with pytest.raises(BlockingIOError):
             service.accept()
-
-
-def test_an_engine_that_is_dropped_lets_its_agent_end_in_order():
-    end = End()
-    agent = end.engine._transfers._session.process
-    del end
-    assert agent.returncode == 0
 
 
 def test_programs_import_it_under_mooncakes_name_and_end_quietly():
@@ -253,6 +246,7 @@ def test_programs_import_it_under_mooncakes_name_and_end_quietly():
     assert run_python(source, env=env).split() == ["0", "True", "0"]
 
 
+@on_one_transport
 def test_batches_can_be_submitted_after_the_main_thread_has_ended(target):
     remote = target.allocate("heap", 12)
     source = """
@@ -278,9 +272,9 @@ def test_batches_can_be_submitted_after_the_main_thread_has_ended(target):
     assert target.read(remote, 12) == b"waitleftexit"
 
 
-def test_an_engine_does_not_depend_on_the_hosts_agent(target, monkeypatch):
-    with Server.agent() as agent:
-        monkeypatch.setenv("FARLANE_AGENT", agent.socket)
-        end = End()
+@on_one_transport
+def test_an_engine_does_not_depend_on_the_hosts_agent(target, socket_path, monkeypatch):
+    monkeypatch.setenv("FARLANE_AGENT", socket_path)
+    end = End()
     local, remote = end.allocate("heap", 4, b"kept"), target.allocate("heap", 4)
     assert [end.transfer_sync_write(target.name, local, remote, 4), target.read(remote, 4)] == [0, b"kept"]

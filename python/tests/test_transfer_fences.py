@@ -40,7 +40,7 @@ def test_a_write_that_has_begun_never_reaches_an_address_that_is_registered_agai
     with contextlib.ExitStack() as stop:
         if part:
             stop.enter_context(stopped(initiator.pid_of(part)))
-        target.set_timeout(1.5 if may_be_in_mid_copy else 30)
+        target.set_timeout(0.2 if may_be_in_mid_copy else 30)
         code = target.unregister_memory(remote)
         target.set_timeout(30)
         if code != 0 and may_be_in_mid_copy:

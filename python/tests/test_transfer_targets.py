@@ -3,11 +3,12 @@
 import gc
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ends import End, OtherEnd, other_ends
-from support import MIB, shared_files, state_of, stopped, wait_until
+from ends import End, OtherEnd
+from support import MIB, UNMAPS_SOON, shared_files, state_of, stopped, wait_until
 
 SIZE = 3 * MIB
 # Memory that the agent has too needs nothing of the target's Python.
@@ -23,12 +24,12 @@ def ours():
 
 @pytest.fixture(scope="module")
 def targets():
-    with OtherEnd(transport="shm") as shm, OtherEnd(transport="tcp") as tcp:
+    with OtherEnd(transport="shm", env=UNMAPS_SOON) as shm, OtherEnd(transport="tcp") as tcp:
         yield {"shm": shm, "tcp": tcp}
 
 
 def in_vain(end, call, *arguments):
-    end.set_timeout(0.2)
+    end.set_timeout(0.1)
     try:
         assert call(*arguments) == -1
     finally:
@@ -107,7 +108,7 @@ def test_a_stopped_target_holds_up_no_other(ours, targets, part):
 
 
 def test_managed_buffers_are_reached_while_their_python_is_stopped(targets, monkeypatch, caplog):
-    monkeypatch.setenv("MC_TRANSFER_TIMEOUT", "0.3")
+    monkeypatch.setenv("MC_TRANSFER_TIMEOUT", "0.1")
     hasty, target = End(), targets["tcp"]
     local, managed, heap = hasty.allocate("heap", 2, b"ab"), target.allocate("managed", 2), target.allocate("heap", 2)
     with stopped(target.pid):
@@ -119,21 +120,21 @@ def test_managed_buffers_are_reached_while_their_python_is_stopped(targets, monk
 
 
 @pytest.mark.parametrize(("transport", "kind", "part"), [("shm", "heap", "python"), ("tcp", "managed", "agent")])
-def test_a_killed_target_fails_the_call_and_is_reached_again_after_a_restart(transport, kind, part):
-    with other_ends(2, transport=transport) as (initiator, target):
-        local, old = initiator.allocate(kind, MIB, b"\1" * MIB), target.allocate(kind, MIB)
-        initiator.begin("repeat", "write", target.name, local, old)
+def test_a_killed_target_fails_the_call_and_is_reached_again_after_a_restart(ours, transport, kind, part):
+    with ThreadPoolExecutor(1) as threads, OtherEnd(transport=transport) as target:
+        local, old = ours.allocate(kind, MIB, b"\1" * MIB), target.allocate(kind, MIB)
+        writing = threads.submit(ours.repeat, "write", target.name, local, old)
         wait_until(lambda: any(target.read(old, 1)))
         os.kill(target.pid_of(part), signal.SIGKILL)
-        assert initiator.result() == -1
+        assert writing.result() == -1
         wait_until(lambda: state_of(target.agent_pid) in (None, "Z"))
-        assert initiator.transfer_sync_write(target.name, local, old, 1) == -1
+        assert ours.transfer_sync_write(target.name, local, old, 1) == -1
 
         with OtherEnd(target.name, transport=transport) as restarted:
             assert restarted.name == target.name
-            assert initiator.transfer_sync_write(target.name, local, old, 1) == -1
+            assert ours.transfer_sync_write(target.name, local, old, 1) == -1
             new = restarted.allocate(kind, MIB)
-            assert initiator.transfer_sync_write(target.name, local, new, MIB) == 0
+            assert ours.transfer_sync_write(target.name, local, new, MIB) == 0
             assert restarted.read(new, MIB) == b"\1" * MIB
 
 

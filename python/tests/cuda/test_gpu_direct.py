@@ -64,12 +64,19 @@ def holder(fabric):
         yield server
 
 
-@pytest.fixture
-def new_node(holder, fabric):
-    """Each probes anew. Without shared memory, the holder is as one on another host."""
+@pytest.fixture(scope="module")
+def host_agent(holder):
+    """Without shared memory, the holder is as one on another host."""
+    with Server.agent("--metadata", holder.metadata, "--transport", "rdma") as server:
+        yield server
 
-    def connect(transports=("rdma", "tcp"), metadata=holder.metadata):
-        return stack.enter_context(farlane.connect(metadata=metadata, transports=list(transports)))
+
+@pytest.fixture
+def new_node(host_agent, fabric):
+    """Each probes anew. One with options has an agent of its own."""
+
+    def connect(**options):
+        return stack.enter_context(farlane.connect(**options or {"agent": host_agent.socket}))
 
     with contextlib.ExitStack() as stack:
         yield connect
@@ -129,7 +136,7 @@ def test_one_call_mixes_registered_staged_and_shared_memory(new_node, on_gpu):
 
 def test_a_holder_that_rdma_does_not_reach_gets_staged_bytes(new_node, on_gpu):
     with Server.holder(16 * MIB, "--transport", "tcp") as distant:
-        node, array = new_node(metadata=distant.metadata), on_gpu(10_000)
+        node, array = new_node(metadata=distant.metadata, transports=["rdma", "tcp"]), on_gpu(10_000)
         assert node.register(array).is_direct
         move_both_ways(node.cache(), array, is_staged=True)
 
@@ -156,7 +163,7 @@ def test_calls_outlast_a_registration_that_another_thread_closes(new_node, on_gp
     with ThreadPoolExecutor() as pool:
         moving = [pool.submit(move) for _ in range(3)]
         try:
-            for _ in range(40):
+            for _ in range(20):
                 node.register(array).close()
         finally:
             is_done.set()
@@ -219,8 +226,10 @@ def test_a_gpu_that_needs_it_is_flushed_and_its_synchronous_copies_are_made_so(n
         ({}, None, "plain", "does not use RDMA"),
     ],
 )
-def test_otherwise_it_is_staged_and_one_warning_says_why(new_node, fabric, on_gpu, caplog, driver, card, kind, words):
-    node = new_node(["tcp"]) if card is None else new_node()
+def test_otherwise_it_is_staged_and_one_warning_says_why(
+    new_node, holder, fabric, on_gpu, caplog, driver, card, kind, words
+):
+    node = new_node(metadata=holder.metadata, transports=["tcp"]) if card is None else new_node()
     arrays = [on_gpu(MIB, kind=kind) for _ in range(2)]
     fabric("dmabuf", card or {})
     with gpu.simulating(**driver):

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -214,14 +215,21 @@ def published_with_a_bad_tensor(node, name, state, key, folder):
     node.store.publish(name, folder, step=2)
 
 
-@pytest.mark.parametrize("way", ["staged", "batches", "in place"])
 @pytest.mark.usefixtures("small_batches")
-def test_a_failed_fetch_says_what_each_tensor_holds(node, worker, name, way, tmp_path):
-    states = {1: weights(5), 2: weights(6)}
+def test_a_failed_fetch_says_what_each_tensor_holds(node, worker, name, tmp_path):
+    # Each waits for seconds until it gives a shard up, so they wait together.
+    ways = ["staged", "batches", "in place"]
+    with ThreadPoolExecutor(len(ways)) as threads:
+        list(threads.map(lambda way: fail_to_fetch(node, worker, f"{name}.{way}", way, tmp_path / way), ways))
+
+
+def fail_to_fetch(node, worker, name, way, folder):
+    # Bytes of its own, or another way's holder would supply the bad shard.
+    states = {step: weights([step, *way.encode()]) for step in (1, 2)}
     live = allocated_like(worker, states[1]) if way == "in place" else zeros_like(states[1])
     first = node.store.publish(name, states[1], step=1)
     worker.store.fetch_into(name, live, share=way != "batches")
-    with published_with_a_bad_tensor(node, name, states[2], "layer.3", tmp_path), raises("SHARD_UNAVAILABLE") as caught:
+    with published_with_a_bad_tensor(node, name, states[2], "layer.3", folder), raises("SHARD_UNAVAILABLE") as caught:
         worker.store.fetch_into(name, live, share=way != "batches")
     error = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(error, FetchError)
