@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import ctypes
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from ._errors import BatchError, FarlaneError, invalid
 from ._memory.direct import GpuDirect
 from ._memory.moving import Move, Route
 from ._memory.slots import Slots
-from ._memory.spans import Pointer, Spans, address_of
+from ._memory.spans import Spans, address_of
 
 Items = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -85,22 +86,20 @@ class Cache:
         """For values whose sizes are not known. It costs a lookup more than `get_many` does."""
         deadline = Deadline(timeout)
         keys = _keys_of(keys)
-        sizes = self.sizes(keys, timeout=timeout)
-        values: list[bytes | None] = [None if size is None else _new_bytes(None, size) for size in sizes]
-        rooms = {
-            index: Pointer(address_of(memoryview(value)), len(value)) for index, value in enumerate(values) if value
-        }
+        found = self.sizes(keys, timeout=timeout)
+        values: list[bytes | None] = [None if size is None else _new_bytes(None, size) for size in found]
+        rooms = {index: memoryview(value) for index, value in enumerate(values) if value}
+        addresses, sizes = array("Q", map(address_of, rooms.values())), array("Q", map(len, rooms.values()))
+        spans = Spans.of_arrays(addresses, sizes, None, is_host=True)
         try:
-            lengths = self.get_many(
-                [(keys[index], room) for index, room in rooms.items()], timeout=deadline.seconds_left()
-            )
+            lengths = self._move("cache.get", [keys[index] for index in rooms], spans, deadline.seconds_left())
         except BatchError as error:
             if any(failure.code != "OUT_OF_RANGE" for failure in error.failures.values()):
                 raise next(iter(error.failures.values())) from None
             lengths = error.results
         # A value of another size has been put since, so there was a moment with none.
         for (index, room), length in zip(rooms.items(), lengths, strict=True):
-            if length != room.byte_length:
+            if length != len(room):
                 values[index] = None
         return values
 

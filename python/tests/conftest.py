@@ -17,7 +17,9 @@ for _name in ("AGENT", "COMMAND", "METADATA", "SECRET", "TRANSPORT"):
     os.environ.pop(f"FARLANE_{_name}", None)
 
 import farlane  # noqa: E402
-from support import MIB, Server  # noqa: E402
+from support import MIB, NO_OPTIMIZER, Server, preloading  # noqa: E402
+
+os.environ.update(preloading(NO_OPTIMIZER))
 
 
 def pytest_collection_modifyitems(items):

@@ -21,8 +21,19 @@ MIB = 2**20
 # No test waits this long unless it fails.
 LIMIT_SECONDS = 30
 
-# An engine keeps a peer's memory mapped for 5 s after its last use, by a timer that it unrefs. With these variables
-# that timer is shorter, and all others stay as they are.
+
+def preloading(*sources):
+    """The variables with which a Node process runs those modules first."""
+    flags = [f"--import=data:text/javascript,{urllib.parse.quote(source)}" for source in sources]
+    return {"NODE_OPTIONS": " ".join(flags)}
+
+
+# On Node 20 an agent optimizes its code early. One that lives for a few tests spends a third of its time on that.
+NO_OPTIMIZER = """
+    import { setFlagsFromString } from 'node:v8';
+    if (process.versions.node.startsWith('20.')) setFlagsFromString('--max-optimized-bytecode-size=0');
+"""
+# An engine keeps a peer's memory mapped for 5 s after its last use, by a timer that it unrefs. This shortens that one.
 _SHORT_LINGER = """
     const { setTimeout } = globalThis;
     globalThis.setTimeout = (callback, delayMs, ...rest) => {
@@ -31,7 +42,7 @@ _SHORT_LINGER = """
       return timer;
     };
 """
-UNMAPS_SOON = {"NODE_OPTIONS": f"--import=data:text/javascript,{urllib.parse.quote(_SHORT_LINGER)}"}
+UNMAPS_SOON = preloading(NO_OPTIMIZER, _SHORT_LINGER)
 
 
 def wait_until(condition):

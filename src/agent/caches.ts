@@ -1,14 +1,10 @@
 import * as v from 'valibot';
 import { BatchError, Cache } from '../cache/index.js';
-import { FarlaneError, whole, wholeNumberOr } from '../core/index.js';
+import { whole, wholeNumberOr } from '../core/index.js';
 import { describeError } from './frames.js';
 import { operation, unchecked, type Call, type Operation, type Reply } from './operation.js';
 
-function cacheOf({ session }: Call, id: number): Cache {
-  const cache = session.resources.get(id);
-  if (cache instanceof Cache) return cache;
-  throw new FarlaneError('CLOSED', 'the cache is closed');
-}
+const cacheOf = ({ session }: Call, id: number): Cache => session.resource(id, Cache, 'the cache');
 
 async function settle(batch: Promise<unknown[]>): Promise<Reply> {
   try {

@@ -14,7 +14,7 @@ export class Session {
   readonly token = randomId();
   readonly memory = new SharedMemory();
   /** By the numbers that the client knows them by. */
-  readonly resources = new Map<number, Resource>();
+  readonly #resources = new Map<number, Resource>();
   readonly #descriptors: Handle<'localSocket'>;
   #lastId = 0;
   #closed: Promise<void> | undefined;
@@ -47,13 +47,20 @@ export class Session {
   }
 
   add(resource: Resource): number {
-    this.resources.set(++this.#lastId, resource);
+    this.#resources.set(++this.#lastId, resource);
     return this.#lastId;
   }
 
+  /** `what` is its name in the error, for one that the client has released. */
+  resource<Kind extends Resource>(id: number, kind: { prototype: Kind }, what: string): Kind {
+    const resource = this.#resources.get(id);
+    if (resource && Object.getPrototypeOf(resource) === kind.prototype) return resource as Kind;
+    throw new FarlaneError('CLOSED', `${what} is closed`);
+  }
+
   async release(id: number, options: CloseOptions): Promise<void> {
-    await this.resources.get(id)?.close(options);
-    this.resources.delete(id);
+    await this.#resources.get(id)?.close(options);
+    this.#resources.delete(id);
   }
 
   close(options: WaitOptions = {}): Promise<void> {
@@ -61,7 +68,7 @@ export class Session {
   }
 
   async #close(options: WaitOptions): Promise<void> {
-    await Promise.allSettled([...this.resources.keys()].map((id) => this.release(id, options)));
+    await Promise.allSettled([...this.#resources.keys()].map((id) => this.release(id, options)));
     await this.memory.close();
     addon.release(this.#descriptors);
   }

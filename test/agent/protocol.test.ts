@@ -62,6 +62,7 @@ test('a wrong request gets an error, and its connection goes on', async () => {
   await client.begin();
   const { cache } = await client.ask({ op: 'cache.open', name: 'kv' });
   const put = { op: 'cache.put', cache, keys: ['key'] };
+  const move = { op: 'transfers.move', transfers: 0, peer: engine.address, isWrite: true, isSlot: false };
   const cases: [code: string, body: unknown, binary?: Buffer<ArrayBuffer>][] = [
     ['UNSUPPORTED', { op: 'constructor' }],
     ['UNSUPPORTED', []],
@@ -76,6 +77,9 @@ test('a wrong request gets an error, and its connection goes on', async () => {
     ['INVALID_ARGUMENT', put, pieces(4096n)],
     ['OUT_OF_RANGE', put, pieces(4096n, 1n)],
     ['OUT_OF_RANGE', put, pieces(2n ** 64n - 1n, 2n ** 64n - 1n)],
+    ['INVALID_ARGUMENT', move, pieces(4096n, 1n)],
+    ['OUT_OF_RANGE', move, pieces(4096n, 1n, 4096n)],
+    ['CLOSED', { ...move, transfers: cache }],
     // This client has dropped its descriptor socket.
     ['SYSTEM_ERROR', { op: 'memory.share', memory: 1, tag: 1, address: 4096, byteLength: 1 }],
   ];

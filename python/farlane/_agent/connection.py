@@ -20,6 +20,8 @@ _MAX_FRAME_BYTES = 256 * 2**20
 _READ_BYTES = 2**16
 # The agent keeps to a timeout itself, and its error says more. It gets this long to send that.
 _REPLY_GRACE_SECONDS = 0.5
+# A timeout of 0 makes a socket non-blocking.
+_SOCKET_ERRORS = (TimeoutError, BlockingIOError, ConnectionError)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 
@@ -85,10 +87,8 @@ class Connection:
         self._limit_wait(deadline)
         try:
             self.socket.sendall(frame, socket.MSG_NOSIGNAL)
-        except (TimeoutError, BlockingIOError):
-            raise timed_out(deadline) from None
-        except ConnectionError:
-            raise AgentLost from None
+        except _SOCKET_ERRORS as error:
+            raise _explained(error, deadline) from None
         return request_id
 
     def receive(self, deadline: Deadline) -> Reply:
@@ -115,10 +115,8 @@ class Connection:
         self._limit_wait(deadline)
         try:
             byte, ancillary, _, _ = self.socket.recvmsg(1, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
-        except (TimeoutError, BlockingIOError):
-            raise timed_out(deadline) from None
-        except ConnectionError:
-            raise AgentLost from None
+        except _SOCKET_ERRORS as error:
+            raise _explained(error, deadline) from None
         if ancillary:
             return int(struct.unpack("i", ancillary[0][2])[0])
         self._input += byte
@@ -158,15 +156,17 @@ class Connection:
             self._limit_wait(deadline)
             try:
                 chunk = self.socket.recv(max(missing, _READ_BYTES))
-            except (TimeoutError, BlockingIOError):
-                raise timed_out(deadline) from None
-            except ConnectionError:
-                raise AgentLost from None
+            except _SOCKET_ERRORS as error:
+                raise _explained(error, deadline) from None
             if not chunk:
                 raise AgentLost
             chunks.append(chunk)
             missing -= len(chunk)
         self._input = b"".join(chunks)
+
+
+def _explained(error: OSError, deadline: Deadline) -> Exception:
+    return AgentLost() if isinstance(error, ConnectionError) else timed_out(deadline)
 
 
 def _not_an_agent() -> FarlaneError:

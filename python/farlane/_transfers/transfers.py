@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._agent.connection import Connection, Fields
 from .._agent.deadline import Deadline
 from .._agent.session import Session
-from .._cuda.ranges import is_gpu_memory
+from .._cuda.ranges import Ranges
 from .._errors import FarlaneError
 from .._memory.buffer import Buffer, Mapping, mappings
 from .._memory.direct import GpuDirect, Registration
@@ -77,13 +77,14 @@ class Transfers:
         """All of them, or none. The caller has checked that the memory is there."""
         kept: dict[int, Buffer | Registration | None] = {}
         listed = []
+        gpu = Ranges.if_loaded()
         with contextlib.ExitStack() as on_failure:
             for address, length, is_read_only in ranges:
                 if mapping := mappings.find(address, address + length):
                     kept[address] = mapping.buffer()
                     mapping.share_with(self._session, deadline)
                     is_shared = True
-                elif is_gpu_memory(address, length):
+                elif gpu and gpu.is_on_gpu(address, length):
                     self._has_gpu_memory.set()
                     kept[address] = on_gpu = on_failure.enter_context(self._gpu.register(address, length, deadline))
                     # We would not hear of a peer's write, and so could not flush after it.

@@ -7,6 +7,7 @@ import itertools
 import weakref
 from array import array
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from .._agent.deadline import Deadline
@@ -50,7 +51,7 @@ def _pieces_of(keys: Sequence[str], pointers: Sequence[Any], sizes: Sequence[Any
 def _checked_spans(client: Client, pieces: _Pieces, *, is_written: bool) -> Callable[[], Spans]:
     """Each try needs spans of its own, since they note its failures."""
     is_host = client.registered.check(pieces[0], pieces[1], is_written=is_written)
-    return lambda: Spans.of_arrays(*pieces, is_host=is_host)
+    return partial(Spans.of_arrays, *pieces, is_host=is_host)
 
 
 def _stored(results: list[Any]) -> list[int]:
@@ -310,8 +311,8 @@ class MooncakeDistributedStore:
                 spans.wait_for_streams(Deadline(None))
                 if replaces:
                     client.run(lambda attached: attached.cache.remove(keys))
-                pieces = spans.addresses, spans.lengths, spans.counts
-                client.run(lambda attached: attached.cache_with(replicas).put_pointers(keys, *pieces))
+                fresh = partial(Spans.of_arrays, spans.addresses, spans.lengths, spans.counts, is_host=spans.is_host)
+                client.run(lambda attached: attached.cache_with(replicas)._move("cache.put", keys, fresh(), None))
             finally:
                 spans.release()
 

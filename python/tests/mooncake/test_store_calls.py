@@ -186,3 +186,12 @@ def test_a_pool_keeps_to_its_limits(store):
     pool.close()
     with pytest.raises(RuntimeError, match="closed"):
         pool.acquire(1)
+
+
+def test_memory_that_is_known_to_be_the_hosts_needs_no_search_for_a_driver(store, monkeypatch):
+    room = numpy.zeros(8, "u1")
+    assert store.register_buffer(room.ctypes.data, 8) == 0
+    monkeypatch.delattr("farlane._cuda.ranges.loaded_driver")
+    assert [store.put("bytes", b"abcd"), store.get_into("bytes", room.ctypes.data + 4, 4)] == [0, 4]
+    assert [store.put_from("room", room.ctypes.data, 8), store.get("room")] == [0, b"\0\0\0\0abcd"]
+    assert store.unregister_buffer(room.ctypes.data) == 0

@@ -18,11 +18,7 @@ const publishedSchema = v.object({
   slice: v.optional(sliceSchema),
 });
 
-function selectionOf({ session }: Call, id: number): Selection {
-  const selection = session.resources.get(id);
-  if (selection instanceof Selection) return selection;
-  throw new FarlaneError('CLOSED', 'the selection is closed');
-}
+const selectionOf = ({ session }: Call, id: number): Selection => session.resource(id, Selection, 'the selection');
 
 const receiptOf = (fetched: Fetched): Receipt => ({ ...fetched, buffers: undefined }) as Receipt;
 

@@ -5,11 +5,7 @@ import { decodeNumbers, decodePieces } from '../pieces.js';
 import type { Range } from './registry.js';
 import { Transfers } from './transfers.js';
 
-function transfersOf({ session }: Call, id: number): Transfers {
-  const transfers = session.resources.get(id);
-  if (transfers instanceof Transfers) return transfers;
-  throw new FarlaneError('CLOSED', 'the transfers are closed');
-}
+const transfersOf = ({ session }: Call, id: number): Transfers => session.resource(id, Transfers, 'the TransferEngine');
 
 const ofTransfers = { transfers: whole() };
 const withPeer = { ...ofTransfers, peer: v.string() };
