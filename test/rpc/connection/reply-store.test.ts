@@ -150,9 +150,10 @@ test('the status at a deadline follows the whole of a spilled reply', async (t) 
   t.mock.timers.tick(3_600_000);
   t.mock.timers.reset();
   const last = streams.at(-1)!;
-  const [[trailers], body] = await Promise.all([once(last, 'trailers'), bodyOf(last)]);
+  const ending = once(last, 'trailers') as Promise<[IncomingHttpHeaders]>;
+  const [[trailers], body] = await Promise.all([ending, bodyOf(last)]);
   assertBytes(body, envelope(messageOf(CALL_COUNT)));
-  assert.equal(Number((trailers as IncomingHttpHeaders)['grpc-status']), Code.DEADLINE_EXCEEDED);
+  assert.equal(Number(trailers['grpc-status']), Code.DEADLINE_EXCEEDED);
 });
 
 for (const method of ['One', 'Spread']) {
@@ -164,7 +165,7 @@ for (const method of ['One', 'Spread']) {
     const session = open(t, server.address);
     const calls = Promise.all(counts.map((count) => call(session, method, envelope(proto([3, count])))));
     await release();
-    const refused = (await calls).filter(({ code }) => code !== Code.OK);
+    const refused = (await calls).filter(({ code }) => code !== 0);
     assert.ok(refused.length > 0 && refused.length < CALL_COUNT);
     assert.equal(errors.length, refused.length);
     for (const { code, text } of refused) {
