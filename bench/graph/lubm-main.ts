@@ -23,7 +23,7 @@ for (const name of ['L1', 'L2', 'L3', 'L4', 'L5', 'L6', 'L7']) {
   const text = lubmQuery(name);
   const variables = /SELECT (.*) WHERE/.exec(text)![1]!.replaceAll('?', '').split(' ');
   for (const [store, { queries }] of stores) {
-    const { ms, rows = [] } = await timeQuery(store, text, Number(seconds));
+    const { ms, rows = [] } = (await timeQuery([store], text, Number(seconds)))[0]!;
     queries[name] = { ms, answer: lubmAnswer({ variables, rows }) };
   }
 }

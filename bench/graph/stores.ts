@@ -48,10 +48,10 @@ function readTruth(truth: boolean, reader: Reader): void {
   reader.endRow();
 }
 
-async function farlaneLoader(queryTimeoutMs: number | undefined): Promise<(path: string) => Promise<Store>> {
+async function farlaneLoader(): Promise<(path: string) => Promise<Store>> {
   const { Graph } = await import('farlane/graph');
   return async (path) => {
-    const graph = await Graph.open({ queryTimeoutMs });
+    const graph = await Graph.open();
     const { addedCount } = await graph.load(path);
     const query: Store['query'] = async (text, reader) => {
       const result = await graph.query(text);
@@ -108,9 +108,8 @@ async function oxigraphLoader(): Promise<(path: string) => Store> {
 /** Imports the engine, so that the time of a load does not include that. */
 export const loaderOf = (
   engine: GraphEngine,
-  queryTimeoutMs?: number,
 ): Promise<(path: string) => Store | Promise<Store>> =>
-  engine === 'Farlane' ? farlaneLoader(queryTimeoutMs) : oxigraphLoader();
+  engine === 'Farlane' ? farlaneLoader() : oxigraphLoader();
 
 export type Row = Record<string, Term>;
 
@@ -136,29 +135,45 @@ async function collect(store: Store, text: string): Promise<Row[] | undefined> {
   }
 }
 
-/**
- * The median run, and the rows of a run before those. Each must give as much text as that one. A query that is stopped has
- * no rows, and counts as if it had finished then.
- */
-export async function timeQuery(store: Store, text: string, seconds: number): Promise<{ ms: number; rows?: Row[] }> {
+export interface Timed {
+  ms: number;
+  rows?: Row[];
+}
+
+/** The first run. Unless that took long, `again` times another, which must give as much text. */
+async function runFirst(store: Store, text: string): Promise<Timed & { again?: () => Promise<number> }> {
   const firstMs = performance.now();
   const rows = await collect(store, text);
-  if (performance.now() - firstMs >= LONG_RUN_MS || !rows) return { ms: performance.now() - firstMs, rows };
+  const ms = performance.now() - firstMs;
+  if (ms >= LONG_RUN_MS || !rows) return { ms, rows };
   const expectedLength = rows
     .flatMap((row) => Object.values(row))
     .reduce((total, { value }) => total + value.length, 0);
   let length = 0;
   const reader: Reader = { term: (_, term) => (length += term.value.length), endRow() {} };
-  const runsMs: number[] = [];
-  const endMs = performance.now() + 1000 * seconds;
-  do {
+  const again = async (): Promise<number> => {
     length = 0;
     const startMs = performance.now();
     await store.query(text, reader);
-    runsMs.push(performance.now() - startMs);
+    const runMs = performance.now() - startMs;
     if (length !== expectedLength) throw new Error(`${text} gave ${length} characters, and at first ${expectedLength}`);
-  } while (runsMs.length < LEAST_RUNS || performance.now() < endMs);
-  return { ms: median(runsMs), rows };
+    return runMs;
+  };
+  return { ms, rows, again };
+}
+
+/**
+ * For each store the median run, and the rows of a run before those. They take turns run by run, so that a change in the
+ * host's speed favours none. A query that is stopped has no rows, and counts as if it had finished then.
+ */
+export async function timeQuery(stores: Store[], text: string, seconds: number): Promise<Timed[]> {
+  const timings = [];
+  for (const store of stores) timings.push({ ...(await runFirst(store, text)), runsMs: [] as number[] });
+  const repeated = timings.filter(({ again }) => again);
+  const endMs = performance.now() + 1000 * seconds * repeated.length;
+  for (let count = 0; count < LEAST_RUNS || performance.now() < endMs; count++)
+    for (const { again, runsMs } of repeated) runsMs.push(await again!());
+  return timings.map(({ ms, rows, runsMs }) => ({ ms: runsMs.length > 0 ? median(runsMs) : ms, rows }));
 }
 
 /** The stores keep different numbers of a quotient's digits. */

@@ -8,7 +8,7 @@ import { shopQueries, shopText } from '../../test/graph/shop.js';
 import { runProgram } from '../../test/support/programs.js';
 import { needs } from '../../test/support/requirements.js';
 import type { GraphFigures } from '../graph/lubm-main.js';
-import type { ShopFigures } from '../graph/shop-main.js';
+import type { ShopFigures, ShopFiles } from '../graph/shop-main.js';
 import type { GraphEngine } from '../graph/stores.js';
 import { median, type Report, type Series } from '../report.js';
 import type { Row } from '../row.js';
@@ -21,6 +21,7 @@ const GROWING_ANSWERS = ['L2', 'L7'];
 const METHOD = 'the median run, every term of every row read';
 const FLAT = { atMost: 1.5 };
 
+type ShopFormat = keyof typeof SHOP_PRODUCTS;
 type Samples = Record<'load' | 'memory', Series> & { queries: Series[] };
 
 class DataFiles implements AsyncDisposable {
@@ -36,14 +37,23 @@ class DataFiles implements AsyncDisposable {
     return path;
   }
 
-  async writeShop(format: keyof typeof SHOP_PRODUCTS): Promise<string> {
-    const path = join(this.folder, format === 'n-quads' ? 'shop.nq' : 'shop.nt');
-    await writeFile(path, [...shopText(SHOP_PRODUCTS[format], format)].join(''));
+  /** Gives the path of its `ShopFiles`. */
+  async writeShop(state: 'flat' | 'changed'): Promise<string> {
+    const write = (format: ShopFormat) => (state === 'flat' ? this.#writeFlat(format) : this.#writeEarlier(format));
+    const files: ShopFiles = { triples: await write('n-triples'), quads: await write('n-quads') };
+    const path = join(this.folder, `${state}.json`);
+    await writeFile(path, JSON.stringify(files));
     return path;
   }
 
-  /** A shop that differs from `writeShop`'s in 1% of its quads, spread evenly, and the updates that make it the same. */
-  async writeEarlierShop(format: keyof typeof SHOP_PRODUCTS): Promise<{ path: string; updates: string[] }> {
+  async #writeFlat(format: ShopFormat): Promise<ShopFiles['quads']> {
+    const path = join(this.folder, format === 'n-quads' ? 'shop.nq' : 'shop.nt');
+    await writeFile(path, [...shopText(SHOP_PRODUCTS[format], format)].join(''));
+    return { path, updates: [] };
+  }
+
+  /** A shop that differs from the flat one in 1% of its quads, spread evenly, and the updates that make it the same. */
+  async #writeEarlier(format: ShopFormat): Promise<ShopFiles['quads']> {
     const all = new Set([...shopText(SHOP_PRODUCTS[format], format)].flatMap((text) => text.split(/(?<=\n)/)));
     const [lines, updates, lastObjects] = [[] as string[], [] as string[], new Map<string, string>()];
     const shape = format === 'n-quads' ? /^(\S+) (\S+) (.+) (\S+) \.\n$/ : /^(\S+) (\S+) (.+) ()\.\n$/;
@@ -63,12 +73,6 @@ class DataFiles implements AsyncDisposable {
     return { path, updates };
   }
 
-  async writeJson(value: unknown): Promise<string> {
-    const path = join(this.folder, 'updates.json');
-    await writeFile(path, JSON.stringify(value));
-    return path;
-  }
-
   [Symbol.asyncDispose](): Promise<void> {
     return rm(this.folder, { recursive: true });
   }
@@ -82,6 +86,11 @@ async function runScript(name: string, report: Report, engine: GraphEngine, path
 
 const measure = (report: Report, engine: GraphEngine, paths: string[]): Promise<GraphFigures[]> =>
   runScript('lubm', report, engine, paths) as Promise<GraphFigures[]>;
+
+const geometricMean = (ratios: number[]): number =>
+  Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
+
+const ratioOf = (one: Series, other: Series): number => median(one.samples) / median(other.samples);
 
 function querySeries(report: Report, owner: string): Series[] {
   return QUERIES.map((name) => report.series({ label: `${name}, ${owner}`, unit: 'ms', method: METHOD }));
@@ -130,12 +139,9 @@ async function runBesideOxigraph(report: Report): Promise<void> {
   const [ours, theirs] = [enter('Farlane'), enter('oxigraph')];
   await report.runRounds();
   report.ratio(theirs.load, ours.load, { atLeast: 2 });
-  let product = 1;
-  for (const [index, series] of ours.queries.entries()) {
-    report.ratio(theirs.queries[index]!, series, { atLeast: 1 });
-    product *= median(theirs.queries[index]!.samples) / median(series.samples);
-  }
-  report.judge('the geometric mean of those seven', product ** (1 / QUERIES.length), 'x', { atLeast: 10 });
+  ours.queries.forEach((series, index) => report.ratio(theirs.queries[index]!, series, { atLeast: 1 }));
+  const mean = geometricMean(ours.queries.map((series, index) => ratioOf(theirs.queries[index]!, series)));
+  report.judge('the geometric mean of those seven', mean, 'x', { atLeast: 10 });
 }
 
 async function runGrowth(report: Report): Promise<void> {
@@ -161,77 +167,61 @@ async function runGrowth(report: Report): Promise<void> {
   });
 }
 
-async function runShop(report: Report): Promise<void> {
-  await using files = await DataFiles.create();
-  const paths = [await files.writeShop('n-triples'), await files.writeShop('n-quads')];
-  const shapes = Object.keys(shopQueries).map((name) => {
-    const seriesOf = (engine: GraphEngine): Series =>
-      report.series({ label: `${name}, ${engine}`, unit: 'ms', method: METHOD });
-    return { name, Farlane: seriesOf('Farlane'), oxigraph: seriesOf('oxigraph') };
-  });
+/** One process in each round. Its shops, which go by their labels, take turns at each query. */
+interface ShopRun {
+  engine: GraphEngine;
+  shops: Record<string, string>;
+}
+
+/** Gives each query's series by the shops' labels. All shops must give the same answers. */
+async function timeShops(report: Report, runs: ShopRun[]): Promise<[name: string, series: Record<string, Series>][]> {
+  const labels = runs.flatMap(({ shops }) => Object.keys(shops));
+  const shapes = Object.keys(shopQueries).map((name): [string, Record<string, Series>] => [
+    name,
+    Object.fromEntries(labels.map((label) => [label, report.series({ label: `${name}, ${label}`, unit: 'ms', method: METHOD })])),
+  ]);
   const answers = new Map<string, unknown>();
-  for (const engine of ['oxigraph', 'Farlane'] as const) {
+  for (const { engine, shops } of runs) {
     report.everyRound(async () => {
-      const figures = (await runScript('shop', report, engine, paths)) as ShopFigures;
-      for (const { name, [engine]: series } of shapes) {
-        const { ms, answer } = figures[name]!;
-        series.samples.push(ms);
-        if (!answer)
-          report.note(`${engine} was stopped on ${name}, so its time is too low and its answer is not compared`);
-        else if (!answers.has(name)) answers.set(name, answer);
-        else assert.deepEqual(answer, answers.get(name), `${engine} gave another answer to ${name}`);
+      const figures = (await runScript('shop', report, engine, Object.values(shops))) as ShopFigures;
+      for (const [name, series] of shapes) {
+        for (const [at, label] of Object.keys(shops).entries()) {
+          const { ms, answer } = figures[name]![at]!;
+          series[label]!.samples.push(ms);
+          if (!answer) report.note(`${label} was stopped on ${name}, so its time is too low and its answer is not compared`);
+          else if (!answers.has(name)) answers.set(name, answer);
+          else assert.deepEqual(answer, answers.get(name), `${label} gave another answer to ${name}`);
+        }
       }
     });
   }
   await report.runRounds();
-  let logarithms = 0;
-  let worst = { name: '', share: 0 };
-  for (const { name, Farlane, oxigraph } of shapes) {
-    const [oursMs, theirsMs] = [median(Farlane.samples), median(oxigraph.samples)];
-    report.ratio(oxigraph, Farlane);
-    logarithms += Math.log(theirsMs / oursMs);
-    const share = oursMs / (1.5 * theirsMs + 1);
-    if (share > worst.share) worst = { name, share };
-  }
-  report.judge(`the geometric mean of those ${shapes.length}`, Math.exp(logarithms / shapes.length), 'x', {
-    atLeast: 8,
-  });
-  report.judge(`the worst shape, ${worst.name} / (1.5 x oxigraph + 1 ms)`, worst.share, 'x', { atMost: 1 });
+  return shapes;
+}
+
+async function runShop(report: Report): Promise<void> {
+  await using files = await DataFiles.create();
+  const path = await files.writeShop('flat');
+  const shapes = await timeShops(report, [
+    { engine: 'Farlane', shops: { Farlane: path } },
+    { engine: 'oxigraph', shops: { oxigraph: path } },
+  ]);
+  for (const [, { Farlane, oxigraph }] of shapes) report.ratio(oxigraph!, Farlane!);
+  const mean = geometricMean(shapes.map(([, { Farlane, oxigraph }]) => ratioOf(oxigraph!, Farlane!)));
+  report.judge(`the geometric mean of those ${shapes.length}`, mean, 'x', { atLeast: 8 });
+  const shares = shapes.map(([, { Farlane, oxigraph }]) => median(Farlane!.samples) / (1.5 * median(oxigraph!.samples) + 1));
+  const worst = Math.max(...shares);
+  report.judge(`the worst shape, ${shapes[shares.indexOf(worst)]![0]} / (1.5 x oxigraph + 1 ms)`, worst, 'x', { atMost: 1 });
 }
 
 async function runUnmerged(report: Report): Promise<void> {
   await using files = await DataFiles.create();
-  const earlier = [await files.writeEarlierShop('n-triples'), await files.writeEarlierShop('n-quads')];
-  const paths = {
-    flat: [await files.writeShop('n-triples'), await files.writeShop('n-quads')],
-    changed: [...earlier.map(({ path }) => path), await files.writeJson(earlier.map(({ updates }) => updates))],
-  };
-  const shapes = Object.keys(shopQueries).map((name) => {
-    const seriesOf = (state: string): Series =>
-      report.series({ label: `${name}, ${state}`, unit: 'ms', method: METHOD });
-    return { name, flat: seriesOf('flat'), changed: seriesOf('changed') };
-  });
-  const answers = new Map<string, unknown>();
-  for (const state of ['flat', 'changed'] as const) {
-    report.everyRound(async () => {
-      const figures = (await runScript('shop', report, 'Farlane', paths[state])) as ShopFigures;
-      for (const { name, [state]: series } of shapes) {
-        series.samples.push(figures[name]!.ms);
-        if (!answers.has(name)) answers.set(name, figures[name]!.answer);
-        assert.deepEqual(figures[name]!.answer, answers.get(name), `the ${state} shop gave another answer to ${name}`);
-      }
-    });
-  }
-  await report.runRounds();
-  const ratios = shapes.map(({ flat, changed }) => median(changed.samples) / median(flat.samples));
-  const [worst, logarithms] = [Math.max(...ratios), ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0)];
-  report.judge(
-    `changed / flat, the geometric mean of ${shapes.length}`,
-    Math.exp(logarithms / shapes.length),
-    'x',
-    FLAT,
-  );
-  report.judge(`changed / flat, the worst shape, ${shapes[ratios.indexOf(worst)]!.name}`, worst, 'x', FLAT);
+  const shops = { flat: await files.writeShop('flat'), changed: await files.writeShop('changed') };
+  const shapes = await timeShops(report, [{ engine: 'Farlane', shops }]);
+  const ratios = shapes.map(([, { flat, changed }]) => ratioOf(changed!, flat!));
+  const worst = Math.max(...ratios);
+  report.judge(`changed / flat, the geometric mean of ${shapes.length}`, geometricMean(ratios), 'x', FLAT);
+  report.judge(`changed / flat, the worst shape, ${shapes[ratios.indexOf(worst)]![0]}`, worst, 'x', FLAT);
 }
 
 const whyNot = (): string | undefined => needs('lubm').skip;
