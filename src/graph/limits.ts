@@ -23,6 +23,15 @@ export const updateLimits = {
   operations: 100_000,
 } as const;
 
+export function checkCount(what: string, count: number, limit: number, hint?: string): void {
+  if (count > limit) throw new FarlaneError('LIMIT_EXCEEDED', `the request has more than ${limit} ${what}`, { hint });
+}
+
+export function checkNesting(depth: number): void {
+  if (depth <= queryLimits.nesting) return;
+  throw new FarlaneError('LIMIT_EXCEEDED', `the request is nested too deeply; the limit is ${queryLimits.nesting} brackets`);
+}
+
 /** A limit that was reached because of other queries. This one may succeed later. */
 export class BusyError extends FarlaneError {
   constructor(message: string) {

@@ -10,7 +10,7 @@ const MIB = 2 ** 20;
 /** The process's count is of whole slabs, so that threads seldom touch it, and light queries never. */
 const SLAB_BYTES = 64 * 1024;
 /** So much of its plan and of the rows on their way does not count against a query's own limit. */
-export const WORKING_BYTES = MIB;
+const WORKING_BYTES = MIB;
 
 /** V8's flags hold for every thread, but our workers are not told of them. */
 const FLAGS_KEY = 'farlane/graph flags';
@@ -58,6 +58,12 @@ export interface MemoryLimits {
 export const sharedLimits = (processBytes = MACHINE_BYTES / 2): MemoryLimits => ({
   queryBytes: Infinity,
   processBytes,
+});
+
+/** For parsing and for templates, which tell no working memory apart from the rest. */
+export const withWorkingBytes = (limits: MemoryLimits): MemoryLimits => ({
+  ...limits,
+  queryBytes: limits.queryBytes + WORKING_BYTES,
 });
 
 /** Counts of slabs, which threads share. */

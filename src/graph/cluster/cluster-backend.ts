@@ -10,7 +10,7 @@ import {
 } from '../../core/index.js';
 import { Service, type Handlers, type Peer, type Subscription } from '../../transfer/index.js';
 import type { Backend, Build, Snapshot, Strategy } from '../storage/backend.js';
-import { EMPTY_GENERATION, emptyPartition, type Partition, type Statistics } from '../storage/partition.js';
+import { EMPTY_GENERATION, emptyPartition, type Partition, type Statistics, type Version } from '../storage/partition.js';
 import { Cursors } from './cursors.js';
 import { checkEdges, digestSlice } from './edge-check.js';
 import type { Generation } from './generation.js';
@@ -19,7 +19,7 @@ import { answerCopy, answerNewcomers, answerRead } from './layer-answers.js';
 import { Loads } from './loads.js';
 import type { Member } from './member.js';
 import { Membership } from './membership.js';
-import { clusterRequests, type ClusterRequests, type Version } from './messages.js';
+import { clusterRequests, type ClusterRequests } from './messages.js';
 import type { NodeFolder } from './node-folder.js';
 import type { ClusterSettings } from './options.js';
 import { OwnPart } from './own-part.js';

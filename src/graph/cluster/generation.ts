@@ -1,7 +1,6 @@
 import { ignore, type Deadline } from '../../core/index.js';
-import type { Partition, Statistics } from '../storage/partition.js';
+import type { Partition, Statistics, Version } from '../storage/partition.js';
 import type { Member } from './member.js';
-import type { Version } from './messages.js';
 import type { Lease } from './regions.js';
 import { RemotePart } from './remote-part.js';
 import { RemoteTerms } from './remote-terms.js';

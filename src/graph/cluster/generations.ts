@@ -2,10 +2,10 @@ import { allowBriefly, FarlaneError, ignore, randomId, type Deadline } from '../
 import type { CommittedLoad } from '../disk/cluster-notes.js';
 import { collectSoon } from '../storage/collecting.js';
 import { flatOf } from '../storage/layer.js';
-import { EMPTY_GENERATION, type Partition } from '../storage/partition.js';
+import { EMPTY_GENERATION, type Partition, type Version } from '../storage/partition.js';
 import { Generation, isSame } from './generation.js';
 import type { Member } from './member.js';
-import type { Usage, Version } from './messages.js';
+import type { Usage } from './messages.js';
 import type { OwnRegions } from './regions.js';
 
 const TELL_LIMIT_MS = 2000;

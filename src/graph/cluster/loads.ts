@@ -16,10 +16,11 @@ import {
 import type { Build, Staged } from '../storage/backend.js';
 import { Dictionary, dictionaryOf, dictionaryWith } from '../storage/dictionary.js';
 import { flatOf } from '../storage/layer.js';
+import type { Version } from '../storage/partition.js';
 import type { Generations } from './generations.js';
 import type { Member } from './member.js';
 import type { Membership } from './membership.js';
-import { phases, type ClusterRequests, type Phase, type Progress, type Version } from './messages.js';
+import { phases, type ClusterRequests, type Phase, type Progress } from './messages.js';
 import type { OwnPart } from './own-part.js';
 import { resolveForeign, type OwnTerms } from './resolving.js';
 import { growthOf, sumUp } from './statistics.js';

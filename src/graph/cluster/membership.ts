@@ -1,7 +1,8 @@
 import { allowBriefly, FarlaneError, hasCode, ignore, printable, randomId, type Deadline } from '../../core/index.js';
 import type { Peer, Service } from '../../transfer/index.js';
+import type { Version } from '../storage/partition.js';
 import { Member, titleOf } from './member.js';
-import type { ClusterRequests, Hello, Usage, Version } from './messages.js';
+import type { ClusterRequests, Hello, Usage } from './messages.js';
 import type { ClusterSettings } from './options.js';
 import { isAbsence, membersPrefix, pollUntil, RollCall, type Answer } from './roll-call.js';
 

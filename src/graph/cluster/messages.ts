@@ -26,7 +26,6 @@ const nothing = v.object({});
 
 /** The state of the data after so many loads. */
 const version = v.object({ loadCount: word, generation: v.pipe(v.string(), v.maxLength(128)) });
-export type Version = v.InferOutput<typeof version>;
 
 /** New queries of a node take the data of its `loadCount`, and older ones still use those in `pinned`. */
 const usage = v.object({

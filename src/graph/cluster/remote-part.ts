@@ -1,7 +1,8 @@
 import { protocolError, type Deadline } from '../../core/index.js';
 import type { Peer, RemoteRegion } from '../../transfer/index.js';
+import type { Version } from '../storage/partition.js';
 import type { Member } from './member.js';
-import type { Layout, Version } from './messages.js';
+import type { Layout } from './messages.js';
 import { flatArrays, layerArrays, regionName, type ArrayName } from './regions.js';
 
 /** Ranges that lie this close are read as one, since a range costs more than that many bytes. */

@@ -3,9 +3,9 @@ import { FarlaneError, ignore, protocolError, type Body, type Deadline } from '.
 import { idOf, isStored, ownerOf } from '../model/ids.js';
 import type { Staged } from '../storage/backend.js';
 import { hashOf, nodeOfHash, type Dictionary } from '../storage/dictionary.js';
-import type { Partition } from '../storage/partition.js';
+import type { Partition, Version } from '../storage/partition.js';
 import type { Member } from './member.js';
-import { clusterLimits, decodeWords, encodeWords, type ClusterRequests, type Version } from './messages.js';
+import { clusterLimits, decodeWords, encodeWords, type ClusterRequests } from './messages.js';
 import { pace } from '../pace.js';
 
 const REQUESTS_IN_FLIGHT = 8;

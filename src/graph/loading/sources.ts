@@ -2,7 +2,7 @@ import { readdir, stat } from 'node:fs/promises';
 import { basename, extname, join } from 'node:path';
 import { errnoName, FarlaneError, printable, systemError } from '../../core/index.js';
 import type { DataFormat } from '../types.js';
-import { readHead, syntaxOf, type DataFile } from './text.js';
+import { formatByContent, type DataFile } from './text.js';
 import { isWukongData, isWukongDictionary } from './wukong.js';
 
 /** The scope of blank nodes: a file, or a Wukong folder. */
@@ -58,12 +58,8 @@ async function formatOf(file: DataFile, isPipe: boolean): Promise<DataFormat> {
   const { path } = file;
   const extension = extensionOf(path);
   const format = formatByName(path);
-  if (formats.get(extension) === 'rdf-xml' && !isPipe) {
-    // Editors of ontologies save any syntax under these names.
-    const head = await readHead(file);
-    if (head.trim() === '') return 'rdf-xml';
-    return ({ XML: 'rdf-xml', JSON: 'json-ld', other: 'turtle' } as const)[syntaxOf(head) ?? 'other'];
-  }
+  // Editors of ontologies save any syntax under these names.
+  if (formats.get(extension) === 'rdf-xml' && !isPipe) return (await formatByContent(file)) ?? 'rdf-xml';
   if (format) return format;
   throw refusal(path, 'has no extension that tells its format', `Give the format, or end its name in ${EXTENSIONS}.`);
 }

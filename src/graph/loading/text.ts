@@ -14,6 +14,7 @@ import {
   systemError,
   textBeforeFault,
 } from '../../core/index.js';
+import type { DataFormat } from '../types.js';
 
 export const LF = 0x0a;
 export const CR = 0x0d;
@@ -117,7 +118,7 @@ function wholeUtf8Length(bytes: Buffer): number {
 }
 
 /** The root of RDF/XML has attributes, and an IRI of Turtle has no space. */
-export function syntaxOf(head: string): TextOptions['syntax'] {
+function syntaxOf(head: string): TextOptions['syntax'] {
   if (/^\s*<(\?xml\s|!DOCTYPE\s|!--|([\w.-]+:)?[\w.-]+[\t\n\r ]+[\w:.-]+\s*=\s*["'])/.test(head)) return 'XML';
   return /^\s*(\[\s*)?\{\s*"/.test(head) ? 'JSON' : undefined;
 }
@@ -176,12 +177,14 @@ async function* readDisk({ path, byteLength }: DataFile, onBytes: OnBytes): Asyn
   }
 }
 
-/** Enough of a file's beginning to tell its syntax by. What is wrong with the file is for its reader to say. */
-export async function readHead(file: DataFile): Promise<string> {
+/** By the file's beginning, unless that is blank. What is wrong with the file is for its reader to say. */
+export async function formatByContent(file: DataFile): Promise<DataFormat | undefined> {
   const chunks = readBytes(readDisk(file, ignore));
   const head = (await chunks.next().catch(ignore))?.value as Buffer | undefined;
   await chunks.return(undefined);
-  return head ? new TextDecoder(encodingOf(head)).decode(head) : '';
+  const text = head ? new TextDecoder(encodingOf(head)).decode(head) : '';
+  if (text.trim() === '') return undefined;
+  return ({ XML: 'rdf-xml', JSON: 'json-ld', other: 'turtle' } as const)[syntaxOf(text) ?? 'other'];
 }
 
 /** A file's text in UTF-8, with no byte order mark, in pieces that end between characters. */

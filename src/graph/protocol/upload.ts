@@ -8,7 +8,7 @@ import { buffer } from 'node:stream/consumers';
 import { charsetOf, FarlaneError, hasCode, ignore, inContext, readBytes } from '../../core/index.js';
 import { formatsFor } from '../formats/index.js';
 import { formatByName } from '../loading/sources.js';
-import { readHead, syntaxOf } from '../loading/text.js';
+import { formatByContent } from '../loading/text.js';
 import type { DataFormat } from '../types.js';
 import { MEDIA_TYPES } from './answer.js';
 import type { Exchange } from './exchange.js';
@@ -95,7 +95,7 @@ export class Upload implements AsyncDisposable {
     try {
       if (isForm) return await this.#keepForm(await buffer(chunks), request.headers['content-type']!);
       await this.#keep('the body', chunks);
-      this.format = FORMATS.get(type) ?? (await this.#guessFormat());
+      this.format = FORMATS.get(type) ?? (await formatByContent({ path: this.paths[0]!, byteLength: this.byteLength })) ?? 'turtle';
     } finally {
       signal.removeEventListener('abort', stop);
       request.off('data', noteProgress).unpipe(body).resume();
@@ -127,11 +127,6 @@ export class Upload implements AsyncDisposable {
       this.byteLength += chunk.length;
       await handle.appendFile(chunk);
     }
-  }
-
-  async #guessFormat(): Promise<DataFormat> {
-    const head = await readHead({ path: this.paths[0]!, byteLength: this.byteLength });
-    return ({ XML: 'rdf-xml', JSON: 'json-ld', other: 'turtle' } as const)[syntaxOf(head) ?? 'other'];
   }
 
   async #keepForm(bytes: Buffer, contentType: string): Promise<void> {

@@ -1,7 +1,6 @@
 import { resolveIri } from '../expressions/iri.js';
-import { queryLimits } from '../limits.js';
+import { checkCount, queryLimits } from '../limits.js';
 import type { MemoryCounter } from '../memory.js';
-import { checkCount } from './names.js';
 
 interface Node {
   subType?: string;

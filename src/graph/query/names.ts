@@ -1,12 +1,7 @@
 import type * as RDF from '@rdfjs/types';
-import { FarlaneError } from '../../core/index.js';
-import { queryLimits } from '../limits.js';
+import { checkCount, queryLimits } from '../limits.js';
 import { keyOf } from '../model/terms.js';
 import type { Slot } from './plan.js';
-
-export function checkCount(what: string, count: number, limit: number): void {
-  if (count > limit) throw new FarlaneError('LIMIT_EXCEEDED', `the request has more than ${limit} ${what}`);
-}
 
 const SHOWN_LENGTH = 1000;
 

@@ -1,12 +1,12 @@
 import { Algebra } from '@traqula/algebra-transformations-1-1';
 import { FarlaneError } from '../../core/index.js';
 import { checkCall, mayRunForEver } from '../expressions/check.js';
-import { queryLimits } from '../limits.js';
+import { checkCount, queryLimits } from '../limits.js';
 import { keyOf } from '../model/terms.js';
 import { OperatorBuilder, spareOthers } from './builder.js';
 import { columnsAmong, common, union, without } from './columns.js';
 import { conditionOf } from './conditions.js';
-import { checkCount, Names, textOf } from './names.js';
+import { Names, textOf } from './names.js';
 import { compilePath, lengthOf } from './paths.js';
 import type { Condition, Expression, Formula, Operator, Path, Slot } from './plan.js';
 

@@ -1,7 +1,7 @@
 import { FarlaneError } from '../../core/index.js';
 import type { Prepared } from '../execution/types.js';
 import { queryLimits } from '../limits.js';
-import { HEAP_SHARE_BYTES, QueryMemory, WORKING_BYTES, type MemoryLimits } from '../memory.js';
+import { HEAP_SHARE_BYTES, QueryMemory, withWorkingBytes, type MemoryLimits } from '../memory.js';
 import type { Statistics } from '../storage/partition.js';
 import type { Plan, QuerySource } from './plan.js';
 
@@ -24,7 +24,7 @@ export async function planHere(
   guard: Guard = (work) => work(),
 ): Promise<Plan> {
   const { planOf } = await import('./parse.js');
-  using memory = new QueryMemory({ ...limits, queryBytes: limits.queryBytes + WORKING_BYTES });
+  using memory = new QueryMemory(withWorkingBytes(limits));
   return guard(() => planOf(source, memory));
 }
 

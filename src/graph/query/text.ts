@@ -1,6 +1,5 @@
 // A query's text on its way to the parser: what the parser would misread is rewritten, and what it could not bear is refused.
-import { FarlaneError } from '../../core/index.js';
-import { queryLimits } from '../limits.js';
+import { checkNesting } from '../limits.js';
 import type { MemoryCounter } from '../memory.js';
 import { XSD } from '../model/terms.js';
 
@@ -70,10 +69,7 @@ export function textForParser(plain: string, memory: MemoryCounter): string {
     memory.holdHeap(WORD_BYTES * countOf(word) + 2 * word.length);
     if (word.length > 1) continue;
     if (')]}'.includes(word)) depth--;
-    else if ('([{'.includes(word) && ++depth > queryLimits.nesting) {
-      const message = `the request is nested too deeply; the limit is ${queryLimits.nesting} brackets`;
-      throw new FarlaneError('LIMIT_EXCEEDED', message);
-    }
+    else if ('([{'.includes(word)) checkNesting(++depth);
   }
   // The parser replaces each `\u` once more, so those that are left get an escape for their backslash.
   return plain.replace(WORDS, rewrite).replace(/\\(?=u[\da-f]{4})/gi, '\\u005C');

@@ -1,7 +1,6 @@
 // The quads of INSERT DATA and DELETE DATA. They have a reader of their own, since clients send hundreds of thousands at once,
 // for which the parser of queries would need a kilobyte a word.
-import { FarlaneError } from '../../core/index.js';
-import { queryLimits } from '../limits.js';
+import { checkNesting } from '../limits.js';
 import type { MemoryCounter } from '../memory.js';
 import { checkStorable, newBlankPrefix, RDF_NAMESPACE, TYPE_KEY, XSD } from '../model/terms.js';
 import { WordList } from '../storage/arrays.js';
@@ -115,10 +114,7 @@ export class DataReader {
   }
 
   #nested(closing: string, read: () => number): number {
-    if (++this.#depth > queryLimits.nesting) {
-      const message = `the update is nested too deeply; the limit is ${queryLimits.nesting} brackets`;
-      throw new FarlaneError('LIMIT_EXCEEDED', message);
-    }
+    checkNesting(++this.#depth);
     const term = read();
     this.tokens.expect(closing);
     this.#depth--;

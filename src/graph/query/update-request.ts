@@ -1,7 +1,7 @@
 // Cuts an update request into its operations. Only those that are not data need the parser of queries, which is loaded for them.
 import { FarlaneError, messageOf } from '../../core/index.js';
-import { queryLimits, updateLimits } from '../limits.js';
-import { QueryMemory, WORKING_BYTES, type MemoryLimits } from '../memory.js';
+import { checkCount, queryLimits, updateLimits } from '../limits.js';
+import { QueryMemory, withWorkingBytes, type MemoryLimits } from '../memory.js';
 import { halfCharacter } from '../model/terms.js';
 import type { Guard } from './plan-cache.js';
 import type { QuerySource } from './plan.js';
@@ -14,13 +14,10 @@ const OPERATION_BYTES = 256;
 /** So many characters of terms are read in about a millisecond. */
 const QUICK_CHARACTERS = 2 ** 16;
 
-function checkCount(what: string, count: number, limit: number): void {
-  if (count <= limit) return;
-  const hint = 'Send it in parts, or load its data from a file.';
-  throw new FarlaneError('LIMIT_EXCEEDED', `the update has more than ${limit} ${what}`, { hint });
-}
+const checkSize = (what: string, count: number, limit: number): void =>
+  checkCount(what, count, limit, 'Send it in parts, or load its data from a file.');
 
-export const checkUpdateLength = (text: string): void => checkCount('characters', text.length, updateLimits.characters);
+export const checkUpdateLength = (text: string): void => checkSize('characters', text.length, updateLimits.characters);
 
 function readText(text: string): string {
   try {
@@ -51,19 +48,19 @@ export async function planUpdateHere(
   guard: Guard = (work) => work(),
   giveUp?: () => never,
 ): Promise<UpdatePlan> {
-  using memory = new QueryMemory({ ...limits, queryBytes: limits.queryBytes + WORKING_BYTES });
+  using memory = new QueryMemory(withWorkingBytes(limits));
   const tokens = new UpdateTokens(readText(text), baseIri, memory);
   let [termCharacters, otherCharacters, byteLength] = [0, 0, 0];
   const data = new DataReader(tokens, memory, (count) => {
     if ((termCharacters += count) > QUICK_CHARACTERS) giveUp?.();
-    checkCount('characters in its terms, written out', termCharacters, updateLimits.termCharacters);
+    checkSize('characters in its terms, written out', termCharacters, updateLimits.termCharacters);
   });
   const operations: UpdateOperation[] = [];
   for (let next; (next = guard(() => readOperation(tokens, data, queryLimits.characters - otherCharacters)));) {
     const last = operations.at(-1);
     if (typeof next === 'string') {
       giveUp?.();
-      checkCount('characters besides its data', (otherCharacters += next.length), queryLimits.characters);
+      checkSize('characters besides its data', (otherCharacters += next.length), queryLimits.characters);
       const { planOperation } = await import('./update-operation.js');
       const source = { text: next, line: tokens.line, ...tokens.prologue, dataset };
       const planned = guard(() => planOperation(source, memory));
@@ -72,7 +69,7 @@ export async function planUpdateHere(
       tokens.at += next.length;
     } else if (last?.type === next.type) last.end = next.end;
     else operations.push(next);
-    checkCount('operations', operations.length, updateLimits.operations);
+    checkSize('operations', operations.length, updateLimits.operations);
     if (!tokens.accept(';') && tokens.peek() !== undefined) throw tokens.expected('";" or the end');
   }
   byteLength += OPERATION_BYTES * operations.length;

@@ -85,6 +85,7 @@ export interface Partition {
   readonly layer?: Layer;
 }
 
+/** Names the data after so many loads. */
 export type Version = Pick<Partition, 'loadCount' | 'generation'>;
 
 export interface LayerArrays {

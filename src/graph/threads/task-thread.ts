@@ -1,9 +1,10 @@
 // A thread that serves one load or one merge, so that all the memory that it needed on the way goes back when it ends.
 import { parentPort, Worker } from 'node:worker_threads';
-import { attempt, FarlaneError, systemError, type Deadline, type ErrorCode } from '../../core/index.js';
+import { attempt, FarlaneError, systemError, type Deadline } from '../../core/index.js';
+import { errorOf, failureOf, type Failure } from './messages.js';
 
 type Ending<Result> =
-  { type: 'done'; result: Result } | { type: 'failed'; code: ErrorCode; message: string; hint: string | undefined };
+  { type: 'done'; result: Result } | { type: 'failed'; failure: Failure };
 
 /** `serve` takes the thread's other messages. What it gives, if anything, is posted back. */
 export async function runOnThread<Result, Message extends { type: string } = never>(
@@ -17,7 +18,7 @@ export async function runOnThread<Result, Message extends { type: string } = nev
   const outcome = new Promise<Result>((resolve, reject) => {
     const take = async (message: Ending<Result> | { type: 'other' }): Promise<void> => {
       if (message.type === 'done') return resolve(message.result);
-      if (message.type === 'failed') throw new FarlaneError(message.code, message.message, { hint: message.hint });
+      if (message.type === 'failed') throw errorOf(message.failure);
       const answer = serve!(message as Message);
       if (answer) worker.postMessage(await answer);
     };
@@ -33,13 +34,12 @@ export async function runOnThread<Result, Message extends { type: string } = nev
   }
 }
 
-/** On the thread: does its work, and posts how that ended. `failure` begins the message of an error that is not ours. */
-export async function finishThread<Result>(failure: string, work: () => Result | Promise<Result>): Promise<void> {
+/** On the thread: does its work, and posts how that ended. `context` begins the message of an error that is not ours. */
+export async function finishThread<Result>(context: string, work: () => Result | Promise<Result>): Promise<void> {
   const post = (ending: Ending<Result>): void => parentPort!.postMessage(ending);
   try {
     post({ type: 'done', result: await work() });
   } catch (error) {
-    const { code, message, hint } = systemError(failure, error);
-    post({ type: 'failed', code, message, hint });
+    post({ type: 'failed', failure: failureOf(systemError(context, error)) });
   }
 }

@@ -1,6 +1,6 @@
 import { within, type Deadline } from '../../core/index.js';
 import { queryLimits } from '../limits.js';
-import { QueryMemory, WORKING_BYTES, type MemoryLimits } from '../memory.js';
+import { QueryMemory, withWorkingBytes, type MemoryLimits } from '../memory.js';
 import { pace } from '../pace.js';
 import { PlanCache } from '../query/plan-cache.js';
 import type { QuerySource } from '../query/plan.js';
@@ -100,7 +100,7 @@ export class Updater {
 
   async #modify(operation: ModifyOperation, transaction: Transaction, request: UpdateRequest): Promise<UpdateResult> {
     const [{ partition }, { limits }] = [transaction, request];
-    using memory = new QueryMemory({ ...limits, queryBytes: limits.queryBytes + WORKING_BYTES });
+    using memory = new QueryMemory(withWorkingBytes(limits));
     const change = await asStep("the update's WHERE part", request, async (allowance) => {
       const cached = { plan: operation.where, prepared: new WeakMap() };
       const outcome = await this.scheduler.run(cached, { partition, statistics: partition.statistics }, allowance);
