@@ -47,7 +47,8 @@ const QUICK = [
 // These boot a guest, fuzz, build with sanitizers, or press and break things at length. `npm test` leaves them to `--all`.
 const SLOW = [
   ...['soft-roce/', 'native/', 'transfer/faults/input/', 'transfer/faults/network/', 'hosts/', 'cache/promises/'],
-  ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls', 'graph/execution/memory'],
+  ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls'],
+  ...['graph/execution/memory', 'graph/cluster/crashes', 'graph/cluster/suites'],
 ].map((name) => `build/test/${name}`);
 
 // These need the npm registry, so they run only when a word asks for them.

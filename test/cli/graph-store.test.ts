@@ -10,7 +10,6 @@ import { after, describe, test } from 'node:test';
 import { promisify } from 'node:util';
 import { freePort } from '../support/metadata-servers.js';
 import { projectRoot } from '../support/requirements.js';
-import { waitUntil } from '../support/waiting.js';
 import { farlane, RunningCommand } from './run-command.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'farlane-'));
@@ -112,9 +111,6 @@ describe('farlane graph, with a folder', { concurrency: 2 }, () => {
       ['blank', 'old'],
       ['blank', 'old'],
     ]);
-    other.child.kill('SIGSTOP');
-    const health = async () => (await fetch(`http://${await one.address()}/health`)).text();
-    await waitUntil('it misses the stopped node', async () => /^TIMEOUT: waiting for node/.test(await health()));
   });
 
   test('a command that only reads makes no graph', async () => {

@@ -1,11 +1,12 @@
 // Compares our answers with oxigraph's.
 import type * as RDF from '@rdfjs/types';
+import fc from 'fast-check';
 import { Parser, Store as QuadSet } from 'n3';
 import assert from 'node:assert/strict';
 import { isDeepStrictEqual } from 'node:util';
 import { Store } from 'oxigraph';
 import { messageOf } from '#src/core/errors.js';
-import { forOxigraph, forUs, PROLOGUE } from './oracle-cases.js';
+import { chosenQueries, forOxigraph, forUs, graphs, largeGraph, largeQueries, PROLOGUE, queries } from './oracle-cases.js';
 import { answerOf, answerOfBoolean, answerOfQuads, type Row, rowOf, shapeOf } from './w3c-answers.js';
 import type { Subject } from './w3c-suite.js';
 
@@ -58,3 +59,19 @@ export async function expectAgreement(
   }
   return answeredCount;
 }
+
+const QUERIES_PER_GRAPH = 50;
+
+export const graphOf = (seed: number) => fc.sample(graphs, { seed, numRuns: 1, unbiased: true })[0]!;
+
+export async function expectAllToAgree(open: () => Promise<Subject>, firstSeed: number, graphCount: number) {
+  await expectAgreement(open, graphOf(1), chosenQueries);
+  assert.equal(await expectAgreement(open, largeGraph, largeQueries), largeQueries.length);
+  let answeredCount = 0;
+  for (let seed = firstSeed; seed < firstSeed + graphCount; seed++) {
+    const texts = fc.sample(queries, { seed, numRuns: QUERIES_PER_GRAPH, unbiased: true });
+    answeredCount += await expectAgreement(open, graphOf(seed), texts, true);
+  }
+  assert.ok(answeredCount > (graphCount * QUERIES_PER_GRAPH) / 4, `only ${answeredCount} queries had an answer`);
+}
+

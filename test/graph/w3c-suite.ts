@@ -9,7 +9,7 @@ import { writeResult } from '#src/graph/formats/index.js';
 import { factory } from '#src/graph/model/terms.js';
 import type { LoadInput, LoadOptions, QueryOptions, QueryResult } from '#src/graph/types.js';
 import { sharedData } from '../support/requirements.js';
-import { answerOf, areSameRows, type Row, textOf, withPlainNumbers } from './w3c-answers.js';
+import { type Answer, answerOf, areSameRows, type Row, textOf, withPlainNumbers } from './w3c-answers.js';
 import { type Entry, formatOf, parsers, readAnswer, readManifest, readQuads, readText } from './w3c-files.js';
 
 /** A graph under test, on one node or several. */
@@ -44,8 +44,7 @@ function datasetOf(entry: Entry): { url: string; graph?: string }[] {
   return [...entry.data.map((url) => ({ url })), ...[...named].map((url) => ({ url, graph: url }))];
 }
 
-function checkResult(entry: Entry, text: string, result: QueryResult): void {
-  const expected = readAnswer(entry.result!);
+function checkResult(entry: Entry, text: string, result: QueryResult, expected: Answer): void {
   const format = formatOf(entry.result!);
   const ours = format ? parsers[format]([...writeResult(result, format)].join('')) : answerOf(result);
   const isOrdered = result.type === 'select' && /\bORDER\s+BY\b[^}]*$/i.test(text);
@@ -65,7 +64,8 @@ async function check(entry: Entry, subject: Subject, options: QueryOptions = {})
   if (entry.type.startsWith('Negative')) {
     await assert.rejects(asking, { code: 'SYNTAX_ERROR' });
   } else if (isEvaluation(entry)) {
-    for (const result of await asking) checkResult(entry, text, result);
+    const [results, expected] = [await asking, readAnswer(entry.result!)];
+    for (const result of results) checkResult(entry, text, result, expected);
   } else {
     // Some call functions that they made up, which is good syntax all the same.
     await asking.catch((error) => assert.match(messageOf(error), /^the function <.*> is unknown$/));
@@ -74,6 +74,10 @@ async function check(entry: Entry, subject: Subject, options: QueryOptions = {})
 
 /** Why each test failed that did, by its name. */
 export type Failures = Map<string, string>;
+
+export function expectNoFailures(failures: Failures): void {
+  assert.ok(failures.size === 0, [...failures].map(([name, reason]) => `${name}: ${reason}`).join('\n\n'));
+}
 
 /** Tests with the same data share a graph. */
 export async function runEntries(entries: Entry[], open: () => Promise<Subject>): Promise<Failures> {

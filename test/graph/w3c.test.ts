@@ -2,8 +2,8 @@ import assert from 'node:assert/strict';
 import { after, before, describe, test } from 'node:test';
 import { needs } from '../support/requirements.js';
 import type { Entry } from './w3c-files.js';
-import { openOneNode, startThreeNodes } from './w3c-subjects.js';
-import { isEvaluation, isUpdate, runEntries, runEntriesTogether, unpackSuites } from './w3c-suite.js';
+import { openOneNode } from './w3c-subjects.js';
+import { expectNoFailures, isEvaluation, isUpdate, runEntries, unpackSuites } from './w3c-suite.js';
 import { isUpdateEvaluation, runUpdates } from './w3c-updates.js';
 
 describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sparql'), () => {
@@ -11,16 +11,10 @@ describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sp
   before(() => void (suites = unpackSuites()));
   after(() => suites[Symbol.dispose]());
 
-  async function expectPasses(
-    isWanted: (entry: Entry) => boolean,
-    count: number,
-    run = runEntries,
-    open = openOneNode,
-  ) {
+  async function expectPasses(isWanted: (entry: Entry) => boolean, count: number, run = runEntries) {
     const entries = suites.entries.filter(isWanted);
     assert.equal(entries.length, count);
-    const failures = await run(entries, open);
-    assert.ok(failures.size === 0, [...failures].map(([name, reason]) => `${name}: ${reason}`).join('\n\n'));
+    expectNoFailures(await run(entries, openOneNode));
   }
 
   test('query syntax', () => expectPasses((entry) => !isEvaluation(entry) && !isUpdate(entry), 302));
@@ -30,9 +24,4 @@ describe("the W3C's SPARQL 1.0 and 1.1 suites, without exception", needs('w3c-sp
   test('update evaluation', () => expectPasses(isUpdateEvaluation, 94, runUpdates));
 
   test('evaluation and results on one node', () => expectPasses(isEvaluation, 518));
-
-  test('evaluation and results on three nodes, with each strategy', async () => {
-    await using nodes = await startThreeNodes();
-    await expectPasses(isEvaluation, 518, runEntriesTogether, nodes.open);
-  });
 });

@@ -9,8 +9,8 @@ import { Member } from '#src/graph/cluster/member.js';
 import type { Partition } from '#src/graph/storage/partition.js';
 import { waitUntil } from '../../support/waiting.js';
 import { linesOf, openGraph, quadsOf, startCluster, strategies } from './rig.js';
-import { chosenQueries, graphs as randomGraphs, queries } from '../oracle-cases.js';
-import { expectAgreement } from '../oracle.js';
+import { chosenQueries, queries } from '../oracle-cases.js';
+import { expectAgreement, graphOf } from '../oracle.js';
 import type { Subject } from '../w3c-suite.js';
 
 const ALL = 'SELECT * { { ?s ?p ?o } UNION { GRAPH ?g { ?s ?p ?o } } }';
@@ -64,7 +64,6 @@ test('three nodes with unmerged layers agree with oxigraph, with each strategy',
       [Symbol.asyncDispose]: async () => void (await Promise.all(graphs.map((graph) => graph.close()))),
     };
   }
-  const graphOf = (seed: number) => fc.sample(randomGraphs, { seed, numRuns: 1, unbiased: true })[0]!;
   const texts = fc.sample(queries, { seed: 2000, numRuns: 50, unbiased: true });
   for (const [data, asked] of [
     [graphOf(1), chosenQueries],
@@ -109,12 +108,12 @@ test('changed records that are larger than any one request arrive whole', async 
   const { graphs, load } = await startCluster(context, {}, [{}, {}]);
   const long = 'é'.repeat(100_000);
   const objects = (first: number, count: number) => repeat(count, (at) => `${first + at}`, ',');
-  for (const trig of [
+  for (const quads of [
     `:g { :hub :p ${objects(0, 70_000)} } ${repeat(400, (at) => `:hub :q${at} 1 .`)}`,
     `:g { :hub :p -1 } :h { :hub :p ${objects(69_500, 1000)} } :hub :long "${long}" .`,
     ...[0, 1].map((half) => repeat(2200, (at) => `:v${half}x${at} :fresh ${at} .`)),
-  ])
-    await Promise.all([alone.load(quadsOf(trig)), load(quadsOf(trig))]);
+  ].map(quadsOf))
+    await Promise.all([alone.load(quads), load(quads)]);
   for (const { layer } of partitions().slice(-2)) assert.ok(layer!.editCount > 2500);
   await expectSame(alone, graphs, [
     'SELECT (COUNT(*) AS ?n) { GRAPH :g { :hub :p ?o } }',

@@ -151,6 +151,7 @@ describe('the members of a graph', { concurrency: true }, () => {
     third.child.kill('SIGSTOP');
     await sleep(100);
     await assert.rejects(linesOf(graph, onThread, { strategy: 'read', timeoutMs: 500 }), silent);
+    await assert.rejects(graph.ping({ timeoutMs: 500 }), silent);
     await third.kill();
   });
 });

@@ -84,7 +84,7 @@ test('every kind of step gives on each node what it gives in one process', async
 test('lists and terms that are larger than any one read or request arrive whole', async (context) => {
   const path = scratchPath(context, 'large.trig');
   const objects = (first: number, count: number) => Array.from({ length: count }, (_, at) => first + at).join();
-  const long = 'é\\u0001'.repeat(800_000);
+  const long = 'é\u0001'.repeat(800_000);
   writeFileSync(
     path,
     `@prefix : <urn:> . :g { :hub :p ${objects(0, 70_000)} } :h { :hub :p ${objects(60_000, 20_000)} }
@@ -103,7 +103,7 @@ test('lists and terms that are larger than any one read or request arrive whole'
     }
     const { rows } = await select(graph, 'SELECT ?o { ?s <urn:long> ?o }');
     assert.deepEqual(
-      Array.from(rows, ({ o }) => o!.value === 'é\u0001'.repeat(800_000)),
+      Array.from(rows, ({ o }) => o!.value === long),
       [true, true, true, true],
     );
   }

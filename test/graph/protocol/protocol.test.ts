@@ -4,7 +4,7 @@ import { get as httpGet, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { after, test } from 'node:test';
 import type * as RDF from '@rdfjs/types';
-import { Graph, serveSparql } from 'farlane/graph';
+import { FarlaneError, Graph, serveSparql, type WaitOptions } from 'farlane/graph';
 import { SparqlEndpointFetcher } from 'fetch-sparql-endpoint';
 import { Parser } from 'n3';
 import { DataFactory } from 'rdf-data-factory';
@@ -268,4 +268,12 @@ test('/health follows the graph, and /metrics counts queries and refusals', asyn
     assert.ok(lines.includes(`farlane_sparql_${line}`), line);
   await closing.close();
   assert.match(await read('/health'), /^503 CLOSED/);
+});
+
+test('/health gives the nodes 2 s, and tells of one that is silent', async () => {
+  const ping = ({ timeoutMs }: WaitOptions = {}) =>
+    Promise.reject(new FarlaneError('TIMEOUT', `waiting for node 1 for ${timeoutMs} ms`));
+  await using own = await serveSparql({ query: (text) => graph.query(text), ping });
+  const response = await fetch(`http://${own.address}/health`);
+  assert.equal(`${response.status} ${await response.text()}`, '503 TIMEOUT: waiting for node 1 for 2000 ms\n');
 });
