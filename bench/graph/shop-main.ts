@@ -23,7 +23,11 @@ for (const shopPath of shopPaths) {
 }
 const figures: ShopFigures = {};
 for (const [name, query] of Object.entries(shopQueries)) {
-  const timed = await timeQuery(stores[needsQuads(query) ? 'quads' : 'triples'], SHOP_PROLOGUE + query, Number(seconds));
+  const timed = await timeQuery(
+    stores[needsQuads(query) ? 'quads' : 'triples'],
+    SHOP_PROLOGUE + query,
+    Number(seconds),
+  );
   figures[name] = timed.map(({ ms, rows }) => {
     const digest = !rows || givesAnyRows(query) ? undefined : digestOf(rows, /ORDER BY[^}]*$/.test(query));
     return { ms, answer: rows && { rowCount: rows.length, digest } };

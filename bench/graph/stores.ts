@@ -106,9 +106,7 @@ async function oxigraphLoader(): Promise<(path: string) => Store> {
 }
 
 /** Imports the engine, so that the time of a load does not include that. */
-export const loaderOf = (
-  engine: GraphEngine,
-): Promise<(path: string) => Store | Promise<Store>> =>
+export const loaderOf = (engine: GraphEngine): Promise<(path: string) => Store | Promise<Store>> =>
   engine === 'Farlane' ? farlaneLoader() : oxigraphLoader();
 
 export type Row = Record<string, Term>;

@@ -178,7 +178,9 @@ async function timeShops(report: Report, runs: ShopRun[]): Promise<[name: string
   const labels = runs.flatMap(({ shops }) => Object.keys(shops));
   const shapes = Object.keys(shopQueries).map((name): [string, Record<string, Series>] => [
     name,
-    Object.fromEntries(labels.map((label) => [label, report.series({ label: `${name}, ${label}`, unit: 'ms', method: METHOD })])),
+    Object.fromEntries(
+      labels.map((label) => [label, report.series({ label: `${name}, ${label}`, unit: 'ms', method: METHOD })]),
+    ),
   ]);
   const answers = new Map<string, unknown>();
   for (const { engine, shops } of runs) {
@@ -188,7 +190,8 @@ async function timeShops(report: Report, runs: ShopRun[]): Promise<[name: string
         for (const [at, label] of Object.keys(shops).entries()) {
           const { ms, answer } = figures[name]![at]!;
           series[label]!.samples.push(ms);
-          if (!answer) report.note(`${label} was stopped on ${name}, so its time is too low and its answer is not compared`);
+          if (!answer)
+            report.note(`${label} was stopped on ${name}, so its time is too low and its answer is not compared`);
           else if (!answers.has(name)) answers.set(name, answer);
           else assert.deepEqual(answer, answers.get(name), `${label} gave another answer to ${name}`);
         }
@@ -209,9 +212,13 @@ async function runShop(report: Report): Promise<void> {
   for (const [, { Farlane, oxigraph }] of shapes) report.ratio(oxigraph!, Farlane!);
   const mean = geometricMean(shapes.map(([, { Farlane, oxigraph }]) => ratioOf(oxigraph!, Farlane!)));
   report.judge(`the geometric mean of those ${shapes.length}`, mean, 'x', { atLeast: 8 });
-  const shares = shapes.map(([, { Farlane, oxigraph }]) => median(Farlane!.samples) / (1.5 * median(oxigraph!.samples) + 1));
+  const shares = shapes.map(
+    ([, { Farlane, oxigraph }]) => median(Farlane!.samples) / (1.5 * median(oxigraph!.samples) + 1),
+  );
   const worst = Math.max(...shares);
-  report.judge(`the worst shape, ${shapes[shares.indexOf(worst)]![0]} / (1.5 x oxigraph + 1 ms)`, worst, 'x', { atMost: 1 });
+  report.judge(`the worst shape, ${shapes[shares.indexOf(worst)]![0]} / (1.5 x oxigraph + 1 ms)`, worst, 'x', {
+    atMost: 1,
+  });
 }
 
 async function runUnmerged(report: Report): Promise<void> {

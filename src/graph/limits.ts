@@ -29,7 +29,10 @@ export function checkCount(what: string, count: number, limit: number, hint?: st
 
 export function checkNesting(depth: number): void {
   if (depth <= queryLimits.nesting) return;
-  throw new FarlaneError('LIMIT_EXCEEDED', `the request is nested too deeply; the limit is ${queryLimits.nesting} brackets`);
+  throw new FarlaneError(
+    'LIMIT_EXCEEDED',
+    `the request is nested too deeply; the limit is ${queryLimits.nesting} brackets`,
+  );
 }
 
 /** A limit that was reached because of other queries. This one may succeed later. */

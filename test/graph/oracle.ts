@@ -6,7 +6,16 @@ import assert from 'node:assert/strict';
 import { isDeepStrictEqual } from 'node:util';
 import { Store } from 'oxigraph';
 import { messageOf } from '#src/core/errors.js';
-import { chosenQueries, forOxigraph, forUs, graphs, largeGraph, largeQueries, PROLOGUE, queries } from './oracle-cases.js';
+import {
+  chosenQueries,
+  forOxigraph,
+  forUs,
+  graphs,
+  largeGraph,
+  largeQueries,
+  PROLOGUE,
+  queries,
+} from './oracle-cases.js';
 import { answerOf, answerOfBoolean, answerOfQuads, type Row, rowOf, shapeOf } from './w3c-answers.js';
 import type { Subject } from './w3c-suite.js';
 
@@ -74,4 +83,3 @@ export async function expectAllToAgree(open: () => Promise<Subject>, firstSeed: 
   }
   assert.ok(answeredCount > (graphCount * QUERIES_PER_GRAPH) / 4, `only ${answeredCount} queries had an answer`);
 }
-

@@ -10,7 +10,13 @@ import {
 } from '../../core/index.js';
 import { Service, type Handlers, type Peer, type Subscription } from '../../transfer/index.js';
 import type { Backend, Build, Snapshot, Strategy } from '../storage/backend.js';
-import { EMPTY_GENERATION, emptyPartition, type Partition, type Statistics, type Version } from '../storage/partition.js';
+import {
+  EMPTY_GENERATION,
+  emptyPartition,
+  type Partition,
+  type Statistics,
+  type Version,
+} from '../storage/partition.js';
 import { Cursors } from './cursors.js';
 import { checkEdges, digestSlice } from './edge-check.js';
 import type { Generation } from './generation.js';

@@ -95,7 +95,8 @@ export class Upload implements AsyncDisposable {
     try {
       if (isForm) return await this.#keepForm(await buffer(chunks), request.headers['content-type']!);
       await this.#keep('the body', chunks);
-      this.format = FORMATS.get(type) ?? (await formatByContent({ path: this.paths[0]!, byteLength: this.byteLength })) ?? 'turtle';
+      this.format =
+        FORMATS.get(type) ?? (await formatByContent({ path: this.paths[0]!, byteLength: this.byteLength })) ?? 'turtle';
     } finally {
       signal.removeEventListener('abort', stop);
       request.off('data', noteProgress).unpipe(body).resume();

@@ -3,8 +3,7 @@ import { parentPort, Worker } from 'node:worker_threads';
 import { attempt, FarlaneError, systemError, type Deadline } from '../../core/index.js';
 import { errorOf, failureOf, type Failure } from './messages.js';
 
-type Ending<Result> =
-  { type: 'done'; result: Result } | { type: 'failed'; failure: Failure };
+type Ending<Result> = { type: 'done'; result: Result } | { type: 'failed'; failure: Failure };
 
 /** `serve` takes the thread's other messages. What it gives, if anything, is posted back. */
 export async function runOnThread<Result, Message extends { type: string } = never>(

@@ -53,4 +53,3 @@ export async function startNodes(context: TestContext) {
     openGraph(context, { threads: 0, path: root && join(root, folder), cluster: { engine: engines[node]!, members } });
   return { engines, members, open, openAll: (root: string) => Promise.all(NAMES.map((_, node) => open(node, root))) };
 }
-

@@ -6,7 +6,19 @@ import type { Engine } from 'farlane';
 import { Graph } from 'farlane/graph';
 import { waitUntil } from '../../support/waiting.js';
 import { folderWith } from '../disk/support.js';
-import { ALL, closeAll, expectLoads, first, inputOf, large, last, loadAll, small, startNodes, type Input } from './folder-rig.js';
+import {
+  ALL,
+  closeAll,
+  expectLoads,
+  first,
+  inputOf,
+  large,
+  last,
+  loadAll,
+  small,
+  startNodes,
+  type Input,
+} from './folder-rig.js';
 import { linesOf } from './rig.js';
 
 test('nodes come back from their folders, all at once or one by one, and go on', async (context) => {
@@ -112,4 +124,3 @@ test("a folder that is not this node's is refused with the cause, and stays as i
   graphs[1] = await open(1, root);
   await expectLoads(graphs, [first, small]);
 });
-
