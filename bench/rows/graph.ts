@@ -39,7 +39,8 @@ class DataFiles implements AsyncDisposable {
 
   /** Gives the path of its `ShopFiles`. */
   async writeShop(state: 'flat' | 'changed'): Promise<string> {
-    const write = (format: ShopFormat) => (state === 'flat' ? this.#writeFlat(format) : this.#writeEarlier(format));
+    const write = (format: ShopFormat): Promise<ShopFiles['quads']> =>
+      state === 'flat' ? this.#writeFlat(format) : this.#writeEarlier(format);
     const files: ShopFiles = { triples: await write('n-triples'), quads: await write('n-quads') };
     const path = join(this.folder, `${state}.json`);
     await writeFile(path, JSON.stringify(files));

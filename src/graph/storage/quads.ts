@@ -1,6 +1,6 @@
 import { DEFAULT_GRAPH, idOf, indexOf, UNBOUND } from '../model/ids.js';
 import { CHUNK_ROWS, TableBuilder, type Table } from '../model/table.js';
-import { BEHIND, candidatesOf, countOf } from './candidates.js';
+import { BEHIND, candidatesOf } from './candidates.js';
 import { QUAD_WORDS } from './change.js';
 import { dictionaryOf } from './dictionary.js';
 import { recordsOf } from './own-records.js';
@@ -24,10 +24,10 @@ function* subjectsIn(partition: Partition, graphs: Graphs): Generator<number> {
   }
   const seen = graphs === 'named' ? new Uint8Array(size) : undefined;
   for (const graph of graphs === 'named' ? statistics.graphs : [graphs]) {
-    let listed;
+    let listed: ReturnType<typeof candidatesOf>;
     while ((listed = candidatesOf(partition, Side.out, UNBOUND, graph)) === BEHIND) yield PAUSE;
     const [flat, newcomers] = listed!;
-    for (let at = 0, count = countOf(listed!); at < count; at++) {
+    for (let at = 0, count = flat.length + newcomers.length; at < count; at++) {
       const subject = flat[at] ?? newcomers[at - flat.length]!;
       yield seen?.[indexOf(subject, nodeCount)] ? UNBOUND : subject;
       if (seen) seen[indexOf(subject, nodeCount)] = 1;
