@@ -1,8 +1,9 @@
 // Which version a fetch or a pull takes: the latest on offer, but never one that is older than what it may have had.
-import { FarlaneError, hasCode, quote } from '../core/index.js';
+import { FarlaneError, quote } from '../core/index.js';
 import { latestOf, type FoundVersion } from './finder.js';
 import { CLOCK_TOLERANCE_MS, DATE_STEP_MS, nameVersion, OLDER_HINT } from './history.js';
 import { isNewer, newerOf, type Manifest } from './manifest/manifest.js';
+import { isOutOfReach } from './peer-timeout.js';
 import type { Choice, FetchContext } from './retrieval.js';
 import { passes } from './swarm/inventory.js';
 import type { Checkpoint } from './types.js';
@@ -82,7 +83,7 @@ async function chooseExact(context: FetchContext, name: string, inFolder: Manife
     .reduce((best, next) => (!best || isNewer(next!.checkpoint, best.checkpoint) ? next : best), undefined);
   let failure: unknown;
   const answers = await finder.survey(name, {}, deadline).catch((error: unknown) => {
-    if (!own || deadline.expired || !hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+    if (!own || deadline.expired || !isOutOfReach(error)) throw error;
     failure = error;
     return [];
   });

@@ -17,6 +17,9 @@ function isGone(error: unknown): boolean {
   );
 }
 
+/** Whether a holder or a service that failed like this is down, or has no store yet. */
+export const isOutOfReach = (error: unknown): boolean => hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED');
+
 /** Whether a holder that failed like this may be alive, and only busy or stopped. */
 export function mayBeBusy(error: unknown, waitedMs: number): boolean {
   if (hasCode(error, 'LIMIT_EXCEEDED', 'SYSTEM_ERROR')) return true;

@@ -1,6 +1,6 @@
 import { lstat, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { FarlaneError, hasCode, ignore, quote } from '../core/index.js';
+import { FarlaneError, ignore, quote } from '../core/index.js';
 import { choose, goesBack, keep } from './choice.js';
 import type { Target } from './copies/copy.js';
 import { FolderRecord } from './copies/folder-record.js';
@@ -11,6 +11,7 @@ import { nameVersion, OLDER_HINT } from './history.js';
 import { RESERVED_NAMES } from './limits.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import { selectFiles } from './manifest/select.js';
+import { isOutOfReach } from './peer-timeout.js';
 import { Retrieval, type Choice, type FetchContext } from './retrieval.js';
 import type { CallContext } from './store-context.js';
 import { passes } from './swarm/inventory.js';
@@ -105,7 +106,7 @@ async function chooseFor(context: FetchContext, name: string, root: string): Pro
   try {
     return (await choose(context, name, destination)) ?? keep(context, held, context.finder.notFound(name));
   } catch (error) {
-    if (context.deadline.expired || !hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+    if (context.deadline.expired || !isOutOfReach(error)) throw error;
     return keep(context, held, error);
   }
 }

@@ -2,7 +2,7 @@ import { hasCode, ignore, inContext, quote, STALL_LIMIT_MS, type Deadline } from
 import type { Target } from './copies/copy.js';
 import type { Scan } from './copies/scan.js';
 import type { Finder, FoundVersion } from './finder.js';
-import { type Layout } from './manifest/layout.js';
+import type { Layout } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
 import { PeerTimeout } from './peer-timeout.js';
 import type { CallContext } from './store-context.js';

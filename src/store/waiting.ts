@@ -13,6 +13,7 @@ import {
 import type { Finder, FoundVersion } from './finder.js';
 import { isNewer } from './manifest/manifest.js';
 import type { Parts } from './parts/parts.js';
+import { isOutOfReach } from './peer-timeout.js';
 import type { StoreContext } from './store-context.js';
 import type { Checkpoint, WaitForOptions } from './types.js';
 
@@ -52,7 +53,7 @@ async function lookUntilFound<Found>(
       for (let backoff: Backoff | undefined; ;) {
         const changed = news.next();
         const found = await look().catch((error: unknown) => {
-          if (!hasCode(error, 'PEER_UNREACHABLE', 'TIMEOUT', 'UNSUPPORTED')) throw error;
+          if (!isOutOfReach(error)) throw error;
           if (!deadline.expired) state.text = messageOf(error);
         });
         if (found) return found;

@@ -2,7 +2,7 @@ import { constants } from 'node:fs';
 import type { FileHandle } from 'node:fs/promises';
 import { errnoName, failAs, FarlaneError, fileError, inContext, quote, type Deadline } from '../../core/index.js';
 import type { Range } from '../manifest/boxes.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import type { Copy } from './copy.js';
 import { RealPaths } from './links.js';
 import { OpenFiles } from './open-files.js';
@@ -60,7 +60,7 @@ async function readRun(file: FileHandle, run: Run): Promise<number> {
   }
 }
 
-/** Shards that lie in files. They are read and never mapped, since a mapped file that shrinks kills the process. */
+/** Shards that lie in files. They pass through slots and are never mapped, so no card pins a file and no peer opens one. */
 export class FileCopy implements Copy {
   /** The files that hold shards of ours. One that is deleted must not be made again, with holes in their place. */
   readonly begunFiles = new Set<number>();

@@ -6,7 +6,7 @@ import * as v from 'valibot';
 import { failAs, FarlaneError, hasCode, hex, quote, unlessAbsent, whole } from '../../core/index.js';
 import { RECORD_FILE, storeLimits } from '../limits.js';
 import { encodeTensors, fitIn, tensorsSchema } from '../manifest/entries.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES } from '../manifest/manifest.js';
 import { problemWithPath } from '../manifest/paths.js';
 import type { TensorEntry } from '../manifest/shards.js';

@@ -2,7 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { FarlaneError, quote, type Deadline } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import { shapeOfSlice } from '../manifest/boxes.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import type { FileEntry } from '../manifest/shards.js';
 import type { PublishSettings } from '../options.js';
 import { joinSlices } from '../parts/assemble.js';

@@ -8,7 +8,7 @@ import { arrange, fitInto } from '../copies/buffers.js';
 import { WorkFolder } from '../copies/work-folder.js';
 import { fetched, type MemoryRequest } from '../fetch-memory.js';
 import { record } from '../manifest/digests.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES, VERSION_DIGITS } from '../manifest/manifest.js';
 import { selectFiles } from '../manifest/select.js';
 import type { FetchContext } from '../retrieval.js';

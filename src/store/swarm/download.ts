@@ -16,7 +16,7 @@ import type { Target } from '../copies/copy.js';
 import type { Place, Slots } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood, keepLikely } from '../manifest/digests.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { Meter } from '../meter.js';
 import { PAUSE_MS, PeerTimeout } from '../peer-timeout.js';

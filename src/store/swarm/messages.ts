@@ -8,7 +8,7 @@ import { checkpointName, timeMs, VERSION_DIGITS } from '../manifest/manifest.js'
 export const CHECKPOINTS_PER_PAGE = 500;
 export const MANIFEST_PIECE_BYTES = 2 ** 20;
 export const SHARDS_PER_NEWS = 65_536;
-/** An upload's first news has all that the holder remembers, so that no holder goes unasked. Later news has a sample. */
+/** An upload's first news has all that the holder remembers, so that no holder goes unasked. Later news has some new ones. */
 export const MAX_CONTACTS = 256;
 /** The holders of a version's parts, and the holder's other copies. */
 export const MAX_OTHERS = 2 * storeLimits.parts;

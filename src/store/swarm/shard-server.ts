@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { FarlaneError, PinTable, protocolError, quote, within, type Body } from '../../core/index.js';
 import type { Handlers, Peer } from '../../transfer/index.js';
 import { problemWithSlice } from '../manifest/boxes.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { isNewer } from '../manifest/manifest.js';
 import type { StoreContext } from '../store-context.js';
 import type { Holding } from './holding.js';

@@ -4,7 +4,7 @@ import { scan } from '../copies/scan.js';
 import type { Lease } from '../copies/slots.js';
 import { BATCH_BYTES } from '../limits.js';
 import { keepGood } from '../manifest/digests.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { RECORD_BYTES } from '../manifest/manifest.js';
 import { sample } from './contacts.js';
 import type { Holding } from './holding.js';

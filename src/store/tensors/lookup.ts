@@ -1,5 +1,5 @@
 import { FarlaneError, quote } from '../../core/index.js';
-import { type Layout } from '../manifest/layout.js';
+import type { Layout } from '../manifest/layout.js';
 import { selectFiles } from '../manifest/select.js';
 import type { FileEntry } from '../manifest/shards.js';
 import { isIndex, isSafetensors } from './safetensors.js';
