@@ -1,4 +1,3 @@
-import { internalsOf } from '#src/transfer/index.js';
 import assert from 'node:assert/strict';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
@@ -6,6 +5,8 @@ import { describe, test, type TestContext } from 'node:test';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { FarlaneError } from 'farlane';
 import type { Checkpoint } from 'farlane/store';
+import { deferred } from '#src/core/async.js';
+import { internalsOf } from '#src/transfer/index.js';
 import { pattern } from '../support/bytes.js';
 import { startMetadataServer } from '../support/metadata-servers.js';
 import { PATIENCE_MS, waitUntil } from '../support/waiting.js';
@@ -32,18 +33,34 @@ async function twoVersions(context: TestContext) {
   return { trainer, stale, worker, restarted, staleFolder, folder, older, newer };
 }
 
-describe('weights do not go back', support.concurrently, () => {
-  test('while the publisher is busy', async (context) => {
-    const { trainer, stale, restarted, newer } = await twoVersions(context);
-    meddle(trainer, (type, _, answer) => (type === 'describe' ? sleep(1600).then(() => answer()) : answer()));
-    const { version } = await restarted.store.fetch('model', { from: [stale.address, trainer.address] });
-    assert.equal(version, newer.version);
-  });
+/** Returns what lets the 5 s pass that a silent publisher gets. The store counts them in ticks of an interval. */
+function mockTicks({ mock }: TestContext): () => void {
+  mock.timers.enable({ apis: ['setInterval'] });
+  return () => mock.timers.tick(5000);
+}
 
+function countQuestions(node: support.Node): () => number {
+  let count = 0;
+  meddle(node, (type, _, answer) => {
+    if (type === 'describe') count++;
+    return answer();
+  });
+  return () => count;
+}
+
+/** Resolves once the readers have the answers that the holder has given. */
+async function untilHeard(holder: support.Node, readers: support.Node[]): Promise<void> {
+  for (const { engine } of readers) await (await engine.connect(holder.address)).probe();
+  await nextTurn();
+}
+
+describe('while the publisher is silent, weights do not go back', () => {
   test('however long it is busy, and wherever the version would go', async (context) => {
+    const passGrace = mockTicks(context);
     const { trainer, stale, restarted, newer } = await twoVersions(context);
-    const backAtMs = performance.now() + 7000;
-    meddle(trainer, (_, __, answer) => sleep(Math.max(0, backAtMs - performance.now())).then(() => answer()));
+    const back = deferred();
+    meddle(trainer, (_, __, answer) => back.promise.then(() => answer()));
+    const [askCount, answerCount] = [countQuestions(trainer), countQuestions(stale)];
     const [folder, from] = [folderWith(second), [stale.address, trainer.address]];
     const into = { w: await support.regionOf(restarted, second.w!) };
     const [fresh, empty] = await startNodes(context, 2);
@@ -53,19 +70,24 @@ describe('weights do not go back', support.concurrently, () => {
       fresh.store.fetch('model', { from }),
       empty.store.pull('model', folderWith(), { from }),
     ];
+    await waitUntil('all have asked', () => askCount() === 4 && answerCount() === 4);
+    await untilHeard(stale, [restarted, fresh, empty]);
+    passGrace();
+    await waitUntil('all have asked again', () => askCount() === 8);
+    back.resolve();
     for (const { version } of await Promise.all(results)) assert.equal(version, newer.version);
     assertFiles(folder, second);
   });
 
   test('a stopped publisher is named at the deadline, and a dead one holds nobody up', async (context) => {
+    const passGrace = mockTicks(context);
     const folder = folderWith(second);
     const trainer = spawnNode(context, { publish: folderWith(first) });
     const [address, [stale, worker]] = [await trainer.nextLine(), await startNodes(context, 2)];
     await stale.store.fetch('model', { from: address });
     trainer.stop();
     const from = [address, stale.address];
-    let answerCount = 0;
-    meddle(stale, (type, _, answer) => answer().finally(() => (answerCount += Number(type === 'describe'))));
+    const answerCount = countQuestions(stale);
     const connect = context.mock.method(worker.engine, 'connect');
     const askCount = () => connect.mock.calls.filter(({ arguments: [target] }) => target === address).length;
     // The deadline comes once the replica has answered: while the publisher is first asked, and when it is asked again.
@@ -77,12 +99,12 @@ describe('weights do not go back', support.concurrently, () => {
         worker.store.pull('model', folderWith(), options),
         worker.store.fetch('model', options),
       ].map((call) => refuses(call, 'TIMEOUT', new RegExp(`${address} did not answer`)));
-      await waitUntil('all have asked', () => answerCount >= calls.length && askCount() >= roundCount * calls.length);
-      await (await worker.engine.connect(stale.address)).probe();
-      await nextTurn();
+      await waitUntil('all have asked', () => answerCount() >= roundCount * calls.length && askCount() >= calls.length);
+      await untilHeard(stale, [worker]);
+      if (roundCount === 2) passGrace();
+      await waitUntil('all have asked as often', () => askCount() >= roundCount * calls.length);
       deadline.abort(new FarlaneError('TIMEOUT', 'the time is up'));
       await Promise.all(calls);
-      answerCount = 0;
       connect.mock.resetCalls();
     }
     assertFiles(folder, second);
@@ -92,13 +114,27 @@ describe('weights do not go back', support.concurrently, () => {
   });
 
   test('a silent holder does not stop a store or a folder that has had a version from going forward', async (context) => {
+    const passGrace = mockTicks(context);
     const { trainer, stale, worker, restarted, staleFolder, newer } = await twoVersions(context);
     meddle(trainer, () => new Promise(() => {}));
+    const answerCount = countQuestions(worker);
     const from = [trainer.address, worker.address];
     const into = { w: await support.regionOf(stale, first.w!) };
     const results = [restarted.store.pull('model', staleFolder, { from }), stale.store.fetch('model', { from, into })];
+    await waitUntil('both have asked', () => answerCount() === 2);
+    await untilHeard(worker, [restarted, stale]);
+    passGrace();
     for (const { version } of await Promise.all(results)) assert.equal(version, newer.version);
     assertFiles(staleFolder, second);
+  });
+});
+
+describe('weights do not go back', support.concurrently, () => {
+  test('while the publisher is busy', async (context) => {
+    const { trainer, stale, restarted, newer } = await twoVersions(context);
+    meddle(trainer, (type, _, answer) => (type === 'describe' ? sleep(1600).then(() => answer()) : answer()));
+    const { version } = await restarted.store.fetch('model', { from: [stale.address, trainer.address] });
+    assert.equal(version, newer.version);
   });
 
   test('a publisher that has no room for the question is asked again', async (context) => {
@@ -290,6 +326,8 @@ describe('weights do not go back', support.concurrently, () => {
     await stale.store.fetch('model');
     const newer = await trainer.store.publish('model', second);
     await worker.store.fetch('model', { share: false });
+    // Once the catalogue has answered, a holder gets only a second, which a loaded host may spend on connecting.
+    await worker.engine.connect(stale.address);
     await worker.store.waitFor('model', stale.here);
     await Promise.all([trainer.engine.close(), worker.engine.close()]);
     await namesBoth(restarted.store.fetch('model'), older, newer);

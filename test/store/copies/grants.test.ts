@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import type { Region } from 'farlane';
+import { limits } from '#src/transfer/limits.js';
 import { assertBytes, KiB, MiB, pattern } from '../../support/bytes.js';
 import { meddle, onLease } from '../meddling.js';
 import { folderWith, refuses, regionOf, startNodes, type Node } from '../support.js';
@@ -90,6 +91,10 @@ test('memory that gets no grant, since the engine has all that it can, is served
   await publisher.store.publish('files', folderWith({ one: Buffer.from('1') }));
   await reader.store.fetch('files', publisher.here);
   const region = await regionOf(publisher, pattern(2 * MiB, 5));
+  // Making as many as the real limit allows takes seconds.
+  const { exposedRegions } = limits;
+  context.after(() => Object.assign(limits, { exposedRegions }));
+  Object.assign(limits, { exposedRegions: 100 });
   await refuses(
     (async () => {
       for (;;) await region.grant({ length: 1 });

@@ -2,8 +2,9 @@ import assert from 'node:assert/strict';
 import { describe, test, type TestContext } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Receipt } from 'farlane/store';
+import type { StoreReply } from '#src/store/swarm/messages.js';
 import { assertBytes, pattern } from '../../support/bytes.js';
-import { waitUntil } from '../../support/waiting.js';
+import { PATIENCE_MS, waitUntil } from '../../support/waiting.js';
 import { meddle, onLease, ration } from '../meddling.js';
 import { spawnNode } from '../node-process.js';
 import {
@@ -45,6 +46,25 @@ describe('a swarm', concurrently, () => {
     await relaying;
     assert.ok(movedFrom(await fetching, relay) >= 10 * SHARD);
     assertBytes((await fetching).buffers.get('w')!.view(), w);
+  });
+
+  test('a holder tells a reader of each other holder once', async (context) => {
+    const { one, two, reader } = await startHolders(context);
+    const told: string[] = [];
+    let newsCount = 0;
+    const rations = [ration(one, 0), ration(two, 0)];
+    meddle(one, async (type, body, answer) => {
+      if (type !== 'watch') return answer();
+      const news = (await answer({ ...body, waits: newsCount >= 3 })) as StoreReply<'watch'>;
+      told.push(...news.contacts.map(({ address }) => address));
+      newsCount++;
+      return news;
+    });
+    const fetching = reader.store.fetch('model', one.here);
+    await waitUntil('it has had news three times', () => newsCount >= 3);
+    rations.forEach(({ lift }) => lift());
+    await fetching;
+    assert.deepEqual(told, [two.address]);
   });
 
   test('the publisher is killed when no puller has everything, and they finish from each other', async (context) => {
@@ -93,7 +113,7 @@ describe('a swarm', concurrently, () => {
       if (++readCount === 2 && seeder.stop()) rationed.lift();
       return transfer(...call);
     };
-    const fetched = await reader.store.fetch('model', { from: [address, publisher.address], timeoutMs: 15_000 });
+    const fetched = await reader.store.fetch('model', { from: [address, publisher.address], timeoutMs: PATIENCE_MS });
     assertBytes(fetched.buffers.get('w')!.view(), w);
     assert.ok(movedFrom(fetched, publisher) > 0);
   });
