@@ -27,8 +27,11 @@ export class ResponseBody {
 
   /** One of a stream of replies. It returns a promise if the next has to wait. */
   write(reply: StoredReply): Promise<void> | undefined {
-    this.#waiting.push(reply);
-    this.#advance();
+    if (reply.parts && this.#waiting.length === 0) this.#writeWhole(reply, reply.parts);
+    else {
+      this.#waiting.push(reply);
+      this.#advance();
+    }
     const isBehind = this.#output.writableNeedDrain || this.#room.replies.bytesInMemory > rpcLimits.spillPastBytes;
     return !this.#isEmpty && (isBehind || !reply.parts) ? this.#emptied.next() : undefined;
   }
@@ -60,12 +63,15 @@ export class ResponseBody {
   #advance(): void {
     for (let reply; (reply = this.#waiting.peek()); this.#waiting.shift()) {
       if (!reply.parts) return this.#pieceBytes === 0 ? this.#writePiece(reply) : undefined;
-      this.#written.push(reply);
-      for (const part of reply.parts.slice(0, -1)) this.#output.write(part);
-      this.#output.write(reply.parts.at(-1), this.#afterReply);
+      this.#writeWhole(reply, reply.parts);
     }
     this.#finish?.();
     this.#finish = undefined;
+  }
+
+  #writeWhole(reply: StoredReply, parts: Uint8Array[]): void {
+    this.#written.push(reply);
+    for (const part of parts) this.#output.write(part, part === parts.at(-1) ? this.#afterReply : undefined);
   }
 
   #writePiece(reply: StoredReply): void {

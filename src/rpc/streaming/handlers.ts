@@ -62,19 +62,26 @@ export function requestStreamOf({ input }: DescMethod, requests: AsyncIterable<M
   return Object.assign(requests[Symbol.asyncIterator](), { $typeName: input.typeName });
 }
 
+const boxed = ({ done, value }: { done?: boolean; value: unknown }): IteratorResult<unknown[]> =>
+  done ? { done, value } : { value: [value] };
+
 /**
  * Each reply comes in an array that the loop empties. A loop keeps its latest item alive while it waits, and so would
  * keep in memory a reply that has been spilled.
  */
 function inBoxes(replies: Messages<Init>): AsyncIterableIterator<unknown[]> {
-  const iterator = Symbol.asyncIterator in replies ? replies[Symbol.asyncIterator]() : replies[Symbol.iterator]();
+  const isAsync = Symbol.asyncIterator in replies;
+  const iterator = isAsync ? replies[Symbol.asyncIterator]() : replies[Symbol.iterator]();
   return {
     [Symbol.asyncIterator]() {
       return this;
     },
-    async next() {
-      const result: IteratorResult<unknown, unknown> = await iterator.next();
-      return result.done ? { done: true, value: undefined } : { value: [await result.value] };
+    next() {
+      const next = iterator.next() as IteratorResult<unknown, unknown> | Promise<IteratorResult<unknown, unknown>>;
+      if (isAsync) return Promise.resolve(next).then(boxed);
+      // As in any loop with `await`, an array may hold promises of replies.
+      const { done, value } = next as IteratorResult<unknown, unknown>;
+      return Promise.resolve(value).then((reply) => boxed({ done, value: reply }));
     },
     async return() {
       await iterator.return?.();
