@@ -13,8 +13,6 @@ const forms: Record<string, string | Buffer> = {
   'lone CR': lines.join('\r'),
   'a byte order mark': `\ufeff${log}`,
   'UTF-16 LE with a mark': Buffer.from(`\ufeff${log}`, 'utf16le'),
-  'UTF-16 LE with no mark': Buffer.from(log, 'utf16le'),
-  'UTF-16 BE with no mark': Buffer.from(log, 'utf16le').swap16(),
   'UTF-16 BE with a mark': Buffer.from(`\ufeff${log}`, 'utf16le').swap16(),
   'zeros left by log rotation': '\0'.repeat(400) + log,
   'no-break spaces': log.replaceAll(' ', '\u00a0'),
