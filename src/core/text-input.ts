@@ -128,26 +128,6 @@ export function decodeText(bytes: Uint8Array, name: string): string {
   }
 }
 
-<<<<<<< HEAD
-/**
- * The tail of a log in UTF-16 has no mark, and shows by a zero in every other byte. A run of zeros, as log rotation
- * leaves, counts for neither byte order.
- */
-function encodingOfLog(head: Buffer): string {
-  const marked = encodingOf(head);
-  const pairCount = Math.min(head.length, HEAD_BYTES) >> 1;
-  let balance = 0;
-  for (let at = 0; at < 2 * pairCount; at += 2) balance += Number(head[at + 1] === 0) - Number(head[at] === 0);
-  if (marked !== 'utf-8' || Math.abs(balance) <= pairCount / 4) return marked;
-  return balance > 0 ? 'utf-16le' : 'utf-16be';
-=======
-/** Undefined if the file is longer than `maxBytes`. It may be a pipe or a device, whose size only reading tells. */
-export async function readSmallFile(path: string, maxBytes: number): Promise<Buffer | undefined> {
-  const bytes = await buffer(createReadStream(path, { end: maxBytes }));
-  return bytes.length > maxBytes ? undefined : bytes;
->>>>>>> parent of eb2c0fd (Read a log in UTF-16 with no mark again)
-}
-
 /** In pieces of bounded size. Bad bytes become U+FFFD, since a log holds whatever programs have printed. */
 async function* readLogText(input: TextInput): AsyncGenerator<string> {
   let decoder: TextDecoder | undefined;
