@@ -60,6 +60,18 @@ function copyChunk({ isWrite, local }: Call, buffer: Uint8Array, { pieces }: Chu
   }
 }
 
+function planChunk(call: Call, { pieces }: Chunk, { memory, offset }: Slot): Handle<'job'> {
+  const flags = planFlagsOf(call);
+  // Handing a new typed array to native code costs a small call several microseconds.
+  if (pieces.length === 1)
+    return addon.planRange(memory.handle, flags, offset, pieces[0]!.remoteOffset, pieces[0]!.length);
+  const triples = new Float64Array(3 * pieces.length);
+  pieces.forEach(({ chunkOffset, remoteOffset, length }, index) =>
+    triples.set([chunkOffset, remoteOffset, length], 3 * index),
+  );
+  return addon.planRanges(memory.handle, flags, offset, triples);
+}
+
 async function moveChunk(
   call: Call,
   buffer: Uint8Array,
@@ -71,11 +83,7 @@ async function moveChunk(
   const slot = await link.staging.take(chunk.bytes, operation);
   let job: Handle<'job'> | undefined;
   try {
-    const triples = new Float64Array(3 * chunk.pieces.length);
-    chunk.pieces.forEach(({ chunkOffset, remoteOffset, length }, index) =>
-      triples.set([chunkOffset, remoteOffset, length], 3 * index),
-    );
-    job = addon.planRanges(slot.memory.handle, planFlagsOf(call), slot.offset, triples);
+    job = planChunk(call, chunk, slot);
     if (call.isWrite) copyChunk(call, buffer, chunk, slot);
     await runJob(call, job, slot.memory, chunk.bytes, binding, operation);
     if (!call.isWrite) copyChunk(call, buffer, chunk, slot);
