@@ -1,15 +1,15 @@
 // A holder's side of the cache's rows, in a process of its own.
-import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { Engine } from 'farlane';
 import { Cache } from 'farlane/cache';
 import type { EngineOptions } from '../../test/support/drivers.js';
 import { Driver } from '../../test/support/remote-calls.js';
 import { privateBytes } from '../usage.js';
+import { PauseWatch, type Pause } from './pause-watch.js';
 
 export class HolderDriver extends Driver {
   readonly address;
   readonly #engine;
-  readonly #delays = monitorEventLoopDelay({ resolution: 1 });
+  #pauses: PauseWatch | undefined;
 
   constructor(engine: Engine) {
     super();
@@ -26,12 +26,9 @@ export class HolderDriver extends Driver {
     await this.#engine.allocate(byteLength, { name, access: 'read-write' });
   }
 
-  /** The longest gap between two runs of a 1 ms timer since the last call. The first call starts the timer. */
-  takeLongestPauseMs(): number {
-    const pauseMs = this.#delays.max / 1e6;
-    this.#delays.reset();
-    this.#delays.enable();
-    return pauseMs;
+  /** Since the last call. The first call starts the watch. */
+  takeLongestPause(): Pause {
+    return (this.#pauses ??= new PauseWatch()).takeLongest();
   }
 
   privateBytes(): number {

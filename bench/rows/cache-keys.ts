@@ -3,6 +3,7 @@ import type { Region } from 'farlane';
 import { Random } from '../../test/model/random.js';
 import { CacheRig } from '../cache/cache-rig.js';
 import { BATCH_KEYS, KEY_LENGTH, makeKeys } from '../cache/keys.js';
+import type { Pause } from '../cache/pause-watch.js';
 import { Report } from '../report.js';
 import type { Row } from '../row.js';
 import { FLAT } from './flat-pages.js';
@@ -105,20 +106,21 @@ async function run(report: Report): Promise<void> {
     ),
   )) as [FullCache, FullCache];
   const holder = largeRig.firstHolder;
-  const pausesMs: number[] = [];
+  const pauses: Pause[] = [];
   const notePause = async (phase: string): Promise<void> => {
-    const pauseMs = await holder.takeLongestPauseMs();
-    pausesMs.push(pauseMs);
-    report
-      .series({ label: `longest pause, ${phase}`, unit: 'ms', method: 'of the larger holder' })
-      .samples.push(pauseMs);
+    const pause = await holder.takeLongestPause();
+    pauses.push(pause);
+    const label = `longest pause, ${phase}`;
+    const method = 'of the larger holder';
+    report.series({ label, unit: 'ms', method }).samples.push(pause.wallMs);
+    report.series({ label: `${label}, in CPU time`, unit: 'ms', method }).samples.push(pause.cpuMs);
   };
   await using idleRig = await CacheRig.start('tcp', [VALUE_BYTES]);
 
   await small.fill();
   const countBefore = await large.fill(small.keyCount);
   const bytesBefore = await holder.privateBytes();
-  await Promise.all([holder.takeLongestPauseMs(), idleRig.firstHolder.takeLongestPauseMs()]);
+  await Promise.all([holder.takeLongestPause(), idleRig.firstHolder.takeLongestPause()]);
   const addedCount = (await large.fill()) - countBefore;
   await notePause('growth');
   const bytesPerKey = ((await holder.privateBytes()) - bytesBefore) / addedCount - KEY_LENGTH;
@@ -131,10 +133,14 @@ async function run(report: Report): Promise<void> {
   await large.put();
   await notePause('clear');
 
-  report.judge("the holder's longest pause", Math.max(...pausesMs), 'ms', { atMost: 10 });
-  report.judge('that of an idle holder meanwhile', await idleRig.firstHolder.takeLongestPauseMs(), 'ms');
+  const longest = (clock: keyof Pause): number => Math.max(...pauses.map((pause) => pause[clock]));
+  const idle = await idleRig.firstHolder.takeLongestPause();
+  report.judge("the holder's longest pause", longest('wallMs'), 'ms', { atMost: 10 });
+  report.judge('that of an idle holder meanwhile', idle.wallMs, 'ms');
+  report.judge("the holder's longest pause in its thread's CPU time", longest('cpuMs'), 'ms');
+  report.judge('that of the idle holder', idle.cpuMs, 'ms');
   report.judge('resident for each further key, besides its text and value', bytesPerKey, 'B', { atMost: 150 });
-  report.note('a pause includes waiting for a core');
+  report.note('a pause includes waiting for a core, and its CPU time does not');
 }
 
 export const cacheKeys: Row = { name: 'cache-keys', title: 'the cache, from 100,000 to 1,000,000 keys', run };
