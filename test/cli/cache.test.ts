@@ -17,6 +17,15 @@ async function serve(context: TestContext, words: string, options?: RunOptions) 
   return Object.assign(server, { at: address, join: `--metadata farlane://${address}` });
 }
 
+/** The same in this process, for where the command is not the subject, since each takes half a second to start. */
+async function serveHere(context: TestContext, lendBytes: number, headAddress?: string) {
+  const metadata = headAddress ? `farlane://${headAddress}` : 'embedded';
+  const engine = await Engine.start({ metadata, listen: '127.0.0.1:0' });
+  context.after(() => engine.close({ timeoutMs: 0 }));
+  await Cache.open(engine, { lendBytes });
+  return { at: engine.address, join: `--metadata farlane://${engine.address}` };
+}
+
 /** A client that has put all the keys. */
 async function fill(context: TestContext, address: string, holderCount: number, name?: string): Promise<Cache> {
   const engine = await Engine.start({ metadata: `farlane://${address}` });
@@ -77,10 +86,11 @@ describe('farlane cache', { concurrency: 3 }, () => {
     ['the service', 'SIGINT'],
   ] as const) {
     test(`${who} hands its values on at ${signal}`, async (context) => {
-      const head = await serve(context, '--lend 4MiB --json');
-      const other = await serve(context, `--lend 4MiB --json ${head.join}`);
+      const service = who === 'a holder' ? await serveHere(context, 4 * MiB) : undefined;
+      const leaver = await serve(context, `--lend 4MiB --json ${service?.join ?? ''}`);
+      const head = service ?? leaver;
+      if (!service) await serveHere(context, 4 * MiB, head.at);
       const cache = await fill(context, head.at, 2);
-      const leaver = who === 'a holder' ? other : head;
       const { keys: handedOnKeys, usedBytes: handedOnBytes } = await holderAt(cache, leaver.at);
       assert.ok(handedOnKeys > 0);
       const { status, stdout } = await leaver.stop(signal);
@@ -126,7 +136,7 @@ describe('farlane cache', { concurrency: 3 }, () => {
   });
 
   test('stats says why a holder is unreachable, and clear fails and names it', async (context) => {
-    const head = await serve(context, '--lend 4MiB');
+    const head = await serveHere(context, 4 * MiB);
     const other = await serve(context, `--lend 4MiB --name stopped ${head.join}?leaseMs=60000`);
     other.child.kill('SIGSTOP');
     const [stats, clear] = await Promise.all([
@@ -143,8 +153,8 @@ describe('farlane cache', { concurrency: 3 }, () => {
   });
 
   test('bench says that it evicts, checks mixed sizes, and leaves none of its keys', async (context) => {
-    const head = await serve(context, '--lend 8MiB');
-    await serve(context, `--lend 8MiB ${head.join}`);
+    const head = await serveHere(context, 8 * MiB);
+    await serveHere(context, 8 * MiB, head.at);
     const words = '--size 0,1001,64k --batch 16 --concurrency 2 --replicas 2 --seconds 0.2 --transport tcp --json';
     const { status, stdout, stderr } = await farlane(`cache bench ${head.join} ${words}`);
     assert.equal(status, 0, stderr);
@@ -197,7 +207,7 @@ describe('farlane cache', { concurrency: 3 }, () => {
   });
 
   test('wrong calls', async (context) => {
-    const { join } = await serve(context, '--lend 0');
+    const { join } = await serveHere(context, 0);
     for (const [words, complaint] of [
       [`serve ${join} --lend lots`, /Give a size/],
       [`serve ${join} --lend 0`, /nothing to serve/],
