@@ -58,8 +58,9 @@ function simulate(report: Report, name: string, batches: KeyList[], bytesOf: (in
   report.judge(`${name}: that / a fair draw's`, deviation / byChance, 'x', { atMost: 1.1 });
   show('fullest holder / its share', Math.max(...loads), 'x');
   show('CPU to place a batch', batchMicroseconds, 'µs');
-  show('a batch asks', mean(routes.map((route) => [...route].length)), 'holders');
-  const reached = new Set(routes.slice(0, 50).flatMap((route) => Array.from(route, ([holder]) => holder)));
+  const asked = routes.map((route) => route.map((holder) => holder));
+  show('a batch asks', mean(asked.map(({ length }) => length)), 'holders');
+  const reached = new Set(asked.slice(0, 50).flat());
   show('after 50 batches a client has asked', reached.size, 'holders');
 
   const joiner = makeHolder(HOLDER_COUNT, totalBytes / HOLDER_COUNT);

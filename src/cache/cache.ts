@@ -17,10 +17,10 @@ import {
   wholeNumber,
   wholeNumberOr,
 } from '../core/index.js';
-import { Engine, Service, type Region, type WaitOptions } from '../transfer/index.js';
+import { Engine, Service, type WaitOptions } from '../transfer/index.js';
 import { Client, throwIfAnyFailed } from './client/client.js';
 import type { Destination } from './client/search.js';
-import { Values } from './client/values.js';
+import { Values, type Local } from './client/values.js';
 import { directoryOf } from './cluster/directory.js';
 import { Links } from './cluster/links.js';
 import type { HolderInfo } from './cluster/placement.js';
@@ -43,7 +43,6 @@ import type {
   RangesOptions,
 } from './types.js';
 
-type Local = Region | Uint8Array;
 type Sizes = (number | undefined)[];
 
 const waitNames = ['signal', 'timeoutMs'] as const;
@@ -61,8 +60,8 @@ function arrayOf<Item>(name: string, items: readonly Item[]): Item[] {
 
 function checkedKeys(keys: readonly string[]): string[] {
   const copy = arrayOf('keys', keys);
-  for (const key of copy) {
-    const problem = keyProblem(key);
+  for (let index = 0; index < copy.length; index++) {
+    const problem = keyProblem(copy[index]);
     if (problem) throw problem;
   }
   return copy;
@@ -182,16 +181,16 @@ export class Cache implements AsyncDisposable {
 
   /** For each key its value's length, or undefined. Like `has` and `prefixLength`, it counts as a use of each. */
   async sizes(keys: readonly string[], options: WaitOptions = {}): Promise<Sizes> {
-    return this.#find('lookup', checkedKeys(keys), options, waitOptionNames);
+    return await this.#lookUp(keys, options);
   }
 
   async has(keys: readonly string[], options: WaitOptions = {}): Promise<boolean[]> {
-    return (await this.sizes(keys, options)).map((size) => size !== undefined);
+    return (await this.#lookUp(keys, options)).map((size) => size !== undefined);
   }
 
   /** How many of the first keys are all there. */
   async prefixLength(keys: readonly string[], options: WaitOptions = {}): Promise<number> {
-    const sizes = await this.sizes(keys, options);
+    const sizes = await this.#lookUp(keys, options);
     const firstMiss = sizes.indexOf(undefined);
     return firstMiss < 0 ? sizes.length : firstMiss;
   }
@@ -321,16 +320,20 @@ export class Cache implements AsyncDisposable {
     keys: string[],
     options: WaitOptions,
     names: OptionNames,
-    destination?: Omit<Destination, 'indexes'>,
+    destination?: Destination,
   ): Promise<Sizes> {
     const sizes = await this.#run(operation, options, names, (deadline) =>
       this.#client.find(keys, deadline, destination),
     );
     let hitCount = 0;
-    for (const size of sizes) if (size !== undefined) hitCount++;
+    for (let index = 0; index < sizes.length; index++) if (sizes[index] !== undefined) hitCount++;
     this.#figures.hits[operation] += hitCount;
     this.#figures.misses[operation] += Math.max(0, sizes.length - hitCount - (destination?.values.failures.size ?? 0));
     return sizes;
+  }
+
+  #lookUp(keys: readonly string[], options: WaitOptions): Promise<Sizes> {
+    return this.#find('lookup', checkedKeys(keys), options, waitOptionNames);
   }
 
   async #getAll<Result>(

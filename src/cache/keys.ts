@@ -31,25 +31,26 @@ export class KeyList {
   readonly words: Int32Array;
   readonly byteLengths: ArrayLike<number>;
   /** In `words`, and lastly the end of all. */
-  readonly starts: number[] = [0];
+  readonly starts: number[];
   #hashed: { seed: number; hashes: number[] } | undefined;
 
   constructor(words: Int32Array, byteLengths: ArrayLike<number>) {
     this.words = words;
     this.byteLengths = byteLengths;
-    for (let index = 0, at = 0; index < byteLengths.length; index++) {
-      this.starts.push((at += wordsFor(byteLengths[index]!)));
-    }
+    const starts = (this.starts = new Array<number>(byteLengths.length + 1));
+    let at = (starts[0] = 0);
+    for (let index = 0; index < byteLengths.length; index++) starts[index + 1] = at += wordsFor(byteLengths[index]!);
   }
 
   /** The keys have passed `keyProblem`. */
   static of(keys: readonly string[]): KeyList {
     // One call for all keys costs less than one for each. A NUL is a zero byte in UTF-8.
     let padded = '';
-    const byteLengths: number[] = [];
-    for (const key of keys) {
+    const byteLengths = new Array<number>(keys.length);
+    for (let index = 0; index < keys.length; index++) {
+      const key = keys[index]!;
       padded += key + PADDING[key.length & 3]!;
-      byteLengths.push(key.length);
+      byteLengths[index] = key.length;
     }
     const bytes = Buffer.from(padded);
     // Otherwise some key is not ASCII, and has more bytes than characters.
@@ -77,8 +78,8 @@ export class KeyList {
   /** Of all keys. It keeps those of the latest seed. */
   hashes(seed: number): readonly number[] {
     if (this.#hashed?.seed !== seed) {
-      const hashes: number[] = [];
-      for (let index = 0; index < this.count; index++) hashes.push(this.hash(index, seed));
+      const hashes = new Array<number>(this.count);
+      for (let index = 0; index < hashes.length; index++) hashes[index] = this.hash(index, seed);
       this.#hashed = { seed, hashes };
     }
     return this.#hashed.hashes;

@@ -5,6 +5,7 @@ import type { HolderInfo } from '../cluster/placement.js';
 import { WATCH_LAG_MS } from '../cluster/roster.js';
 import { KeyList, keyProblem } from '../keys.js';
 import { BATCH, limits } from '../limits.js';
+import { indexesBelow, repeated } from '../lists.js';
 import { Grants } from './grants.js';
 import { Put, type PutContext } from './put.js';
 import { Removal } from './removal.js';
@@ -28,31 +29,36 @@ export class BatchError<Result = unknown> extends TransferError {
 const BATCHES_IN_FLIGHT = 3;
 
 /** The indexes of the keys that have not failed, cut into batches. */
-function* batchesOf(keys: readonly string[], values?: Values, isStaged = false): Generator<number[], void> {
-  let batch: number[] = [];
-  let [keyBytes, pieceCount, stagedBytes] = [0, 0, 0];
-  for (let index = 0; index < keys.length; index++) {
-    if (values?.failures.size && values.failures.has(index)) continue;
+function batchesOf(keys: readonly string[], values?: Values, isStaged = false): number[][] {
+  const all = indexesBelow(keys.length);
+  const indexes = values?.failures.size ? all.filter((index) => !values.failures.has(index)) : all;
+  const batches: number[][] = [];
+  let start = 0;
+  let keyBytes = 0;
+  let pieceCount = 0;
+  let stagedBytes = 0;
+  for (let at = 0; at < indexes.length; at++) {
+    const index = indexes[at]!;
     const pieces = values ? values.layout.pieceCountOf(index) : 0;
-    const isFull = batch.length === BATCH.keys || keyBytes >= BATCH.keyBytes || stagedBytes >= STAGED_BYTES_PER_BATCH;
+    const isFull = at - start === BATCH.keys || keyBytes >= BATCH.keyBytes || stagedBytes >= STAGED_BYTES_PER_BATCH;
     if (isFull || (pieceCount > 0 && pieceCount + pieces > BATCH.pieces)) {
-      yield batch;
-      [batch, keyBytes, pieceCount, stagedBytes] = [[], 0, 0, 0];
+      batches.push(indexes.slice(start, at));
+      start = at;
+      keyBytes = pieceCount = stagedBytes = 0;
     }
-    batch.push(index);
     keyBytes += 3 * keys[index]!.length;
     pieceCount += pieces;
     if (isStaged) stagedBytes += stagedBytesOf(values!, index);
   }
-  if (batch.length > 0) yield batch;
+  if (indexes.length > 0) batches.push(start === 0 ? indexes : indexes.slice(start));
+  return batches;
 }
 
 function listOf(keys: readonly string[], indexes: number[]): KeyList {
   return KeyList.of(indexes.length === keys.length ? keys : indexes.map((index) => keys[index]!));
 }
 
-async function runAll(batches: Iterable<number[]>, run: (indexes: number[]) => Promise<void>): Promise<void> {
-  const all = [...batches];
+function runAll(all: number[][], run: (indexes: number[]) => Promise<void>): Promise<unknown> {
   if (all.length === 1) return run(all[0]!);
   let next = 0;
   const work = async (): Promise<void> => {
@@ -62,7 +68,7 @@ async function runAll(batches: Iterable<number[]>, run: (indexes: number[]) => P
       next = all.length;
     }
   };
-  await finishAll(Array.from({ length: BATCHES_IN_FLIGHT }, work));
+  return finishAll(Array.from({ length: BATCHES_IN_FLIGHT }, work));
 }
 
 function noteKeyProblems(keys: readonly string[], { failures }: Values): void {
@@ -103,7 +109,7 @@ export class Client implements PutContext {
       const size = values.layout.sizeOf(index);
       if (size > Math.min(limits.valueBytes, largestBytes)) values.failures.set(index, this.tooLarge(size));
     }
-    const results = new Array<boolean | undefined>(keys.length).fill(undefined);
+    const results = repeated<boolean | undefined>(undefined, keys.length);
     const patientUntilMs = performance.now() + (this.links.engine.metadata ? WATCH_LAG_MS : 0);
     await runAll(batchesOf(keys, values, values.hasBuffers), (indexes) =>
       this.#staging.during(values, indexes, deadline, () =>
@@ -124,31 +130,21 @@ export class Client implements PutContext {
   }
 
   /** Gives the size of each value, which it reads if there is a destination. */
-  async find(
-    keys: readonly string[],
-    deadline: Deadline,
-    destination?: Omit<Destination, 'indexes'>,
-  ): Promise<(number | undefined)[]> {
+  async find(keys: readonly string[], deadline: Deadline, destination?: Destination): Promise<(number | undefined)[]> {
     const values = destination?.values;
     if (values) noteKeyProblems(keys, values);
-    const sizes = new Array<number | undefined>(keys.length).fill(undefined);
+    const sizes = repeated<number | undefined>(undefined, keys.length);
     await runAll(batchesOf(keys, values), async (indexes) => {
-      const search = new Search(
-        this.links,
-        listOf(keys, indexes),
-        this.replicas,
-        destination && { ...destination, indexes },
-      );
+      const search = new Search(this.links, listOf(keys, indexes), this.replicas, destination, indexes);
       await search.run(deadline, true);
-      indexes.forEach((index, position) => (sizes[index] = search.sizes[position]));
-      for (const [position, failure] of search.failures) values!.failures.set(indexes[position]!, failure);
+      for (let position = 0; position < indexes.length; position++) sizes[indexes[position]!] = search.sizes[position];
     });
     return sizes;
   }
 
   async remove(keys: readonly string[], own: HolderInfo | undefined, deadline: Deadline): Promise<boolean[]> {
     if (keys.length === 0) return [];
-    const batches = [...batchesOf(keys)];
+    const batches = batchesOf(keys);
     const removal = new Removal(
       this.links,
       batches.map((indexes) => listOf(keys, indexes)),

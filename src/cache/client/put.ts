@@ -17,6 +17,7 @@ import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, titleOf, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
 import { PUT_ID_BITS } from '../limits.js';
+import { indexesBelow } from '../lists.js';
 import { Numbers } from '../protocol/numbers.js';
 import { isHeld, Outcome, packForNow, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { Grants, Permit } from './grants.js';
@@ -77,10 +78,10 @@ export class Put {
       const valueIndex = this.#valueIndexes[index]!;
       return this.#results[valueIndex] === undefined && !this.#values.failures.has(valueIndex);
     };
-    for (let indexes = this.#valueIndexes.map((_, index) => index); (indexes = indexes.filter(isOpen)).length > 0;) {
+    for (let indexes = indexesBelow(this.#keys.count); (indexes = indexes.filter(isOpen)).length > 0;) {
       const changed = links.roster.changed.next();
       const routes = await this.#route(indexes, deadline);
-      const sends = Array.from(routes, ([holder, some]) => this.#send(holder, some, deadline));
+      const sends = routes.map((holder, some) => this.#send(holder, some, deadline));
       if (sends.length > 0) {
         await (sends.length === 1 ? sends[0] : finishAll(sends));
       } else if (indexes.some(isOpen) && !(await allowBriefly(changed, patientUntilMs - performance.now(), deadline))) {

@@ -1,19 +1,17 @@
-import { deferred, FarlaneError, finishAll, ignore, type Deadline } from '../../core/index.js';
+import { deferred, finishAll, ignore, type Deadline, type FarlaneError } from '../../core/index.js';
 import type { HolderConnection } from '../cluster/holder-connection.js';
 import { isHolderFault, type Links } from '../cluster/links.js';
 import { KeysByHolder, PLACEMENT_SEED, type HolderInfo, type Placement } from '../cluster/placement.js';
 import type { KeyList } from '../keys.js';
 import { limits } from '../limits.js';
-import { rangesOf } from '../protocol/layout.js';
-import type { Numbers } from '../protocol/numbers.js';
+import { indexesBelow, repeated } from '../lists.js';
+import { rangesOf, readEach } from '../protocol/layout.js';
 import { Found, LookupFlag, StandingFlag, type Listing } from '../protocol/packets.js';
 import type { Values } from './values.js';
 
-/** Where the values that are found should go. */
+/** Where the values that are found should go. A key that fails alone is noted among the failures of the values. */
 export interface Destination {
   values: Values;
-  /** Of each key of the search, among the values. */
-  indexes: readonly number[];
   /** Is told a value's size before it is read, and gives the reason if it must not be. */
   prepare(index: number, size: number): FarlaneError | undefined;
 }
@@ -31,11 +29,12 @@ export class Search {
   /** Undefined for a miss. */
   readonly sizes: (number | undefined)[];
   readonly foundAt: (HolderInfo | undefined)[];
-  readonly failures = new Map<number, FarlaneError>();
   readonly #links: Links;
   readonly #keys: KeyList;
   readonly #replicas: number;
   readonly #destination: Destination | undefined;
+  /** Of each key, among the destination's values. */
+  readonly #valueIndexes: readonly number[];
   #openCount: number;
   #onAllFound = ignore;
   /** Of the holders that were listed when this wave began. */
@@ -49,24 +48,31 @@ export class Search {
   readonly #failureCounts = new Map<string, number>();
   readonly #sizesBehindPointers = new Map<number, number>();
 
-  constructor(links: Links, keys: KeyList, replicas: number, destination?: Destination) {
+  constructor(
+    links: Links,
+    keys: KeyList,
+    replicas: number,
+    destination?: Destination,
+    valueIndexes: readonly number[] = [],
+  ) {
     this.#links = links;
     this.#keys = keys;
     this.#replicas = replicas;
     this.#destination = destination;
+    this.#valueIndexes = valueIndexes;
     this.#openCount = keys.count;
-    this.sizes = new Array<undefined>(keys.count).fill(undefined);
-    this.foundAt = new Array<undefined>(keys.count).fill(undefined);
+    this.sizes = repeated(undefined, keys.count);
+    this.foundAt = repeated(undefined, keys.count);
   }
 
   /** A search that `counts` shows in the holders' hits and misses. */
   async run(deadline: Deadline, counts: boolean): Promise<this> {
-    let indexes = this.sizes.map((_, index) => index);
+    let indexes = indexesBelow(this.#keys.count);
     let flags =
       LookupFlag.refreshes | (this.#destination ? LookupFlag.wantsPieces : 0) | (counts ? LookupFlag.counts : 0);
     // A value that moves can be missed at both ends in one wave, but not in two.
     for (let wave = 0, quietCount = 0; indexes.length > 0 && quietCount < 2 && wave < MAX_WAVES; wave++) {
-      const asks = Array.from(this.#route(indexes), ([holder, some]) => this.#ask(holder, some, flags, deadline));
+      const asks = this.#route(indexes).map((holder, some) => this.#ask(holder, some, flags, deadline));
       await this.#await(asks);
       if (this.#doubtful.size === 0) break;
       indexes = indexes.filter((index) => this.#doubtful.has(index) && !this.foundAt[index]);
@@ -96,6 +102,8 @@ export class Search {
       placements = [reachable, ...this.#otherViews.values()].map((view) =>
         view.only((holder) => isAsked(holder) && !this.#unsettled.has(holder.id)),
       );
+    } else if (reachable === roster.placement && reachable.holders.length === 1) {
+      return KeysByHolder.all(reachable.holders[0]!, indexes);
     }
     const routes = new KeysByHolder();
     const unsettled = [...this.#unsettled.values()].filter(isAsked);
@@ -149,8 +157,7 @@ export class Search {
           for (const position of changed) this.#release(indexes[position]!);
           if (changed.length > 0) claimed = claimed.filter((position) => !changed.includes(position));
         }
-        for (const position of claimed) this.sizes[indexes[position]!] = listing.layout.sizeOf(position);
-        if ((this.#openCount -= claimed.length) === 0) this.#onAllFound();
+        this.#settle(indexes, listing, claimed);
       });
     } catch (error) {
       parent.throwIfExpired();
@@ -161,26 +168,37 @@ export class Search {
     }
   }
 
+  #settle(indexes: number[], { layout }: Listing, positions: number[]): void {
+    const { sizes } = this;
+    // As a whole number it needs no allocation.
+    for (let at = 0; at < positions.length; at++) sizes[indexes[positions[at]!]!] = layout.sizeOf(positions[at]!) >>> 0;
+    if ((this.#openCount -= positions.length) === 0) this.#onAllFound();
+  }
+
   #claim(holder: HolderInfo, indexes: number[], listing: Listing): number[] {
     const destination = this.#destination;
-    const claimed: number[] = [];
+    const claimed = new Array<number>(indexes.length);
+    let claimedCount = 0;
     for (let position = 0; position < indexes.length; position++) {
       const index = indexes[position]!;
       const found = listing.foundOf(position);
       if (found === Found.nothing || this.foundAt[index]) continue;
-      const size = listing.layout.sizeOf(position);
+      const size = listing.layout.sizeOf(position) >>> 0;
       if (found === Found.value) {
         this.foundAt[index] = holder;
-        const failure = destination?.prepare(destination.indexes[index]!, size);
-        if (failure) this.failures.set(index, failure);
-        if (failure) this.#openCount--;
-        else claimed.push(position);
+        const failure = destination?.prepare(this.#valueIndexes[index]!, size);
+        if (failure) {
+          destination!.values.failures.set(this.#valueIndexes[index]!, failure);
+          this.#openCount--;
+        } else {
+          claimed[claimedCount++] = position;
+        }
       } else {
         this.#doubt(index, found === Found.askAgain || !this.#sizesBehindPointers.has(index));
         if (found === Found.pointer) this.#sizesBehindPointers.set(index, size);
       }
     }
-    return claimed;
+    return claimedCount === claimed.length ? claimed : claimed.slice(0, claimedCount);
   }
 
   async #weighMisses(
@@ -210,18 +228,14 @@ export class Search {
     positions: number[],
     deadline: Deadline,
   ): Promise<void> {
-    const { values, indexes: valueIndexes } = this.#destination!;
-    const wanted = positions.map((position) => valueIndexes[indexes[position]!]!);
-    const ranges = rangesOf(values.layout, wanted, listing.layout, positions);
-    const read = ([local, list]: [number, Numbers]): Promise<void> =>
-      connection.read(values.locals[local]!, list.all, deadline).catch((error: unknown) => {
+    const { values } = this.#destination!;
+    const wanted = positions.map((position) => this.#valueIndexes[indexes[position]!]!);
+    await readEach(rangesOf(values.layout, wanted, listing.layout, positions), (local, ranges) =>
+      connection.read(values.locals[local]!, ranges, deadline).catch((error: unknown) => {
         if (deadline.expired || isHolderFault(error) || connection.peer.isClosed) throw error;
-        for (const index of positions.map((position) => indexes[position]!)) {
-          if (values.liesIn(valueIndexes[index]!, local)) this.failures.set(index, error as FarlaneError);
-        }
-      });
-    await finishAll(Array.from(ranges, read));
-    for (const list of ranges.values()) list[Symbol.dispose]();
+        for (const index of wanted) if (values.liesIn(index, local)) values.failures.set(index, error as FarlaneError);
+      }),
+    );
   }
 
   #release(index: number): void {

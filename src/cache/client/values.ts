@@ -3,6 +3,7 @@ import { isInt32Array, isUint32Array, isUint8Array } from 'node:util/types';
 import { checkAttached, checkRange, FarlaneError, invalid, Memory, notBytes, wholeNumber } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import { limits } from '../limits.js';
+import { indexesBelow, repeated } from '../lists.js';
 import { Layout } from '../protocol/layout.js';
 import { Numbers } from '../protocol/numbers.js';
 import type { PagesOptions, RangesOptions } from '../types.js';
@@ -19,6 +20,11 @@ function wholeAt(name: string, list: ArrayLike<unknown>, index: number): number 
   return Number.isSafeInteger(value) && (value as number) >= 0
     ? (value as number)
     : wholeNumber(`${name}[${index}]`, value);
+}
+
+function wholeNumbersOf(name: string, list: unknown): number[] {
+  const given = numbersOf(name, list);
+  return indexesBelow(given.length).map((index) => wholeAt(name, given, index));
 }
 
 function checkCount(name: string, count: number, keyCount: number): void {
@@ -65,28 +71,25 @@ export class Values implements Disposable {
     const [local, base, byteLength] = this.#locate('local', memory);
     const pageSize = wholeNumber('pageSize', options.pageSize, 1);
     const pages = numbersOf('pages', options.pages);
-    const given = numbersOf('offsets', options.offsets ?? [0]);
-    const offsets = Array.from(given, (_, index) => wholeAt('offsets', given, index));
+    const offsets = wholeNumbersOf('offsets', options.offsets ?? [0]);
     if (offsets.length === 0) throw invalid('offsets', 'a list that is not empty', options.offsets);
     const lastOffset = offsets.reduce((highest, offset) => Math.max(highest, offset));
     checkCount('pages', pages.length, keyCount);
     this.#numbers.reserve(keyCount * (2 + 3 * offsets.length));
-    for (let index = 0; index < keyCount; index++) {
-      this.#add(() => {
-        const start = wholeAt('pages', pages, index) * pageSize;
-        checkRange('the local memory', lastOffset + start, pageSize, byteLength);
-        for (let layer = 0; layer < offsets.length; layer++) {
-          this.#addPiece(local, base + offsets[layer]! + start, pageSize);
-        }
-      });
-    }
+    const addValue = (index: number): void => {
+      const start = wholeAt('pages', pages, index) * pageSize;
+      checkRange('the local memory', lastOffset + start, pageSize, byteLength);
+      for (let layer = 0; layer < offsets.length; layer++) {
+        this.#addPiece(local, base + offsets[layer]! + start, pageSize);
+      }
+    };
+    for (let index = 0; index < keyCount; index++) this.#add(addValue);
   }
 
   addRanges(keyCount: number, memories: unknown, options: RangesOptions): void {
     const locals = (Array.isArray(memories) ? memories : [memories]).map((memory) => this.#locate('local', memory));
     const ranges = numbersOf('ranges', options.ranges);
-    const given = numbersOf('counts', options.counts ?? new Uint32Array(keyCount).fill(1));
-    const counts = Array.from(given, (_, index) => wholeAt('counts', given, index));
+    const counts = wholeNumbersOf('counts', options.counts ?? repeated(1, keyCount));
     checkCount('counts', counts.length, keyCount);
     const rangeCount = counts.reduce((total, count) => total + count, 0);
     if (ranges.length !== 3 * rangeCount) {
@@ -94,20 +97,19 @@ export class Values implements Disposable {
     }
     this.#numbers.reserve(2 * keyCount + ranges.length);
     let end = 0;
-    for (const count of counts) {
+    const addValue = (index: number): void => {
       const start = end;
-      end += 3 * count;
-      this.#add(() => {
-        for (let at = start; at < end; at += 3) {
-          const place = locals[wholeAt('ranges', ranges, at)];
-          if (!place) throw invalid(`ranges[${at}]`, `the index of one of the ${locals.length} memories`, ranges[at]);
-          const offset = wholeAt('ranges', ranges, at + 1);
-          const length = wholeAt('ranges', ranges, at + 2);
-          checkRange('the local memory', offset, length, place[2]);
-          this.#addPiece(place[0], place[1] + offset, length);
-        }
-      });
-    }
+      end += 3 * counts[index]!;
+      for (let at = start; at < end; at += 3) {
+        const place = locals[wholeAt('ranges', ranges, at)];
+        if (!place) throw invalid(`ranges[${at}]`, `the index of one of the ${locals.length} memories`, ranges[at]);
+        const offset = wholeAt('ranges', ranges, at + 1);
+        const length = wholeAt('ranges', ranges, at + 2);
+        checkRange('the local memory', offset, length, place[2]);
+        this.#addPiece(place[0], place[1] + offset, length);
+      }
+    };
+    for (let index = 0; index < keyCount; index++) this.#add(addValue);
   }
 
   liesIn(index: number, local: number): boolean {
@@ -137,13 +139,13 @@ export class Values implements Disposable {
     return this.#numbersOfRegions.get(region)!;
   }
 
-  #add(addPieces: () => void): void {
+  #add(addPieces: (index: number) => void): void {
     const numbers = this.#numbers;
     const start = (this.#start = numbers.length);
     const index = this.layout.starts.push(start) - 1;
     numbers.addPair(0, 0);
     try {
-      addPieces();
+      addPieces(index);
       const count = (numbers.length - start - 2) / 3;
       if (count > limits.piecesPerValue) {
         const message = `a value of ${count} pieces is over the limit of ${limits.piecesPerValue}`;

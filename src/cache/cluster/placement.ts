@@ -115,9 +115,15 @@ export class Placement {
 }
 
 /** The keys of a batch by the holders that they go to. Each list is ascending. */
-export class KeysByHolder implements Iterable<[HolderInfo, number[]]> {
+export class KeysByHolder {
   readonly #byId = new Map<string, [HolderInfo, number[]]>();
   #last: [HolderInfo, number[]] | undefined;
+
+  static all(holder: HolderInfo, indexes: number[]): KeysByHolder {
+    const routes = new KeysByHolder();
+    routes.#byId.set(holder.id, [holder, indexes]);
+    return routes;
+  }
 
   add(holder: HolderInfo, index: number): void {
     if (this.#last?.[0] !== holder) {
@@ -131,7 +137,9 @@ export class KeysByHolder implements Iterable<[HolderInfo, number[]]> {
     if (index > lastIndex) indexes.push(index);
   }
 
-  [Symbol.iterator](): Iterator<[HolderInfo, number[]]> {
-    return this.#byId.values();
+  map<Result>(use: (holder: HolderInfo, indexes: number[]) => Result): Result[] {
+    const results: Result[] = [];
+    this.#byId.forEach((route) => results.push(use(route[0], route[1])));
+    return results;
   }
 }

@@ -13,8 +13,9 @@ import type { Links } from '../cluster/links.js';
 import { PLACEMENT_SEED, type HolderInfo } from '../cluster/placement.js';
 import { SilenceWatch } from '../cluster/silence-watch.js';
 import { BATCH, limits } from '../limits.js';
-import { acceptCopied, rangesOf, type Layout } from '../protocol/layout.js';
+import { indexesBelow, repeated } from '../lists.js';
 import { State } from '../memory/pool.js';
+import { acceptCopied, rangesOf, readEach, type Layout } from '../protocol/layout.js';
 import { Numbers } from '../protocol/numbers.js';
 import { Listing, Outcome, pack, StandingFlag, type Packet } from '../protocol/packets.js';
 import type { HandOver } from './hand-over.js';
@@ -23,7 +24,7 @@ import type { LentMemory } from './lent-memory.js';
 import type { OpenRemovals } from './open-removals.js';
 import type { Standing } from './standing.js';
 
-export interface HolderParts {
+interface HolderParts {
   readonly self: HolderInfo;
   readonly links: Links;
   readonly memory: LentMemory;
@@ -48,12 +49,7 @@ function checkReplicas(replicas: number | undefined): number {
 }
 
 const rangesInto = (room: Layout, source: Layout, indexes: number[]): Map<number, Numbers> =>
-  rangesOf(
-    room,
-    indexes.map((_, position) => position),
-    source,
-    indexes,
-  );
+  rangesOf(room, indexesBelow(indexes.length), source, indexes);
 
 export class Deliveries {
   putCount = 0;
@@ -88,19 +84,16 @@ export class Deliveries {
         hasLooked && entry !== 0 && pool.stateOf(entry) === State.stored
           ? outcomeOfHeld(pool, entry, putId)
           : Outcome.unsure;
-      return this.#reply(Array.from(pool.findAll(keys), outcomeOf), undefined);
+      return this.#reply(pool.findAll(keys).map(outcomeOf), undefined);
     }
-    const outcomes = new Array<Outcome | undefined>(keys.count).fill(isUnsure ? Outcome.unsure : undefined);
+    const outcomes = repeated<Outcome | undefined>(isUnsure ? Outcome.unsure : undefined, keys.count);
     const writer = this.#writerOf(from);
     let grants: RemoteRegion[] = [];
     const fetch = (indexes: number[], room: Layout): Promise<number[]> =>
       writer.watch.run(life, async (deadline) => {
-        const read = ([token, list]: [number, Numbers]): Promise<void> => {
-          // The engine is done with the list when the call returns.
-          using ranges = list;
-          return grants[token]!.readRanges(memory.region, { ranges: ranges.all, signal: signalOf(deadline) });
-        };
-        await finishAll(Array.from(rangesInto(room, source, indexes), read));
+        await readEach(rangesInto(room, source, indexes), (token, ranges) =>
+          grants[token]!.readRanges(memory.region, { ranges, signal: signalOf(deadline) }),
+        );
         return [];
       });
     // Opening a grant takes the writer's event loop, so no room is held for it meanwhile.
@@ -186,7 +179,7 @@ export class Deliveries {
   }
 
   #reply(outcomes: (Outcome | undefined)[], reason: unknown): Buffer {
-    const numbers = [this.#parts.standing.flags, ...outcomes.map((outcome) => outcome ?? Outcome.failed)];
+    const numbers = [this.#parts.standing.flags].concat(outcomes.map((outcome) => outcome ?? Outcome.failed));
     const code = reason instanceof FarlaneError ? reason.code : 'SYSTEM_ERROR';
     return pack(numbers, undefined, reason === undefined ? [] : [code, messageOf(reason)]);
   }

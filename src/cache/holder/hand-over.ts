@@ -64,18 +64,15 @@ export class HandOver {
   async forward(entries: readonly number[]): Promise<void> {
     const { writable, roster } = this.#links;
     if (roster.placement.holders.length < 2 || entries.length === 0) return;
-    if (writable !== roster.placement) this.noteStrays(entries, (holder) => !this.#links.isReachable(holder));
+    if (writable !== roster.placement && !this.#hasStrays && this.#hasUnreachableTarget(entries)) this.noteStrays();
     const remainder = new Remainder();
     await this.#offer(entries, true, (hash, entry) => this.#targetsOf(writable, hash, entry), remainder, this.#life);
     if (remainder.failed.size > 0) this.noteStrays();
   }
 
-  /** Has a walk look at all values again. With entries, only if one of them should go to such a holder. */
-  noteStrays(entries?: readonly number[], isChosen?: (holder: HolderInfo) => boolean): void {
-    const keys = entries && this.#memory.pool.keysOf(entries);
-    const isStray = (entry: number, index: number): boolean =>
-      this.#targetsOf(this.#links.roster.placement, keys!.hash(index, PLACEMENT_SEED), entry).some(isChosen!);
-    if (this.#hasStrays || (entries && !entries.some(isStray))) return;
+  /** Has a walk look at all values again. */
+  noteStrays(): void {
+    if (this.#hasStrays) return;
     this.#hasStrays = true;
     this.#changed.announce();
   }
@@ -132,6 +129,12 @@ export class HandOver {
   #targetsOf(placement: Placement, hash: number, entry: number): HolderInfo[] {
     const { pool } = this.#memory;
     return placement.rankForSize(hash, pool.replicasOf(entry), pool.sizeOf(entry));
+  }
+
+  #hasUnreachableTarget(entries: readonly number[]): boolean {
+    const { roster, isReachable } = this.#links;
+    const hashes = this.#memory.pool.keysOf(entries).hashes(PLACEMENT_SEED);
+    return entries.some((entry, index) => !this.#targetsOf(roster.placement, hashes[index]!, entry).every(isReachable));
   }
 
   async #keepInPlace(): Promise<void> {
@@ -200,9 +203,7 @@ export class HandOver {
     const versions = entries.map((entry) => pool.versionOf(entry));
     const { digest } = this.#links.roster.placement;
     const consignment: Consignment = { entries, versions, isFresh, digest, isTaken: [], hasFailed: [], remainder };
-    await finishAll(
-      Array.from(routes, ([holder, positions]) => this.#offerTo(holder, positions, consignment, deadline)),
-    );
+    await finishAll(routes.map((holder, positions) => this.#offerTo(holder, positions, consignment, deadline)));
     consignment.isTaken.forEach((_, position) => {
       const entry = entries[position]!;
       if (!consignment.hasFailed[position] && pool.holds(entry, versions[position]!)) onTaken(entry);

@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Condition, type Deadline } from '../../core/index.js';
 import type { KeyList } from '../keys.js';
-import { Refusal, State, type Pool } from '../memory/pool.js';
+import { indexesBelow } from '../lists.js';
+import { EVICTIONS_PER_TURN, Refusal, State, type Pool } from '../memory/pool.js';
 import { Layout } from '../protocol/layout.js';
 import { Numbers } from '../protocol/numbers.js';
 import { Outcome } from '../protocol/packets.js';
@@ -44,14 +45,14 @@ export class Intake {
   /** Fills in the outcomes. It rejects if a fetch does, and what has no outcome then was not taken. */
   async admit(delivery: Delivery): Promise<void> {
     const { outcomes } = delivery;
-    let indexes = outcomes.map((_, index) => index).filter((index) => outcomes[index] === undefined);
+    let indexes = indexesBelow(outcomes.length).filter((index) => outcomes[index] === undefined);
     try {
       while (indexes.length > 0) {
         delivery.signal.throwIfAborted();
-        // Nothing is held while it waits, so two deliveries never wait for each other.
+        // No room is held while it waits, so two deliveries never wait for each other.
         const { reserved, entries, wait } = this.#reserve(delivery, indexes);
         if (reserved.length > 0) await this.#fill(delivery, reserved, entries);
-        else if (wait) await this.#life.race(wait);
+        if (wait) await this.#life.race(wait);
         indexes = indexes.filter((index) => outcomes[index] === undefined);
       }
     } finally {
@@ -68,8 +69,10 @@ export class Intake {
     const [reserved, entries]: [number[], number[]] = [[], []];
     const [firstInLine = delivery] = this.#waitingForRoom;
     const mustQueue = isFresh && firstInLine !== delivery;
+    const victimLimit = pool.victimCount + EVICTIONS_PER_TURN;
     let refusal = 0;
     for (const index of absent) {
+      if (refusal === 0 && pool.victimCount >= victimLimit && reserved.length > 0) refusal = Refusal.notInThisTurn;
       if (refusal !== 0) break;
       // Another delivery is fetching it, or an earlier key of this one is the same.
       if (pool.find(keys, index) !== 0) continue;
@@ -87,8 +90,9 @@ export class Intake {
     this.#memory.publishFreed();
     if (refusal !== 0 && reserved.length === 0) this.#waitingForRoom.add(delivery);
     else if (this.#waitingForRoom.delete(delivery)) this.#changed.announce();
+    if (refusal === Refusal.notInThisTurn) return { reserved, entries, wait: nextTurn() };
     if (reserved.length > 0 || absent.every((index) => outcomes[index] !== undefined)) return { reserved, entries };
-    return { reserved, entries, wait: refusal === Refusal.notInThisTurn ? nextTurn() : this.#changed.next() };
+    return { reserved, entries, wait: this.#changed.next() };
   }
 
   #isThere(delivery: Delivery, index: number): boolean {
@@ -131,8 +135,9 @@ export class Intake {
     indexes.forEach((index, position) => {
       const entry = entries[position]!;
       // A value that was removed on its way counts as stored just before that.
-      delivery.outcomes[index] = gone.has(index) ? Outcome.gone : Outcome.stored;
-      if (gone.has(index)) pool.abandon(entry);
+      const isGone = gone.size > 0 && gone.has(index);
+      delivery.outcomes[index] = isGone ? Outcome.gone : Outcome.stored;
+      if (isGone) pool.abandon(entry);
       else if (pool.commit(entry) && delivery.isFresh) pool.touch(entry);
     });
   }

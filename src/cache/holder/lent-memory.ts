@@ -75,36 +75,44 @@ export class LentMemory {
   }
 
   /** Gives the numbers of a `Listing`, which the next lookup overwrites. */
-  lookUp({ numbers: [flags = 0], keys }: Packet, standing: number, digest: number): Float64Array {
+  lookUp(request: Packet, standing: number, digest: number): Float64Array {
+    const { keys } = request;
+    const flags = (request.numbers[0] ?? 0) | 0;
     const { pool } = this;
     const numbers = this.#reply;
     numbers.length = 0;
     numbers.addTriple(standing, digest, ++pool.clock);
-    const entries: number[] = [];
-    for (const entry of pool.findAll(keys)) {
+    const entries = pool.findAll(keys);
+    const wantsPieces = (flags & LookupFlag.wantsPieces) !== 0;
+    let hitCount = 0;
+    for (let index = 0; index < entries.length; index++) {
+      const entry = entries[index]!;
       const state = entry === 0 ? State.free : pool.stateOf(entry);
-      const isThere = state === State.stored || state === State.pointer;
-      if (isThere) entries.push(entry);
-      const wantsPieces = state === State.stored && (flags & LookupFlag.wantsPieces) !== 0;
-      if (wantsPieces && numbers.length <= MAX_PACKET_NUMBERS) {
+      if (state !== State.stored && state !== State.pointer) {
+        numbers.addPair(Found.nothing, 0);
+        numbers.addPair(0, 0);
+        continue;
+      }
+      entries[hitCount++] = entry;
+      if (state === State.stored && wantsPieces && numbers.length <= MAX_PACKET_NUMBERS) {
         this.addToListing(numbers, entry);
         continue;
       }
-      const found = wantsPieces ? Found.askAgain : state === State.pointer ? Found.pointer : Found.value;
-      numbers.addPair(isThere ? found : Found.nothing, isThere ? pool.versionOf(entry) : 0);
-      numbers.addPair(isThere ? pool.sizeOf(entry) : 0, 0);
+      const found = state === State.pointer ? Found.pointer : wantsPieces ? Found.askAgain : Found.value;
+      numbers.addPair(found, pool.versionOf(entry));
+      numbers.addPair(pool.sizeOf(entry), 0);
     }
-    if (flags & LookupFlag.refreshes) this.refresh(entries);
+    if (flags & LookupFlag.refreshes) this.refresh(entries, hitCount);
     if (flags & LookupFlag.counts) {
-      this.hitCount += entries.length;
-      this.missCount += keys.count - entries.length;
+      this.hitCount += hitCount;
+      this.missCount += keys.count - hitCount;
     }
     return numbers.all;
   }
 
   /** The first becomes the hottest, since the tail of a prefix is of no use without its head. */
-  refresh(entries: readonly number[]): void {
-    for (let index = entries.length - 1; index >= 0; index--) this.pool.touch(entries[index]!);
+  refresh(entries: readonly number[], count = entries.length): void {
+    for (let index = count - 1; index >= 0; index--) this.pool.touch(entries[index]!);
   }
 
   /** The entries of those keys that it has, in their order. */

@@ -1,6 +1,7 @@
 import { STALL_LIMIT_MS } from '../../core/index.js';
 import type { Peer } from '../../transfer/index.js';
 import type { KeyList } from '../keys.js';
+import { indexesBelow } from '../lists.js';
 
 interface OpenRemoval {
   readonly from: Peer;
@@ -40,7 +41,7 @@ export class OpenRemovals {
         for (let index = 0; index < list.count; index++) removal.keys.add(list.text(index));
       }
     }
-    return Array.from({ length: keys.count }, (_, index) => index).filter((index) =>
+    return indexesBelow(keys.count).filter((index) =>
       removals.some((removal) => removal.isClear || removal.keys.has(keys.text(index))),
     );
   }

@@ -10,8 +10,10 @@ const KEY_BYTES = 3;
 export const KEY_WORDS = 4;
 
 /** A key's text lies in a chain of cells, each a link and this many words. Any free cell fits any key. */
-const CELL_WORDS = 7;
+const CELL_WORDS = 15;
 const FIRST_BUCKET_COUNT = 64;
+/** A bucket costs four bytes, and each further entry in its chain a wait for memory. */
+const BUCKETS_PER_ENTRY = 2;
 
 /** Finds entries by their keys. It grows by one bucket at a time (linear hashing), so no insertion rehashes all. */
 export class KeyTable {
@@ -48,14 +50,24 @@ export class KeyTable {
   /** Each step is done for all keys in turn, so that the processor waits for their memory at the same time. */
   findAll(keys: KeyList): number[] {
     const entries = this.#entries;
+    const cells = this.#cells;
     const hashes = keys.hashes(this.#seed);
-    const found = hashes.map((hash) => this.#buckets.get(this.#bucketOf(hash), 0));
-    for (let index = 0; index < found.length; index++) {
+    const { count } = keys;
+    const found = new Array<number>(count);
+    const loaded = new Array<number>(count);
+    for (let index = 0; index < count; index++) found[index] = this.#buckets.get(this.#bucketOf(hashes[index]!), 0);
+    for (let index = 0; index < count; index++) loaded[index] = entries.get(found[index]!, HASH);
+    for (let index = 0; index < count; index++) {
       let entry = found[index]!;
-      while (entry !== 0 && entries.get(entry, HASH) !== hashes[index]) entry = entries.get(entry, NEXT_IN_BUCKET);
+      for (let hash = loaded[index]!; entry !== 0 && hash !== hashes[index]; hash = entries.get(entry, HASH)) {
+        entry = entries.get(entry, NEXT_IN_BUCKET);
+      }
       found[index] = entry;
     }
-    for (let index = 0; index < found.length; index++) {
+    // Loading the links of their first two cells brings the text of most keys into the processor's cache.
+    for (let index = 0; index < count; index++) loaded[index] = cells.get(entries.get(found[index]!, FIRST_CELL), 0);
+    for (let index = 0; index < count; index++) loaded[index] = cells.get(loaded[index]!, 0);
+    for (let index = 0; index < count; index++) {
       if (found[index] !== 0 && !this.#hasKey(found[index]!, keys, index)) found[index] = this.find(keys, index);
     }
     return found;
@@ -64,19 +76,20 @@ export class KeyTable {
   add(entry: number, keys: KeyList, index: number): void {
     const entries = this.#entries;
     const cells = this.#cells;
+    const { words } = keys;
     const end = keys.starts[index + 1]!;
     let cell = cells.add();
     entries.set(entry, FIRST_CELL, cell);
     for (let at = keys.starts[index]!; cell !== 0;) {
-      for (let word = 1; word <= CELL_WORDS && at < end; word++) cells.set(cell, word, keys.words[at++]!);
-      const next = at < end ? cells.add() : 0;
-      cells.set(cell, 0, next);
-      cell = next;
+      const chunk = cells.chunkOf(cell);
+      const start = cells.startOf(cell);
+      for (let to = start + 1, stop = Math.min(end, at + CELL_WORDS); at < stop;) chunk[to++] = words[at++]!;
+      chunk[start] = cell = at < end ? cells.add() : 0;
     }
     entries.set(entry, KEY_BYTES, keys.byteLengths[index]!);
     entries.set(entry, HASH, keys.hashes(this.#seed)[index]!);
     this.#link(entry);
-    if (entries.count > this.#buckets.count) this.#split();
+    while (BUCKETS_PER_ENTRY * entries.count > this.#buckets.count) this.#split();
   }
 
   /** Whether it has been added and not deleted. */
@@ -126,11 +139,14 @@ export class KeyTable {
     const { words } = keys;
     const end = keys.starts[index + 1]!;
     let at = keys.starts[index]!;
-    for (let cell = this.#entries.get(entry, FIRST_CELL); cell !== 0; cell = cells.get(cell, 0)) {
-      for (let word = 1; word <= CELL_WORDS && at < end; word++)
-        if (cells.get(cell, word) !== words[at++]) return false;
+    let difference = 0;
+    for (let cell = this.#entries.get(entry, FIRST_CELL); cell !== 0;) {
+      const chunk = cells.chunkOf(cell);
+      let from = cells.startOf(cell);
+      cell = chunk[from++]!;
+      for (const stop = Math.min(end, at + CELL_WORDS); at < stop;) difference |= chunk[from++]! ^ words[at++]!;
     }
-    return true;
+    return difference === 0;
   }
 
   #bucketOf(hash: number): number {

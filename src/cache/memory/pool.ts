@@ -37,7 +37,7 @@ const MOST_EXTENTS = 4096;
 const LEAST_USUAL_EXTENT_BYTES = 4096;
 const IDLE_SHARE = 0.1;
 /** A millisecond or two of work. */
-const EVICTIONS_PER_TURN = 4096;
+export const EVICTIONS_PER_TURN = 4096;
 
 /**
  * The bookkeeping of a holder's memory: which keys it has, where their values lie, and which was used last.
@@ -52,6 +52,8 @@ export class Pool {
   keyCount = 0;
   valueBytes = 0;
   evictionCount = 0;
+  /** Of entries that have made room. Unlike `evictionCount`, it has pointers and cleared ones too. */
+  victimCount = 0;
   readonly allocator: Allocator;
   readonly #entries = new RecordTable(ENTRY_WORDS);
   readonly #keys = new KeyTable(this.#entries);
@@ -172,6 +174,7 @@ export class Pool {
       if (victim === 0) return Refusal.noRoom;
       if (count === EVICTIONS_PER_TURN) return Refusal.notInThisTurn;
       if (!this.#isCleared(victim) && this.stateOf(victim) === State.stored) this.evictionCount++;
+      this.victimCount++;
       this.remove(victim);
     }
     const entries = this.#entries;

@@ -25,6 +25,15 @@ export class RecordTable {
     return 4 * this.#wordCount * this.count;
   }
 
+  /** For a loop over the words of one record, which begin at `startOf(id)`. */
+  chunkOf(id: number): Int32Array {
+    return this.#words[id >>> CHUNK_BITS]!;
+  }
+
+  startOf(id: number): number {
+    return (id & CHUNK_MASK) * this.#wordCount;
+  }
+
   get(id: number, word: number): number {
     return this.#words[id >>> CHUNK_BITS]![(id & CHUNK_MASK) * this.#wordCount + word]!;
   }

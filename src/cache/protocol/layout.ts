@@ -1,4 +1,4 @@
-import { protocolError } from '../../core/index.js';
+import { finishAll, protocolError } from '../../core/index.js';
 import { limits, MAX_PACKET_NUMBERS } from '../limits.js';
 import { Numbers } from './numbers.js';
 
@@ -12,9 +12,14 @@ const malformed = (): Error => protocolError('a malformed value of the cache');
  */
 export class Layout {
   /** Of each value, in `numbers`. */
-  readonly starts: number[] = [];
+  readonly starts: number[];
 
-  constructor(public numbers: Float64Array) {}
+  constructor(
+    public numbers: Float64Array,
+    count = 0,
+  ) {
+    this.starts = new Array<number>(count);
+  }
 
   sizeOf(index: number): number {
     return this.numbers[this.starts[index]!]!;
@@ -56,12 +61,12 @@ export class Layout {
     }
   }
 
-  /** Takes a peer's value that begins at `at` as the next one, and gives its end. One without pieces has only a size. */
-  accept(at: number, memoryCount: number, hasPieces: boolean): number {
+  /** Checks a peer's value that begins at `at`, and gives its end. One without pieces has only a size. */
+  accept(index: number, at: number, memoryCount: number, hasPieces: boolean): number {
     const { numbers } = this;
-    const index = this.starts.push(at) - 1;
-    const size = this.sizeOf(index);
-    const end = this.endOf(index);
+    this.starts[index] = at;
+    const size = numbers[at]!;
+    const end = at + 2 + 3 * (numbers[at + 1]! | 0);
     let isSound = size >>> 0 === size && size <= limits.valueBytes && end >= at + 2 && end <= numbers.length;
     let total = 0;
     for (let piece = at + 2; isSound && piece < end; piece += 3) {
@@ -96,7 +101,7 @@ export function acceptCopied(
   memoryCount: number,
   room: Numbers,
 ): Layout {
-  const layout = new Layout(room.items);
+  const layout = new Layout(room.items, count);
   for (let index = 0; index < count; index++) {
     const start = room.length;
     const before = copied[at + 1] === SHIFTED ? layout.starts[index - 1] : undefined;
@@ -112,7 +117,7 @@ export function acceptCopied(
       at += 3;
     }
     room.length += length;
-    if (layout.accept(start, memoryCount, true) !== room.length) throw malformed();
+    if (layout.accept(index, start, memoryCount, true) !== room.length) throw malformed();
   }
   return layout;
 }
@@ -161,4 +166,15 @@ export function rangesOf(
     }
   }
   return lists;
+}
+
+/** Has `read` carry out each list that `rangesOf` gave, all at once, and then frees the lists. */
+export async function readEach(
+  lists: Map<number, Numbers>,
+  read: (memory: number, ranges: Float64Array) => Promise<void>,
+): Promise<void> {
+  const reads: Promise<void>[] = [];
+  lists.forEach((list, memory) => reads.push(read(memory, list.all)));
+  await (reads.length === 1 ? reads[0] : finishAll(reads));
+  lists.forEach((list) => list[Symbol.dispose]());
 }

@@ -72,7 +72,7 @@ export function packForNow(numbers: ArrayLike<number>, keys = NO_KEYS, texts?: r
   words[2] = keys.words.length;
   words[3] = 0;
   new Float64Array(bytes.buffer, bytes.byteOffset + HEAD_BYTES, numbers.length).set(numbers);
-  words.set(keys.byteLengths, wordsAt / 4);
+  for (let index = 0; index < keys.count; index++) words[wordsAt / 4 + index] = keys.byteLengths[index]!;
   words.set(keys.words, wordsAt / 4 + keys.count);
   if (text) bytes.write(text, textAt);
   return bytes;
@@ -85,6 +85,17 @@ export function unpackForNow(payload: Buffer): Packet {
   return unpack(bytes);
 }
 
+function keysAt(buffer: ArrayBufferLike, byteOffset: number, keyCount: number, wordCount: number): KeyList {
+  const byteLengths = new Int32Array(buffer, byteOffset, keyCount);
+  const keys = new KeyList(new Int32Array(buffer, byteOffset + 4 * keyCount, wordCount), byteLengths);
+  let isSound = keys.starts[keyCount] === wordCount;
+  for (let index = 0; index < keyCount; index++) {
+    if (byteLengths[index]! < 1 || byteLengths[index]! > limits.keyBytes) isSound = false;
+  }
+  if (!isSound) throw new RangeError('its keys do not add up');
+  return keys;
+}
+
 export function unpack(payload: Buffer): Packet {
   try {
     // A copy begins at a multiple of eight.
@@ -94,11 +105,7 @@ export function unpack(payload: Buffer): Packet {
     const wordsAt = HEAD_BYTES + 8 * numberCount;
     const textAt = wordsAt + 4 * (keyCount + wordCount);
     if (textAt > bytes.length) throw new RangeError('it is cut short');
-    const byteLengths = new Int32Array(buffer, byteOffset + wordsAt, keyCount);
-    const keys = new KeyList(new Int32Array(buffer, byteOffset + wordsAt + 4 * keyCount, wordCount), byteLengths);
-    if (keys.starts[keyCount] !== wordCount || byteLengths.some((length) => length < 1 || length > limits.keyBytes)) {
-      throw new RangeError('its keys do not add up');
-    }
+    const keys = keyCount + wordCount === 0 ? NO_KEYS : keysAt(buffer, byteOffset + wordsAt, keyCount, wordCount);
     const texts = textAt === bytes.length ? [] : (JSON.parse(bytes.toString('utf8', textAt)) as unknown[]).map(String);
     return { numbers: new Float64Array(buffer, byteOffset + HEAD_BYTES, numberCount), keys, texts };
   } catch (error) {
@@ -118,11 +125,13 @@ export class Listing {
   readonly end: number;
 
   constructor(numbers: Float64Array, keyCount: number, hasPieces: boolean) {
-    [this.standing, this.digest, this.stamp] = [numbers[0]!, numbers[1]!, numbers[2]!];
-    this.layout = new Layout(numbers);
+    this.standing = numbers[0]!;
+    this.digest = numbers[1]!;
+    this.stamp = numbers[2]!;
+    this.layout = new Layout(numbers, keyCount);
     let at = 3;
     for (let index = 0; index < keyCount; index++) {
-      at = this.layout.accept(at + 2, 1, hasPieces && numbers[at] === Found.value);
+      at = this.layout.accept(index, at + 2, 1, hasPieces && numbers[at] === Found.value);
     }
     this.end = at;
   }

@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Intake } from '#src/cache/holder/intake.js';
 import { LentMemory } from '#src/cache/holder/lent-memory.js';
 import { KeyList } from '#src/cache/keys.js';
-import { State } from '#src/cache/memory/pool.js';
+import { EVICTIONS_PER_TURN, State } from '#src/cache/memory/pool.js';
 import { Layout } from '#src/cache/protocol/layout.js';
 import { isHeld, type Outcome } from '#src/cache/protocol/packets.js';
 import { Deadline } from '#src/core/index.js';
@@ -82,4 +82,29 @@ test('a pointer that is offered again stays in sight, and one with another size 
   await again;
   await offer(96 * KiB);
   assert.equal(pointedSize(), 96 * KiB);
+});
+
+test('a batch that evicts many small values spreads that over turns of the event loop', async (context) => {
+  const life = new Deadline('the test');
+  const memory = await LentMemory.open(await startEngine(context), 'pool', 4096 * KiB, life);
+  const [intake, { pool }] = [new Intake(memory, life), memory];
+  const put = async (count: number, size: number): Promise<void> => {
+    const source = new Layout(Float64Array.of(size, 0));
+    for (let index = 0; index < count; index++) source.starts.push(0);
+    const keys = KeyList.of(source.starts.map((_, index) => `${index} of ${size} bytes`));
+    const outcomes = source.starts.map((): Outcome | undefined => undefined);
+    // As on shm, the bytes come within the same turn.
+    const [signal, fetch] = [new AbortController().signal, () => Promise.resolve([])];
+    await intake.admit({ keys, source, outcomes, replicasOf: () => 1, putIdOf: () => 1, isFresh: true, signal, fetch });
+    assert.ok(outcomes.every(isHeld));
+  };
+  await put(65_536, 64);
+  let isPutting = true;
+  const large = put(64, 64 * KiB).finally(() => (isPutting = false));
+  for (let countBefore = 0; isPutting || countBefore < pool.evictionCount; await nextTurn()) {
+    assert.ok(pool.evictionCount - countBefore <= 4 * EVICTIONS_PER_TURN, `${pool.evictionCount} after ${countBefore}`);
+    countBefore = pool.evictionCount;
+  }
+  await large;
+  assert.deepEqual([pool.keyCount, pool.evictionCount], [64, 65_536]);
 });

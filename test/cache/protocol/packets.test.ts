@@ -88,7 +88,7 @@ test('the ranges of a read pair each byte of a value with its place in the room'
     const layout = new Layout(
       Float64Array.of(placesOf(some).length, some.length, ...some.flatMap((piece) => [0, ...piece])),
     );
-    layout.accept(0, 1, true);
+    layout.accept(0, 0, 1, true);
     return layout;
   };
   fc.assert(
@@ -124,7 +124,7 @@ test('the values of a put arrive as they were, and pages take three numbers each
         ]),
       );
       const layout = new Layout(Float64Array.from(values.flat()));
-      values.reduce((at) => layout.accept(at, 2, true), 0);
+      values.reduce((at, _, index) => layout.accept(index, at, 2, true), 0);
       const copied = new Numbers();
       layout.copyTo(copied, [...values.keys()], (memory) => memory);
       const room = new Numbers();
