@@ -215,9 +215,13 @@ export class Search {
     const isNews = standing !== 0 && !this.#unsettled.has(id);
     if (standing !== 0) this.#unsettled.set(id, holder);
     for (const index of indexes) this.#doubt(index, isNews);
-    if (!hasOtherView || this.#otherViews.has(digest)) return;
-    this.#otherViews.set(digest, await connection.view(digest, deadline));
-    this.#hasNews = true;
+    if (!hasOtherView) return;
+    const view = this.#otherViews.get(digest) ?? (await connection.view(digest, deadline));
+    // One that joins just after the service has returned is filling, and does not know it until the others are listed again.
+    const isUnaware = !this.#unsettled.has(id) && this.#links.reachable.holders.some((other) => !view.get(other.id));
+    if (isUnaware) this.#unsettled.set(id, holder);
+    this.#hasNews ||= isUnaware || !this.#otherViews.has(digest);
+    this.#otherViews.set(digest, view);
   }
 
   /** A buffer that cannot be written fails the keys that lie in it, and no others. */
