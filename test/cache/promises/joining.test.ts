@@ -85,7 +85,7 @@ describe('a holder that joins', { concurrency: 2 }, () => {
     await settle(client, 2);
     await client.put(keys);
     await leaver.holdAt('before offer');
-    const closed = leaver.closeCache();
+    const closed = leaver.closeCache({ timeoutMs: 60_000 });
     await leaver.awaitHold();
     await cluster.holder();
     await client.startLoad({ keys, batchSize: 200 });

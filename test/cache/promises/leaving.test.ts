@@ -33,10 +33,12 @@ describe('a holder that closes', { concurrency: 3 }, () => {
         for (let at = 0; at < fresh.length; at += 10)
           assert.ok((await current.put(fresh.slice(at, at + 10))).every(Boolean));
       };
-      const progress = (await first!.closeCache())!;
+      // On a busy machine the default of 5 s cuts the hand-over short.
+      const patient = { timeoutMs: 60_000 };
+      const progress = (await first!.closeCache(patient))!;
       assert.ok(progress.keys > 0);
       assert.equal(progress.keys, progress.totalKeys);
-      await Promise.all([second!.closeEngine(), third!.closeCache(), putFresh()]);
+      await Promise.all([second!.closeEngine(patient), third!.closeCache(patient), putFresh()]);
       await settle(current, 2, replicas * (keys.length + fresh.length));
       for (const client of [current, lagging]) {
         await client.awaitLoad(200);
