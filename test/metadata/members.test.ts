@@ -229,7 +229,12 @@ describe('members in an outage', { concurrency: true }, () => {
         assert.deepEqual(await named.members(), seen.lists.at(-1));
       });
     }
+  }
+});
 
+// These leases are short, so they run apart from the processes that the tests above start.
+describe('members through a short break', { concurrency: true }, () => {
+  for (const kind of listingKinds) {
     test(`${kind}: a stop too short to count as down costs no member`, needsService(kind), async () => {
       await using server = await startMetadataServer(kind);
       const metadata = { ...server.options, prefix: 'cluster', leaseMs: 2000 };

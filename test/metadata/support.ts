@@ -41,9 +41,12 @@ export function waitForValue(cluster: Cluster, key: string, value: string | unde
   return waitUntil(`${key} is ${value}`, async () => (await valueOf(cluster, key).catch(() => null)) === value);
 }
 
-/** All these tests run at once, since they mostly wait. Those of a service share a server, each with a prefix of its own. */
+/**
+ * The tests of a service run at once on one server, since they mostly wait. Each takes a prefix of its own. More than two
+ * services at a time would crowd the event loop of a busy host.
+ */
 export function describeServices(title: string, define: (kind: ServiceKind, fresh: () => MetadataOptions) => void) {
-  describe(title, { concurrency: true }, () => {
+  describe(title, { concurrency: 2 }, () => {
     for (const kind of serviceKinds) {
       describe(kind, { ...needsService(kind), concurrency: true }, () => {
         let server: MetadataServer;
