@@ -182,8 +182,12 @@ export class Session {
   #connectionEnded(error: FarlaneError): void {
     // A write that follows the peer's orderly close gets EPIPE, before we have read that close. A reset gives ECONNRESET.
     const wasClosed = error.cause === undefined || errnoName(error.cause) === 'EPIPE';
-    const closedInOrder = this.#saidGoodbye && (wasClosed || this.#owesNothing);
-    if (error.code !== 'PEER_UNREACHABLE' || closedInOrder || this.peerIsKnownGone()) return this.#lose(error);
+    if (error.code !== 'PEER_UNREACHABLE') return this.#lose(error);
+    if (this.#saidGoodbye && (wasClosed || this.#owesNothing))
+      return this.#lose(
+        new FarlaneError('PEER_UNREACHABLE', 'the connection closed after our goodbye', { cause: error }),
+      );
+    if (this.peerIsKnownGone()) return this.#lose(error);
     this.report('retry', `the control connection broke: ${error.message}`);
     if (this.dialAddress) this.#redial().catch((failure: unknown) => this.#lose(failure));
     else this.#awaitReturn(error);
