@@ -49,6 +49,7 @@ function summarize(buffers: ReadonlyMap<string, Holds>): string {
 
 /** A fetch into given memory has failed. Its code is that of the cause. */
 export class FetchError extends FarlaneError {
+  override readonly name: string = 'FetchError';
   /** What each buffer or tensor of `into` holds now. */
   readonly buffers: ReadonlyMap<string, Holds>;
 

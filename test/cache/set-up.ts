@@ -52,6 +52,7 @@ export function withResults(results: unknown[], codesByIndex: Parameters<typeof 
   return (error: unknown): true => {
     withFailures(codesByIndex)(error);
     assert.ok(error instanceof BatchError);
+    assert.equal(error.name, 'BatchError');
     assert.deepEqual(error.results, results);
     return true;
   };

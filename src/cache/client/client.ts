@@ -15,6 +15,7 @@ import type { Values } from './values.js';
 
 /** Some keys of a batch failed, and all others have their results. */
 export class BatchError<Result = unknown> extends TransferError {
+  override readonly name: string = 'BatchError';
   /** By the index of the key. It is undefined for each that failed. */
   readonly results: readonly (Result | undefined)[];
 

@@ -152,6 +152,7 @@ test('a failed fetch says which tensors are of which version, and the next one f
   rationed.lift();
   const error = await failing;
   assert.ok(error instanceof FetchError);
+  assert.equal(error.name, 'FetchError');
   const expected = new Map([
     ['a', { state: 'whole', version: next.version, step: 2 }],
     ['b', { state: 'mixed' }],
