@@ -9,7 +9,7 @@ from ._agent.connection import Fields
 from ._agent.deadline import Deadline
 from ._agent.names import snake_cased
 from ._agent.session import Session
-from ._errors import BatchError, FarlaneError, invalid
+from ._errors import BatchError, FarlaneError, invalid, kind_of
 from ._memory.direct import GpuDirect
 from ._memory.moving import Move, Route
 from ._memory.slots import Slots
@@ -27,7 +27,7 @@ _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize
 
 def _keys_of(keys: Iterable[str]) -> list[str]:
     if isinstance(keys, (str, bytes)) or not isinstance(keys, Iterable):
-        raise invalid(f"keys must be a list of strings, not a {type(keys).__name__}")
+        raise invalid(f"keys must be a list of strings, not {kind_of(keys)}")
     return list(keys)
 
 
@@ -213,7 +213,7 @@ class Cache:
             if set(map(type, listed)) != {str}:
                 for index, key in enumerate(listed):
                     if not isinstance(key, str):
-                        spans.failures[index] = invalid(f"a key must be a string, not a {type(key).__name__}")
+                        spans.failures[index] = invalid(f"a key must be a string, not {kind_of(key)}")
             route = Route(request_for, op == "cache.get", _MAX_VALUE_BYTES)
             return Move(self._session, self._slots, spans, route, Deadline(timeout)).run(self._gpu_direct)
         finally:

@@ -36,3 +36,11 @@ def error_from(fields: Mapping[str, Any]) -> FarlaneError:
 
 def invalid(message: str, hint: str | None = None) -> FarlaneError:
     return FarlaneError("INVALID_ARGUMENT", message, hint)
+
+
+def kind_of(value: object) -> str:
+    """The value's type with its article, for a message: "an int"."""
+    if value is None:
+        return "None"
+    name = type(value).__name__
+    return f"{'an' if name.lower().startswith(('a', 'e', 'i', 'o', 'nd')) else 'a'} {name}"

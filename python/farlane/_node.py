@@ -9,7 +9,7 @@ from ._agent.deadline import Deadline
 from ._agent.names import camel_cased
 from ._agent.session import Session
 from ._cache import Cache
-from ._errors import invalid
+from ._errors import invalid, kind_of
 from ._memory.buffer import Buffer, whole_number
 from ._memory.direct import GpuDirect, Registration
 from ._memory.slots import Slots
@@ -118,7 +118,7 @@ class Node:
     def members(self, labels: Mapping[str, str] | None = None, *, timeout: float | None = None) -> list[dict[str, Any]]:
         """The engines of the cluster that have all of those labels."""
         if not isinstance(labels, Mapping | None):
-            raise invalid(f"labels must be a dict, not a {type(labels).__name__}")
+            raise invalid(f"labels must be a dict, not {kind_of(labels)}")
         reply = self._session.ask({"op": "members", "labels": dict(labels or {})}, Deadline(timeout))
         return [{"name": None, **member} for member in reply.fields["members"]]
 

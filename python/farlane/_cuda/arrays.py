@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from .._agent.deadline import Deadline
-from .._errors import invalid
+from .._errors import invalid, kind_of
 from .driver import load_driver
 from .ranges import Ranges
 from .streams import wait_for_stream
@@ -35,7 +35,7 @@ class GpuArrays:
         if stream is None:
             return
         if not isinstance(stream, int) or stream <= 0:
-            raise invalid(f"the stream of a {type(value).__name__} must be None, or 1 or more, not {stream!r:.80}")
+            raise invalid(f"the stream of {kind_of(value)} must be None, or 1 or more, not {stream!r:.80}")
         self._streams.add((ordinal, stream))
 
     def wait(self, deadline: Deadline) -> None:
@@ -48,7 +48,7 @@ class GpuArrays:
         found = self.ranges.at(address)
         if not found.buffer_id:
             self.ranges.driver.check_usable()
-            raise invalid(f"the GPU's driver knows no memory at {address:#x}, where a {type(value).__name__} lies")
+            raise invalid(f"the GPU's driver knows no memory at {address:#x}, where {kind_of(value)} lies")
         if address + byte_length > found.end:
             list(self.ranges.across(address, byte_length))
         return found.ordinal

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._agent.deadline import Deadline
 from .._cuda.arrays import GpuArrays
-from .._errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid, kind_of
 from .buffer import whole_number
 
 
@@ -53,19 +53,15 @@ def _not_contiguous(value: object) -> FarlaneError:
     hint = (
         "Pass .contiguous() of a tensor, or numpy.ascontiguousarray() of an array. To get, give one that is contiguous."
     )
-    return invalid(
-        f"the bytes of a {type(value).__name__} do not lie one after another, in the order of its rows", hint
-    )
+    return invalid(f"the bytes of {kind_of(value)} do not lie one after another, in the order of its rows", hint)
 
 
 def _read_only(value: object) -> FarlaneError:
-    return invalid(
-        f"cannot write to a {type(value).__name__} that is read-only", "Give a bytearray, or an array of your own."
-    )
+    return invalid(f"cannot write to {kind_of(value)} that is read-only", "Give a bytearray, or an array of your own.")
 
 
 def _holds_objects(value: object) -> FarlaneError:
-    return invalid(f"a {type(value).__name__} of Python objects holds their addresses, and not their bytes")
+    return invalid(f"{kind_of(value)} of Python objects holds their addresses, and not their bytes")
 
 
 def _check_pointer(pointer: Pointer) -> Pointer:
@@ -119,7 +115,7 @@ def _locate_gpu_array(value: Any, interface: dict[str, Any], is_written: bool) -
             is_in_order &= strides is None or shape[axis] == 1 or strides[axis] == byte_length
             byte_length *= shape[axis]
     except (LookupError, TypeError, ValueError) as error:
-        raise invalid(f"the __cuda_array_interface__ of a {type(value).__name__} is malformed: {error!r}") from None
+        raise invalid(f"the __cuda_array_interface__ of {kind_of(value)} is malformed: {error!r}") from None
     if kind == "O":
         raise _holds_objects(value)
     if interface.get("mask") is not None:
@@ -237,7 +233,7 @@ class Spans:
             if isinstance(getattr(value, "__array_interface__", {}).get("data"), tuple):
                 return _locate_array(value, value.__array_interface__, is_written)
             hint = "Encode it." if isinstance(value, str) else None
-            raise invalid(f"a value must be bytes, an array or a tensor, not a {type(value).__name__}", hint) from None
+            raise invalid(f"a value must be bytes, an array or a tensor, not {kind_of(value)}", hint) from None
         self._views.append(view)
         if not view.c_contiguous:
             raise _not_contiguous(value)

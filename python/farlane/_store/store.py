@@ -10,7 +10,7 @@ from .._agent.connection import Fields
 from .._agent.deadline import Deadline
 from .._agent.names import camel_cased
 from .._agent.session import Session
-from .._errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid, kind_of
 from .._memory.buffer import whole_number
 from .._memory.slots import Slots
 from .._memory.spans import Spans
@@ -44,7 +44,7 @@ def _absolute(path: Folder) -> str:
 
 def _check_name(name: str) -> None:
     if not isinstance(name, str):
-        raise invalid(f"the name must be a string, not a {type(name).__name__}")
+        raise invalid(f"the name must be a string, not {kind_of(name)}")
 
 
 def _check_count_as(count_as: CountAs) -> None:
@@ -175,7 +175,7 @@ class Store:
         if framework not in ("torch", "numpy"):
             raise invalid(f"framework must be 'torch' or 'numpy', not {framework!r:.80}")
         if isinstance(names, (str, bytes)) or not isinstance(names, Iterable | None):
-            raise invalid(f"names must be a list of strings, not a {type(names).__name__}")
+            raise invalid(f"names must be a list of strings, not {kind_of(names)}")
         cuts = read_slices(slices)
         chosen = dict.fromkeys(cuts if names is None else names)
         if unused := cuts.keys() - chosen.keys():
@@ -275,7 +275,7 @@ class Store:
     ) -> Checkpoint:
         """Waits, through outages, until there is such a version."""
         if not isinstance(newer_than, Checkpoint | None):
-            raise invalid(f"newer_than must be a Checkpoint, not a {type(newer_than).__name__}")
+            raise invalid(f"newer_than must be a Checkpoint, not {kind_of(newer_than)}")
         held = newer_than and camel_cased(dataclasses.asdict(newer_than))
         options = _options(from_, step=step, min_step=min_step, newer_than=held)
         return Checkpoint._of(self._ask("store.waitFor", name, options, timeout))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._agent.deadline import Deadline
-from .._errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid, kind_of
 from .._memory.buffer import Buffer, whole_number
 from .._memory.slots import Copier
 from .._memory.spans import Spans
@@ -64,7 +64,7 @@ def naming(name: str) -> Iterator[None]:
 def read_tensors(items: Any) -> Iterator[Tensor]:
     """It takes each pair only when that is needed. It leaves out a DTensor whose mesh lacks this rank."""
     if not isinstance(items, Iterable) or isinstance(items, (str, bytes)) or hasattr(items, "shape"):
-        raise invalid(f"the tensors must be a dict, or pairs of a name and a tensor, not a {type(items).__name__}")
+        raise invalid(f"the tensors must be a dict, or pairs of a name and a tensor, not {kind_of(items)}")
     names: set[str] = set()
     for pair in items.items() if isinstance(items, Mapping) else items:
         if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not isinstance(pair[0], str):
@@ -81,7 +81,7 @@ def read_tensors(items: Any) -> Iterator[Tensor]:
 
 def read_slices(slices: Mapping[str, Slice] | None) -> dict[str, Slice]:
     if not isinstance(slices, Mapping | None):
-        raise invalid(f"slices must be a dict, not a {type(slices).__name__}")
+        raise invalid(f"slices must be a dict, not {kind_of(slices)}")
     checked = {}
     for name, each in (slices or {}).items():
         with naming(name):
@@ -104,7 +104,7 @@ def _describe(name: str, value: Any) -> Tensor | None:
         if hasattr(value, "placements") and hasattr(value, "device_mesh"):
             return _describe_distributed(name, value)
         if type(value).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
-            raise FarlaneError("UNSUPPORTED", f"a {type(value).__name__} is no plain tensor", "Pass those inside it.")
+            raise FarlaneError("UNSUPPORTED", f"{kind_of(value)} is no plain tensor", "Pass those inside it.")
         if str(value.layout) != "torch.strided" or value.is_nested:
             raise invalid("a tensor that is sparse or nested is more than one run of bytes")
         if value.device.type not in ("cpu", "cuda"):
@@ -118,7 +118,7 @@ def _describe(name: str, value: Any) -> Tensor | None:
     elif hasattr(value, "__array_interface__") and hasattr(value, "flags") and not hasattr(value, "mask"):
         kind, shape, is_plain = value.dtype.name, value.shape, value.flags.c_contiguous and value.dtype.isnative
     else:
-        raise invalid(f"a value must be a tensor or an array, not a {type(value).__name__}")
+        raise invalid(f"a value must be a tensor or an array, not {kind_of(value)}")
     if kind not in _BY_NAME:
         raise FarlaneError("UNSUPPORTED", f"safetensors has no type for {kind}", "Pass a view of it as uint8.")
     dtype = _BY_NAME[kind]
@@ -193,7 +193,7 @@ def place_of(tensor: Tensor, spans: Spans) -> tuple[int, tuple[int, ...] | None]
     """Checks that it can be written. Gives its address, and its strides unless it is plain."""
     value = tensor.value
     if not tensor.dtype:
-        raise invalid(f"a value must be a tensor or an array, not a {type(value).__name__}")
+        raise invalid(f"a value must be a tensor or an array, not {kind_of(value)}")
     if tensor.is_plain:
         return spans.locate(value, is_written=True)[0], None
     address, strides = (value.data_ptr(), value.stride()) if _is_torch(value) else (value.ctypes.data, value.strides)

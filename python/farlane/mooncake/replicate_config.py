@@ -6,7 +6,7 @@ import dataclasses
 import enum
 from typing import Any
 
-from .._errors import FarlaneError, invalid
+from .._errors import FarlaneError, invalid, kind_of
 from .codes import warn_once
 
 _COUNTS = ("replica_num", "nof_replica_num", "dfs_replica_num", "soft_pin_ttl_ms")
@@ -73,7 +73,7 @@ def replicas_of(config: ReplicateConfig | None) -> int:
     if config is None:
         return 1
     if not isinstance(config, ReplicateConfig):
-        raise invalid(f"config must be a ReplicateConfig, not a {type(config).__name__}")
+        raise invalid(f"config must be a ReplicateConfig, not {kind_of(config)}")
     for name, reason in _REFUSED.items():
         if getattr(config, name):
             raise FarlaneError("UNSUPPORTED", f"{name} cannot be honoured, since {reason}")
