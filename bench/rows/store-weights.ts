@@ -65,7 +65,8 @@ async function runRank(report: Report, isFolder: boolean): Promise<void> {
       new Pattern().fill(live, MODEL_BYTES);
       const names = wanted.map(({ tensor: { name }, slice }) => (slice ? { name, ...slice } : name));
       const into = new Map(wanted.map(({ tensor, view }) => [tensor.name, view]));
-      let [seconds, fetched]: [number, AsyncDisposable?] = [0];
+      let seconds = 0;
+      let fetched: AsyncDisposable | undefined;
       const bytes = await bytesCrossing(async () => {
         seconds = await secondsOf(async () => (fetched = await store.fetchTensors(NAME, names, { from, into })));
       });

@@ -133,7 +133,7 @@ describe('rpc call', { concurrency: 2 }, () => {
     const server = new grpc.Server();
     t.after(() => server.forceShutdown());
     const codecOf = (type: DescMessage) => ({
-      write: (value: object) => Buffer.from(toBinary(type, create(type, value))),
+      write: (value: Record<string, unknown>) => Buffer.from(toBinary(type, create(type, value))),
       read: (bytes: Buffer) => fromBinary(type, bytes),
     });
     function add({ typeName, methods: [method] }: DescService, handler: grpc.UntypedHandleCall, kind: string) {

@@ -24,7 +24,7 @@ for (const [format, type, hasGraphs] of [
   test(`oxigraph and the loader read back what is written as ${format}`, async () => {
     const node = fc.constantFrom(
       ...['http://e.org/a?b&c', "http://e.org/é'"].map(iri),
-      ...['0', 'a b'].map((label) => factory.blankNode(label) as RDF.Quad_Subject),
+      ...['0', 'a b'].map((label) => factory.blankNode(label) as RDF.NamedNode | RDF.BlankNode),
     );
     const predicate = fc
       .constantFrom('http://e.org/p', 'http://e.org/?&1a.b', 'urn:x:名', `${RDF_NAMESPACE}type`, `${RDF_NAMESPACE}_1`)

@@ -1,7 +1,7 @@
 // A service with a method of each kind, and real clients of each protocol behind one interface.
 import assert from 'node:assert/strict';
 import { EventEmitter, on, once } from 'node:events';
-import { Readable } from 'node:stream';
+import { Readable, type Writable } from 'node:stream';
 import type { TestContext } from 'node:test';
 import { inspect } from 'node:util';
 import { create, fromBinary, toBinary, type DescMethod, type MessageInitShape } from '@bufbuild/protobuf';
@@ -161,7 +161,7 @@ export async function* askGrpc(
   let failure: Error | undefined;
   call.on('metadata', note).on('error', (error) => (failure = error));
   signal?.addEventListener('abort', () => call.cancel());
-  Readable.from(requests, { highWaterMark: 1 }).pipe(call);
+  Readable.from(requests, { highWaterMark: 1 }).pipe(call as Writable);
   try {
     while (!call.readableEnded) {
       const message = call.read() as unknown;
