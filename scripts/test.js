@@ -20,36 +20,26 @@ const LONG_FILE_LIMIT_MS = 1_560_000;
 const PROGRESS_INTERVAL_MS = 60_000;
 
 // A few files of each layer, for what differs between versions of Node: buffers, workers, sockets, streams and exits.
-const QUICK = [
-  ...[
-    'transfer/contract/shm',
-    'transfer/contract/tcp',
-    'transfer/exit',
-    'transfer/worker',
-    'transfer/large-regions',
-    'verbs/simulated-card',
-  ],
-  ...['cache/calls', 'cache/transports'],
-  ...['store/buffers', 'store/folders', 'store/transports'],
-  ...[
-    'rpc/attachments',
-    'rpc/calls',
-    'rpc/wire/captures',
-    'rpc/closing',
-    'rpc/grpc/http2',
-    'rpc/http/http',
-    'rpc/streaming/streams',
-  ],
-  ...['graph/graph', 'graph/loading/files', 'graph/lubm', 'graph/protocol/protocol'],
-  ...['cli/bench', 'cli/serve', 'project/addon', 'project/imports', 'project/readme'],
-].map((name) => `build/test/${name}.test.js`);
+const QUICK = Object.entries({
+  transfer: ['contract/shm', 'contract/tcp', 'exit', 'worker', 'large-regions'],
+  verbs: ['simulated-card'],
+  cache: ['calls', 'transports'],
+  store: ['buffers', 'folders', 'transports'],
+  rpc: ['attachments', 'calls', 'closing', 'grpc/http2', 'http/http', 'streaming/streams', 'wire/captures'],
+  graph: ['graph', 'loading/files', 'lubm', 'protocol/protocol'],
+  cli: ['bench', 'serve'],
+  project: ['addon', 'imports', 'readme'],
+}).flatMap(([folder, names]) => names.map((name) => `build/test/${folder}/${name}.test.js`));
 
 // These boot a guest, fuzz, build with sanitizers, or press and break things at length. `npm test` leaves them to `--all`.
 const SLOW = [
-  ...['soft-roce/', 'native/', 'transfer/faults/input/', 'transfer/faults/network/', 'hosts/', 'cache/promises/'],
+  ...['soft-roce/', 'native/', 'hosts/', 'model/', 'soak/'],
+  ...['transfer/faults/input/', 'transfer/faults/network/', 'transfer/faults/process/'],
+  ...['metadata/members', 'metadata/outages', 'cache/promises/'],
   ...['rpc/pressure', 'rpc/rdma/pressure', 'rpc/rdma/million-calls'],
-  ...['graph/execution/memory', 'graph/cluster/crashes', 'graph/cluster/suites'],
-].map((name) => `build/test/${name}`);
+  ...['graph/execution/memory', 'graph/cluster/crashes', 'graph/cluster/layers', 'graph/cluster/suites'],
+  ...['test_interruptions', 'test_transfer_fences'],
+];
 
 // These need the npm registry, so they run only when a word asks for them.
 const installsPackage = (file) => file.startsWith('build/test/install/');
@@ -134,7 +124,7 @@ const { values, positionals } = parseArgs({
 const filters = positionals.map((filter) => filter.replace(/\.ts$/, '.js'));
 // The guest takes longest, so it starts first and the rest runs beside it.
 const allFiles = [...filesIn('build/test', /\.test\.js$/), ...filesIn('python/tests', /(^|\/)test_\w+\.py$/)];
-const isSlow = (file) => SLOW.some((start) => file.startsWith(start));
+const isSlow = (file) => SLOW.some((start) => file.replace(/^(build\/test|python\/tests)\//, '').startsWith(start));
 const isWanted = (file) => !installsPackage(file) && (values.all || !isSlow(file));
 const queue = (values.quick ? QUICK : allFiles)
   .filter((file) => (filters.length === 0 ? isWanted(file) : filters.some((filter) => file.includes(filter))))
