@@ -119,7 +119,10 @@ export async function runPerfClient(address: string, options: PerfOptions): Prom
   const log = stdout + stderr;
   // After its report it closes its RDMA device under the calls that are still in flight, and those get EBADF. The calls
   // that follow them get EHOSTDOWN. A real fault would show first in a call that was in flight, with its own code.
-  assert.ok(!/RPC call failed: (?!\[E(9|112)\])/.test(log) && log.includes('Avg-Latency'), `brpc's calls failed:\n${log}`);
+  assert.ok(
+    !/RPC call failed: (?!\[E(9|112)\])/.test(log) && log.includes('Avg-Latency'),
+    `brpc's calls failed:\n${log}`,
+  );
   // It cuts its rate to whole thousands, but not its throughput, which is in MiB.
   const callsPerSecond = (Number(/Throughput: ([\d.e+-]+)MB/.exec(log)?.[1]) * 2 ** 20) / attachmentBytes;
   return { log, callsPerSecond, p99Microseconds: Number(/ 99th-Latency: (\d+)/.exec(log)?.[1]) };
