@@ -142,11 +142,7 @@ export class ClusterBackend implements Backend {
     const neededCount = this.partition.loadCount - (this.#work ? 1 : 0);
     const ask = async (member: Member): Promise<void> => {
       const loadCount = await this.#membership.loadCountOf(member, deadline);
-      if (loadCount >= neededCount) return;
-      throw new FarlaneError(
-        'PEER_UNREACHABLE',
-        `${member.title} has done ${loadCount} of the graph's loads, and lacks the rest`,
-      );
+      if (loadCount < neededCount) throw lacksLoads(member.title, loadCount, neededCount);
     };
     await Promise.all(this.#membership.others.map(ask));
   }
