@@ -20,7 +20,7 @@ import { Planner } from '../query/planner.js';
 import type { Snapshot } from '../storage/backend.js';
 import { dictionaryOf, type Dictionary } from '../storage/dictionary.js';
 import { MERGED, type Operand } from '../storage/explore.js';
-import { lowerBound } from '../storage/records.js';
+import { holds } from '../storage/records.js';
 import { FORMULA_WORK, type Budget } from './budget.js';
 import { findMatches } from './existence.js';
 import type { Profile } from './profile.js';
@@ -267,6 +267,6 @@ export class Context implements Environment {
 
   #hasQuads(id: number): boolean {
     const { graphs } = this.data.statistics;
-    return isStored(id) && graphs[lowerBound(graphs, 0, graphs.length, id)] === id;
+    return isStored(id) && holds(graphs, 0, graphs.length, id);
   }
 }
