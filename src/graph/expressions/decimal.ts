@@ -22,7 +22,7 @@ const digitsOf = (units: bigint): string => String(units < 0n ? -units : units);
 function limited(units: bigint, scale: number): Decimal {
   if (units >= TOO_LARGE || units <= TOO_SMALL || scale > MAX_DIGITS) {
     throw new FarlaneError('LIMIT_EXCEEDED', `the request computes a number of more than ${MAX_DIGITS} digits`, {
-      hint: 'cast an operand to xsd:double',
+      hint: 'Cast an operand to xsd:double.',
     });
   }
   // A quotient that comes out even has many zeros.
