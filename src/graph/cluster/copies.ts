@@ -69,7 +69,10 @@ export function writeRecord(
   return record + length;
 }
 
-/** `vertices` are sorted, and the steps are all of that side. It takes a read for each of places, heads and lists at most, and a request for the changed records that are not known. */
+/**
+ * `vertices` are sorted, and the steps are all of that side. It takes at most three reads: of the places, the heads and
+ * the lists. Changed records that it has not kept take a request besides.
+ */
 export async function copyRecords(
   edges: RemoteEdges,
   side: Side,

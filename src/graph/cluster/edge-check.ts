@@ -13,7 +13,7 @@ const SLICE_VERTICES = 2048;
 
 type Digest = Reply<ClusterRequests, 'digest'>;
 
-/** `edgeDigests` of the vertices from that index on, and of the layer's edits likewise, as many as take about a millisecond. */
+/** Does about a millisecond of `edgeDigests`: for a slice of the vertices, and the same slice of the edits. */
 export function digestSlice(partition: Partition, first: number): Digest {
   const { node, nodeCount, sides, layer } = partition;
   const slice = (side: Adjacency): Adjacency => ({

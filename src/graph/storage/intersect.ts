@@ -10,8 +10,9 @@ const opposite = (side: Side): Side => (side === Side.out ? Side.in : Side.out);
 const turned = (step: Step): Step => ({ ...step, side: opposite(step.side), from: step.to, to: step.from });
 
 /**
- * If the step reaches a variable that the next one only checks against an earlier one, as in a triangle: that next step,
- * leaving from the new variable. `isGiven` says whether a column is bound before the step at `start`. Those from there to `at` follow one another.
+ * Finds the step that closes a cycle, such as a triangle: the step at `at` reaches a variable, and the next only checks
+ * it against an earlier one. It gives that next step, turned to leave from the new variable. The steps from `start` to
+ * `at` run together, and `isGiven` says whether a column is bound before them.
  */
 export function closingStepOf(
   steps: readonly (Step | undefined)[],

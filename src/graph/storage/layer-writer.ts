@@ -251,9 +251,9 @@ async function writerFor(partition: Partition, change: Change, deadline: Deadlin
 }
 
 /**
- * Gives the partition after the change, and the part of the change that made a difference. The old partition stays as it is,
- * so a change is rolled back by applying the next to that one. The result must not be read after that. Two must not be applied to
- * the same layer at once.
+ * Gives the partition after the change, and the part of the change that made a difference. The old partition stays as
+ * it is. To roll the change back, apply the next one to the old partition, and read the new one no more. Only one
+ * change at a time may be applied to a layer.
  */
 export async function applyChange(
   partition: Partition,

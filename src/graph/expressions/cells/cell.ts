@@ -96,7 +96,7 @@ function kindOf(value: Value): number {
   }
 }
 
-/** Where a cell that has only an ID finds the rest of its term. */
+/** Where a cell that has only an id finds the rest of its term. */
 export interface StoredTerms {
   /** Never gets UNBOUND. */
   valueOf(id: number): Value;
