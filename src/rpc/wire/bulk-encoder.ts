@@ -16,6 +16,10 @@ const mayBeBulk = (field: DescField): boolean =>
 const unsetValueOf = (field: DescField): unknown =>
   field.fieldKind === 'list' ? [] : field.presence === Presence.IMPLICIT ? NO_BYTES : undefined;
 
+/** A handler may return nothing, and a spread would lose the fields that an instance of a class has as getters. */
+const canBeSpread = (init: Init | undefined): boolean =>
+  !!init && (init.$typeName !== undefined || Object.getPrototypeOf(init) === Object.prototype);
+
 /**
  * The library copies a field twice, each time into new memory, and gRPC has no attachments to spare it that. So a
  * message's own large `bytes` fields are copied once, behind its other fields: protobuf takes fields in any order. The
@@ -28,6 +32,7 @@ export function bulkEncoderOf(
   const fields = schema.fields.filter(mayBeBulk);
   if (fields.length === 0) return undefined;
   return (init) => {
+    if (!canBeSpread(init)) return undefined;
     let rest = init;
     const parts: Uint8Array[] = [];
     for (const field of fields) {

@@ -32,6 +32,15 @@ for (const [syntax, label] of [
         assertBytes(toBinary(schema, create(schema, init)), expected, 'the message afterwards');
       }
     }
+    class Row {
+      readonly one = large;
+      get name(): string {
+        return 'from a getter';
+      }
+    }
+    const ofRow = toBinary(schema, create(schema, { one: large, name: 'from a getter' }));
+    assertBytes(toBinary(schema, fromBinary(schema, Codec.of(schema).encode(new Row() as never))), ofRow);
+    assert.equal(Codec.of(schema).encode(undefined as never).length, 0, 'the reply of a handler that returns nothing');
     assert.throws(() => Codec.of(schema).encode({ one: large, name: '\ud800' }), /name.*not UTF-8/);
   });
 }
