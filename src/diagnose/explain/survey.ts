@@ -33,8 +33,8 @@ const troubleWords = new Keywords(
     'retry count|0 hcas|status|synd|initializing|port_init|000000| > |enomem|enodev|enodata|einval|eperm|eacces|enotsup',
   ].flatMap((row) => row.split('|')),
 );
-/** Times, process ids and addresses, which vary between repeats and never hold a status or an errno. */
-const VARYING = /\d\d:\d\d:\d\d|\b(?!0{6})(?:0x[\da-f]{4,}|\d{4,})\b/g;
+/** Times, process ids and addresses, which vary between repeats. It spares the word of mlx5's dump with the status. */
+const VARYING = /\d\d:\d\d:\d\d|\b(?!0{6})(?:0x[\da-f]{4,}|\d{4,})\b(?<!0{8} \d{8})/g;
 const TIME_OF_DAY = /(?<![\d:])([012]\d):([0-5]\d):([0-5]\d)(?![\d:])/;
 const LATE_SECONDS = 5 * 60;
 /** Open MPI, perftest and others give the errno of a failed call on a line of its own, further down. */

@@ -197,6 +197,11 @@ for (const [cause, ...lines] of firstCauses) {
   });
 }
 
+test('dumped completions that differ in their syndrome are not taken for repeats', async () => {
+  const causes = await ranking('00000000 00008813 10000123 000000d2', '00000000 00008716 10000124 000000d2');
+  assert.deepEqual(causes.slice(0, 2), ['remote-key-invalid', 'receiver-not-ready']);
+});
+
 const START_UP = 'NCCL INFO NET/IB : Using [0]mlx5_0:1/RoCE [RO]; OOB eth0:192.0.2.1<0>';
 const harmless = [
   'NCCL INFO NET/Plugin : Plugin load (libnccl-net.so) returned 2 : cannot open shared object file: No such file or directory',
