@@ -20,6 +20,10 @@ export function socketError(error: Error): FarlaneError {
   return new FarlaneError('PEER_UNREACHABLE', message, { cause: error, hint: hintsByErrno[errno] });
 }
 
+export function closedByPeer(): FarlaneError {
+  return new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
+}
+
 /** Whether the host answered that nothing listens on the port. */
 export const isRefusedDial = (error: unknown): boolean =>
   error instanceof FarlaneError && errnoName(error.cause ?? {}) === 'ECONNREFUSED';
@@ -58,9 +62,7 @@ export async function take(socket: Socket, byteLength: number, deadline: Deadlin
       const bytes = socket.read(byteLength) as Buffer | null;
       if (bytes?.length === byteLength) return bytes;
       if (socket.errored) throw socketError(socket.errored);
-      if (bytes || socket.destroyed || socket.readableEnded) {
-        throw new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
-      }
+      if (bytes || socket.destroyed || socket.readableEnded) throw closedByPeer();
       await deadline.race(change.next());
     }
   } finally {

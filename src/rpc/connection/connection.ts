@@ -1,6 +1,7 @@
 import {
   allowBriefly,
   CANCEL_GRACE_MS,
+  closedByPeer,
   Condition,
   Deadline,
   deferred,
@@ -253,7 +254,7 @@ export abstract class Connection implements PipeHost, FrameSink, StreamHost {
       this.#isPaused = false;
       this.#resume();
     }
-    this.end(new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end'));
+    this.end(closedByPeer());
   }
 
   /** The peer answers our close with its own, which is then not the reason. */

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { addon, descriptorOf, FarlaneError, socketError, spinner } from '../../core/index.js';
+import { addon, closedByPeer, descriptorOf, socketError, spinner, type FarlaneError } from '../../core/index.js';
 import type { Pipe, PipeHost } from './pipe.js';
 
 const MAX_PIECES = 64;
@@ -31,8 +31,7 @@ export class SocketPipe implements Pipe {
   start(host: PipeHost): void {
     this.#host = host;
     if (this.transport === 'tcp' && !this.#socket.destroyed) addon.tuneIfLocal(descriptorOf(this.#socket));
-    const hasClosed = (): void =>
-      host.end(new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end'));
+    const hasClosed = (): void => host.end(closedByPeer());
     this.#socket
       .on('data', this.#receive)
       .on('end', () => host.endInOrder())

@@ -1,6 +1,15 @@
 // The entry to this folder, which is loaded only where RDMA may be used.
 import type { Socket } from 'node:net';
-import { FarlaneError, hasCode, inContext, report, take, within, type Deadline } from '../../core/index.js';
+import {
+  closedByPeer,
+  FarlaneError,
+  hasCode,
+  inContext,
+  report,
+  take,
+  within,
+  type Deadline,
+} from '../../core/index.js';
 import { Path, type SocketAddresses } from '../../rdma/index.js';
 import type { Pipe } from '../connection/pipe.js';
 import { SocketPipe } from '../connection/socket-pipe.js';
@@ -21,7 +30,7 @@ const wireOf = (socket: Socket, deadline: Deadline): Wire => ({
 
 function addressesOf({ localAddress, remoteAddress }: Socket): SocketAddresses {
   if (localAddress && remoteAddress) return { localAddress, remoteAddress };
-  throw new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end');
+  throw closedByPeer();
 }
 
 /** With `auto`, only a mistake in the options is an error. */

@@ -1,5 +1,13 @@
 import type { Socket } from 'node:net';
-import { Condition, FarlaneError, inContext, protocolError, socketError, type Deadline } from '../../core/index.js';
+import {
+  closedByPeer,
+  Condition,
+  FarlaneError,
+  inContext,
+  protocolError,
+  socketError,
+  type Deadline,
+} from '../../core/index.js';
 import { foreignGid, formatGid, type Receive } from '../../rdma/index.js';
 import type { Pipe, PipeHost } from '../connection/pipe.js';
 import { RpcError, Status } from '../errors.js';
@@ -53,8 +61,7 @@ export class RdmaPipe implements Pipe {
 
   start(host: PipeHost): void {
     this.#host = host;
-    const hasClosed = (): void =>
-      this.#lose(new FarlaneError('PEER_UNREACHABLE', 'the connection was closed by its other end'));
+    const hasClosed = (): void => this.#lose(closedByPeer());
     this.#socket.on('end', () => ((this.#hasPeerEnded = !this.#failure), hasClosed())).on('close', hasClosed);
     this.#socket.on('data', () => host.end(protocolError('bytes on the TCP connection of an RDMA connection')));
     this.#socket.on('error', (error) => this.#lose(socketError(error))).resume();
