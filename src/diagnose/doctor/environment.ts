@@ -19,7 +19,7 @@ const libraries: Library[] = [
 
 export function checkEnvironment(environment: NodeJS.ProcessEnv, ports: HostPort[], usable: UsablePort[]): Finding[] {
   if (usable.length === 0) return [];
-  const valueOf = (variable: string | undefined): string => environment[variable ?? '']?.trim() ?? '';
+  const valueOf = (variable: string): string => environment[variable]?.trim() ?? '';
   return libraries.flatMap(({ gidVariable, deviceVariable = '', mtuVariable = '' }) => {
     const list = new DeviceList(deviceVariable, valueOf(deviceVariable));
     const used = usable.filter((port) => list.allows(port));

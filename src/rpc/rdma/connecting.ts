@@ -56,10 +56,10 @@ async function offerRdma(peer: string, socket: Socket, end: LocalEnd, deadline: 
   let pipe: RdmaPipe | undefined;
   await offer(wireOf(socket, deadline), end.hello, async (theirs) => {
     const made = (pipe = new RdmaPipe(socket, end, theirs));
-    const answer = { endpoint: endpointOf(theirs) };
+    const accepted = { endpoint: endpointOf(theirs) };
     const path = await whileSound(
       end,
-      Path.dial(end.queue.queuePair, peer, () => Promise.resolve(answer)),
+      Path.dial(end.queue.queuePair, peer, () => Promise.resolve(accepted)),
     );
     await path.probe({ sendEmpty: (limit) => deadline.race(made.sendEmpty(limit)) });
   });

@@ -7,6 +7,8 @@ import { CALL_MAGIC, HEADER_BYTES, OwnField, STREAM_MAGIC, StreamFrame, type Met
 const { Varint, LengthDelimited } = WireType;
 /** The header, and the fields that are written by hand, at their longest. */
 const FIXED_BYTES = 64;
+/** Field 2, the response, of two bytes: a status of 0. */
+const SUCCESS_FIELD = 0x1202_0800;
 const NOTHING = new Uint8Array(0);
 
 /** The names of a service and a method, as every call of it begins. */
@@ -105,7 +107,7 @@ export function writeHead(target: HeadBuffer, meta: Meta, route: Uint8Array | un
     if (labels.length > 0) bytes.set(labels, at);
     at += labels.length;
     if (meta.timeoutMs) at = writeField(bytes, at, 8, meta.timeoutMs);
-  } else if (meta.isReply && !meta.status) at = writeInt32(bytes, at, 0x1202_0800);
+  } else if (meta.isReply && !meta.status) at = writeInt32(bytes, at, SUCCESS_FIELD);
   if (meta.compression) at = writeField(bytes, at, 3, meta.compression);
   at = writeField(bytes, at, 4, meta.idLow, meta.idHigh);
   if (meta.attachmentBytes) at = writeField(bytes, at, 5, meta.attachmentBytes);
@@ -139,7 +141,7 @@ export function writeStreamHead(target: HeadBuffer, meta: StreamMeta, payloadByt
   finishHead(target, STREAM_MAGIC, at, payloadBytes);
 }
 
-/** The header and the meta of a reply, to be nested in a stream's frame. */
+/** The header and the meta of a reply, to be spilled, or nested in a stream's frame. */
 export function encodeHead(meta: Meta, messageBytes: number): Buffer {
   const target = {
     bytes: Buffer.alloc(0),
