@@ -1,4 +1,4 @@
-import { Deadline, errnoName, hasCode, signalOf } from '../core/index.js';
+import { Deadline, errnoName, FarlaneError, hasCode, signalOf } from '../core/index.js';
 import type { Engine, Peer } from '../transfer/index.js';
 
 const TICK_MS = 250;
@@ -8,6 +8,7 @@ export const PAUSE_MS = 1000;
 const MAX_INTERRUPTIONS = 8;
 /** A holder that is gone is known to be within this time. The engine gives up on a silent one later. */
 const REFUSAL_MS = 4000;
+const SHOWN_HOLDERS = 4;
 
 /** Whether the network has said that nothing listens there, or that there is no such host. */
 function isGone(error: unknown): boolean {
@@ -24,6 +25,14 @@ export const isOutOfReach = (error: unknown): boolean => hasCode(error, 'PEER_UN
 export function mayBeBusy(error: unknown, waitedMs: number): boolean {
   if (hasCode(error, 'LIMIT_EXCEEDED', 'SYSTEM_ERROR')) return true;
   return hasCode(error, 'TIMEOUT', 'PEER_UNREACHABLE') && waitedMs > REFUSAL_MS && !isGone(error);
+}
+
+/** Adds to a timeout the holders that the call was waiting for. Any other error stays as it is. */
+export function namingHolders(error: unknown, addresses: readonly string[]): unknown {
+  if (!hasCode(error, 'TIMEOUT') || addresses.length === 0) return error;
+  const all = [...new Set(addresses)];
+  const shown = `${all.slice(0, SHOWN_HOLDERS).join(', ')}${all.length > SHOWN_HOLDERS ? ' and more' : ''}`;
+  return new FarlaneError('TIMEOUT', `${error.message}: it was waiting for ${shown}`, { cause: error });
 }
 
 /** A limit on waiting for a peer. It counts ticks, so that a pause of this process is not held against the peer. */

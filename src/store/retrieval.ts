@@ -4,7 +4,7 @@ import type { Scan } from './copies/scan.js';
 import type { Finder, FoundVersion } from './finder.js';
 import type { Layout } from './manifest/layout.js';
 import { isNewer, type Manifest } from './manifest/manifest.js';
-import { PeerTimeout } from './peer-timeout.js';
+import { namingHolders, PeerTimeout } from './peer-timeout.js';
 import type { CallContext } from './store-context.js';
 import { sample } from './swarm/contacts.js';
 import { CONNECT_LIMIT_MS, Download, type DownloadPlan } from './swarm/download.js';
@@ -81,7 +81,7 @@ export async function readManifest(context: FetchContext, choice: Choice): Promi
       lastRead.manifest = new WeakRef(manifest);
       return manifest;
     } catch (error) {
-      context.deadline.throwIfExpired();
+      if (context.deadline.expired) throw namingHolders(context.deadline.reason, [holder.address]);
       failure = error;
     }
   }

@@ -19,7 +19,7 @@ import { keepGood, keepLikely } from '../manifest/digests.js';
 import type { Layout } from '../manifest/layout.js';
 import { RECORD_BYTES, type Manifest } from '../manifest/manifest.js';
 import type { Meter } from '../meter.js';
-import { PAUSE_MS, PeerTimeout } from '../peer-timeout.js';
+import { namingHolders, PAUSE_MS, PeerTimeout } from '../peer-timeout.js';
 import type { ActiveDownload, Holding } from './holding.js';
 import { KnownHolders } from './known-holders.js';
 import type { Contact } from './messages.js';
@@ -65,6 +65,8 @@ export class Download implements SourceHost, ActiveDownload {
   /** Expires when the download is over, however it ends. */
   readonly #life: Deadline;
   readonly #holders = new KnownHolders();
+  /** Those that are being dialed, or have yet to begin their uploads. */
+  readonly #reaching = new Set<Holder>();
   readonly #sources = new Set<Source>();
   readonly #tasks = new WorkSet<object>();
   readonly #change = new Condition();
@@ -196,7 +198,12 @@ export class Download implements SourceHost, ActiveDownload {
 
   async #run(): Promise<void> {
     const { holding } = this.#plan;
-    const stopAll = (): void => this.#sources.forEach((source) => source.stop(this.#life.reason));
+    let awaited: string[] = [];
+    const stopAll = (): void => {
+      // Once they are stopped, all holders have failed alike.
+      awaited = this.#awaitedAddresses();
+      for (const source of this.#sources) source.stop(this.#life.reason);
+    };
     this.#life.addListener(stopAll);
     if (holding) holding.download = this;
     try {
@@ -205,11 +212,22 @@ export class Download implements SourceHost, ActiveDownload {
         await allowBriefly(this.#change.next(), TICK_MS, this.#life);
         this.#life.throwIfExpired();
       }
+    } catch (error) {
+      throw namingHolders(error, awaited);
     } finally {
       this.#life.expire(new FarlaneError('CLOSED', 'the fetch is over'));
       await this.#tasks.emptied();
       if (holding) holding.download = undefined;
     }
+  }
+
+  /** Those that have not answered come before those that are giving shards. */
+  #awaitedAddresses(): string[] {
+    return [
+      ...[...this.#failures].filter(([, error]) => hasCode(error, 'TIMEOUT')).map(([address]) => address),
+      ...[...this.#reaching].map(({ address }) => address),
+      ...[...this.#sources].filter(({ isIdle }) => !isIdle).map(({ client }) => client.peer.address),
+    ];
   }
 
   #supervise(): void {
@@ -276,10 +294,11 @@ export class Download implements SourceHost, ActiveDownload {
     const reader = { isServing: holding !== undefined, selection, slices: this.layout.slices };
     let failure: unknown;
     let wasCutOff = false;
+    this.#reaching.add(holder);
     try {
       const client = await PeerTimeout.run(this.#life, `reaching ${holder.address}`, CONNECT_LIMIT_MS, (timeout) =>
         ShardClient.begin(this.#plan, holder, manifest.checkpoint.version, reader, timeout),
-      );
+      ).finally(() => this.#reaching.delete(holder));
       holding?.remember(client.peer, { engineId: holder.engineId, address: holder.address }, client.upload.selection);
       const source = new Source(client, this);
       if (this.#life.expired) source.stop(this.#life.reason);

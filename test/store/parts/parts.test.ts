@@ -209,6 +209,21 @@ describe('a version in parts', concurrently, () => {
     await assertModel(reader, w, first.here);
   });
 
+  test('names the rank that a fetch was waiting for when its time is up', async (context) => {
+    const [first, second, reader] = await startNodes(context, 3);
+    for (const [index, rank] of [first, second].entries())
+      await publish(rank, index, { w: halfOf(w, index) }, first.here);
+    for (const request of ['begin', 'lease']) {
+      const deadline = new AbortController();
+      meddle(second, (type, _, answer) => {
+        if (type === request) deadline.abort(new FarlaneError('TIMEOUT', 'the time is up'));
+        return answer();
+      });
+      const fetching = reader.store.fetch('model', { ...first.here, signal: deadline.signal });
+      await refuses(fetching, 'TIMEOUT', new RegExp(`the time is up: it was waiting for .*${second.address}`));
+    }
+  });
+
   test('lets go of what it was given, whether it appears or not', async (context) => {
     const [first, second] = await startNodes(context, 2);
     const released: number[] = [];
