@@ -171,7 +171,7 @@ export class Store implements AsyncDisposable {
     const worker = read.readWorker(this.#engine, options, request.only !== undefined);
     return this.#retrieve(name, options, { worker }, async (context) => {
       const choice = await choose(context, name);
-      if (!choice) return this.#bridge?.fetch(context, name, request);
+      if (!choice) return this.#bridge?.fetch(context, name, this.#holdsLog, request);
       const fetching = Retrieval.run(context, choice, (retrieval) => fetchBuffers(retrieval, this.#holdsLog, request));
       return this.#tellingHolds(fetching, request.into);
     });

@@ -7,13 +7,14 @@ import { MemoryCopy } from '../copies/memory-copy.js';
 import { arrange, fitInto } from '../copies/buffers.js';
 import { WorkFolder } from '../copies/work-folder.js';
 import { fetched, type MemoryRequest } from '../fetch-memory.js';
+import type { HoldsLog } from '../holds.js';
 import { record } from '../manifest/digests.js';
 import type { Layout } from '../manifest/layout.js';
 import { Manifest, RECORD_BYTES, VERSION_DIGITS } from '../manifest/manifest.js';
 import { selectFiles } from '../manifest/select.js';
 import type { FetchContext } from '../retrieval.js';
 import type { Inventory } from '../swarm/inventory.js';
-import type { Checkpoint, Fetched, Receipt } from '../types.js';
+import type { Checkpoint, Fetched, Holds, Part, Receipt } from '../types.js';
 import { layoutOf, PayloadDownload } from './payload-download.js';
 import { KEY_PREFIX, PayloadKeys } from './payload-keys.js';
 import { decodePayload, hasOnlyGainedReplicas, type Payload } from './payload.js';
@@ -83,16 +84,27 @@ export class Bridge {
     return [...byName.keys()].sort().map((name) => byName.get(name)!);
   }
 
-  async fetch(context: FetchContext, name: string, request: MemoryRequest): Promise<Fetched> {
+  async fetch(context: FetchContext, name: string, log: HoldsLog, request: MemoryRequest): Promise<Fetched> {
     return this.#retrieve(context, name, async (layout, fill) => {
       const files = selectFiles(layout, request.only, name);
       const entries = files.map((file) => layout.files[file]!);
       const { parts, allocated } = await arrange(context.engine, entries, fitInto(entries, request.into));
       const copy = new MemoryCopy(layout, { files: new Map(files.map((file, index) => [file, parts[index]!])) });
-      const receipt = await fill(copy, files).catch(async (error: unknown) => {
+      const written = new Set<Part>();
+      const noting: Sink = {
+        window: (shards, slots, deadline) => {
+          for (const shard of shards) written.add(copy.partOf(shard));
+          return copy.window(shards, slots, deadline);
+        },
+        save: (places) => copy.save(places),
+      };
+      const note = (holds: Holds): void => log.note(new Map([...written].map((part) => [part, holds])));
+      const receipt = await fill(noting, files).catch(async (error: unknown) => {
+        note({ state: 'mixed' });
         await allocated?.close();
         throw error;
       });
+      note({ state: 'whole', version: receipt.version });
       const buffers = new Map(entries.map(({ path }, index) => [path, parts[index]!]));
       return fetched(receipt, buffers, async () => allocated?.close());
     });

@@ -104,6 +104,21 @@ describe("Mooncake's P2P Store", needsService('etcd'), () => {
     }
   });
 
+  test('holdsOf tells of a payload that has overwritten a checkpoint of ours', async (context) => {
+    const [{ engine, store }, publisher] = await Promise.all([open(context), open(context)]);
+    const into = { 0: await engine.allocate(KiB) };
+    await publisher.store.publish('held/ours', { 0: pattern(KiB, 1) });
+    await store.fetch('held/ours', { into, share: false });
+    const holder = await startHolder(context, 'held', [0x1000n, pattern(KiB, 2)]);
+    await register(etcd, 'held/theirs', { sizes: [KiB], shardBytes, gold: ['held', 0x1000n] });
+
+    const { version } = await store.fetch('held/theirs', { into });
+    assert.deepEqual(store.holdsOf(into).get('0'), { state: 'whole', version });
+    holder.onRequest = () => holder.stop();
+    await assert.rejects(store.fetch('held/theirs', { into }), { code: 'SHARD_UNAVAILABLE' });
+    assert.deepEqual(store.holdsOf(into).get('0'), { state: 'mixed' });
+  });
+
   test('list and waitFor see payloads, behind checkpoints of our own, and only with mooncake', async (context) => {
     const { store } = await open(context);
     const plan = { sizes: [10, 20], shardBytes, gold: ['nobody', 1n, 2n] as const };
