@@ -6,6 +6,7 @@ import { dirname, join } from 'node:path';
 import { failAs, FarlaneError, quote, unlessAbsent } from '../../core/index.js';
 import type { Engine, Region } from '../../transfer/index.js';
 import { arrange } from '../copies/buffers.js';
+import { readFully } from '../copies/file-copy.js';
 import { bitsOf } from '../manifest/boxes.js';
 import type { TensorEntry } from '../manifest/shards.js';
 import type { Part, Tensor } from '../types.js';
@@ -43,12 +44,8 @@ function* stepsOf(
 }
 
 async function fill(handle: FileHandle, path: string, bytes: Buffer, position: number): Promise<Buffer> {
-  for (let at = 0; at < bytes.length;) {
-    const reading = handle.read(bytes, at, bytes.length - at, position + at);
-    const { bytesRead } = await reading.catch(failAs(`cannot read ${quote(path)}`));
-    if (bytesRead === 0) throw new FarlaneError('FILE_CHANGED', `${quote(path)} has shrunk while it was read`);
-    at += bytesRead;
-  }
+  const filled = await readFully(handle, bytes, position).catch(failAs(`cannot read ${quote(path)}`));
+  if (filled < bytes.length) throw new FarlaneError('FILE_CHANGED', `${quote(path)} has shrunk while it was read`);
   return bytes;
 }
 
