@@ -152,7 +152,7 @@ export interface TensorDescription {
 }
 
 export interface FetchOptions extends PullOptions {
-  /** Where buffers receive. Those that are not named here get new memory. */
+  /** Where buffers land. Those that are not named here get new memory. */
   into?: Buffers;
 }
 

@@ -93,7 +93,7 @@ export class PartManifest {
     };
   }
 
-  /** The number that each of its shards has in the whole. The last `plannedCount` files of that hold the loose tensors. */
+  /** The number that each of its shards has in the whole. */
   shardsIn(whole: WholeIndex): number[] {
     const { layout } = whole;
     const ofFiles = this.files.flatMap(({ path }) => layout.shardsOf(whole.files.get(path)!));

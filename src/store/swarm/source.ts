@@ -309,7 +309,7 @@ export class Source {
     this.#noteLosses(losses);
     if (losses.length >= bad.length || ++this.#failedBatchCount < MAX_FAILED_BATCHES) return;
     const what = `shards from it fail their check here, such as ${this.#host.layout.describe(bad[0]!)}`;
-    const causes = 'they change on the way, or something else writes to the memory that they receive in';
+    const causes = 'they change on the way, or something else writes to the memory that they land in';
     throw new FarlaneError('PROTOCOL_ERROR', `${what}, though it finds its own copy sound: ${causes}`);
   }
 
