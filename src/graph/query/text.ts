@@ -17,7 +17,8 @@ const WORDS = new RegExp(
     String.raw`(?<=[Ii][Nn][Ss][Ee][Rr][Tt]|[Dd][Ee][Ll][Ee][Tt][Ee])(?:[\t\n\r ]|#[^\n\r]*)+`,
     String.raw`#[^\n\r]*(?:\r\n?)?`,
     String.raw`\\.`,
-    String.raw`(?<=(?<!\\)[\s({,<>=*/]-?)\.\d+(?![\deE])`,
+    // A decimal that begins with its point, unless that is within a prefixed name.
+    String.raw`(?:(?<=(?<!\\)[\s({,<>=*/])-?|\+|-(?=\.\d)(?<=(?:(?<!\\)[)+]|[?$]\w+|[\s(][\d.]+)-))\.\d+(?![\deE])`,
     String.raw`[?$]?[\w:\x80-\uffff]+`,
     String.raw`\S`,
   ].join('|'),
@@ -54,12 +55,15 @@ export function operationLengthOf(plain: string): number {
   return plain.length;
 }
 
-function rewrite(word: string): string {
+function rewrite(word: string, isInParentheses: boolean): string {
   // Only the lines of a gap are kept. SPARQL ends a comment at a lone CR too, and the parser does not. And after INSERT or
   // DELETE, the parser's time would double with each space that follows another.
   if (/^[\t\n\r #]/.test(word)) return '#\n'.repeat(word.split(/\r\n?|\n/).length - 1) || ' ';
   // The parser knows no decimal that begins with its point.
-  return /^\.\d/.test(word) ? `"${word}"^^<${XSD}decimal>` : word;
+  if (!/^[+-]?\.\d/.test(word)) return word;
+  // In an expression, the sign may be that of a sum.
+  const signLength = isInParentheses ? word.indexOf('.') : 0;
+  return `${word.slice(0, signLength)}"${word.slice(signLength)}"^^<${XSD}decimal>`;
 }
 
 /** Refuses what would overflow the parser's stack or its heap. */
@@ -71,6 +75,12 @@ export function textForParser(plain: string, memory: MemoryCounter): string {
     if (')]}'.includes(word)) depth--;
     else if ('([{'.includes(word)) checkNesting(++depth);
   }
+  const open: string[] = [];
+  const text = plain.replace(WORDS, (word) => {
+    if (word.length === 1 && ')]}'.includes(word)) open.pop();
+    else if (word.length === 1 && '([{'.includes(word)) open.push(word);
+    return rewrite(word, open.at(-1) === '(');
+  });
   // The parser replaces each `\u` once more, so those that are left get an escape for their backslash.
-  return plain.replace(WORDS, rewrite).replace(/\\(?=u[\da-f]{4})/gi, '\\u005C');
+  return text.replace(/\\(?=u[\da-f]{4})/gi, '\\u005C');
 }

@@ -22,7 +22,20 @@ test('an escaped backslash begins no escape of a code point', () => expectAll`
 test('a decimal may begin with its point', () => expectAll`
   (.5) → decimal'.5'
   1 -.25 * .2 → 0.95
+  1+.5 → 1.5
+  1-.5 → 0.5
+  (2)-.5 → 1.5
+  STR(:a-.5) → "http://e/a-.5"
   STR(:a.5) → "http://e/a.5"`);
+
+test('such a decimal keeps its sign in a triple and in VALUES', async () => {
+  await using graph = await Graph.open({ threads: 0 });
+  await graph.update('INSERT DATA { <urn:a> <urn:p> -.5, +.5 }');
+  const ask = async (pattern: string) => ((await graph.query(`ASK { ${pattern} }`)) as { value: boolean }).value;
+  assert.equal(await ask('?s ?p -.5, +.5'), true);
+  assert.equal(await ask('VALUES ?x { -.5 } [ ?p ?x ] FILTER(?x-.5 = -1)'), true);
+  assert.equal(await ask('?s ?p .5'), false);
+});
 
 test('escapes do not hide brackets from their limit', async () => {
   const query = `SELECT (${'\\u0028'.repeat(65)}1${')'.repeat(65)} AS ?x) {}`;
