@@ -1,5 +1,6 @@
 import {
   createRegistry,
+  fromJson,
   fromJsonString,
   toJson,
   type DescFile,
@@ -14,6 +15,7 @@ import * as wellKnown from '@bufbuild/protobuf/wkt';
 /** A string, which may be cut short, or a number. */
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"?|-?\d[\d.eE+-]*/gs;
 const LONG_INTEGER = /^-?[1-9]\d{15,19}$/;
+const UNTYPED = /^google\.protobuf\.(Struct|Value|ListValue)$/;
 
 /** Those of `google/protobuf`. */
 export const wellKnownFiles = Object.values<unknown>(wellKnown).filter(
@@ -39,8 +41,46 @@ function quoteLongIntegers(text: string): string {
   return text.replace(TOKEN, (token) => (isInexact(token) ? `"${token}"` : token));
 }
 
+type JsonParts = Record<string, unknown>;
+
+/** In a `Struct` a string is a string, so there the numbers are taken from the `plain` JSON, which has no added quotes. */
+function withPlainStructs(
+  schema: DescMessage | undefined,
+  quoted: unknown,
+  plain: unknown,
+  registry: Registry,
+): unknown {
+  if (!schema) return quoted;
+  if (UNTYPED.test(schema.typeName)) return plain;
+  if (typeof quoted !== 'object' || quoted === null) return quoted;
+  const mend = (type: DescMessage | undefined, within: unknown, plainWithin: unknown, key: string): void => {
+    const [parts, plainParts] = [within, plainWithin] as [JsonParts, JsonParts];
+    if (Object.hasOwn(parts, key)) parts[key] = withPlainStructs(type, parts[key], plainParts[key], registry);
+  };
+  if (schema.typeName === wellKnown.AnySchema.typeName) {
+    const packed = registry.getMessage(String((quoted as JsonParts)['@type']).replace(/.*\//s, ''));
+    if (!packed?.typeName.startsWith('google.protobuf.')) return withPlainStructs(packed, quoted, plain, registry);
+    mend(packed, quoted, plain, 'value');
+    return quoted;
+  }
+  for (const field of schema.fields) {
+    for (const key of new Set([field.name, field.jsonName])) {
+      const [items, plainItems] = [(quoted as JsonParts)[key], (plain as JsonParts)[key]];
+      if (field.fieldKind === 'message') mend(field.message, quoted, plain, key);
+      else if (field.message && items) for (const at of Object.keys(items)) mend(field.message, items, plainItems, at);
+    }
+  }
+  return quoted;
+}
+
 export function readJson(schema: DescMessage, text: string, options: Partial<JsonReadOptions>): Message {
-  return fromJsonString(schema, quoteLongIntegers(text), { registry: registryOf(schema), ...options });
+  const registry = options.registry ?? registryOf(schema);
+  const quoted = quoteLongIntegers(text);
+  // This also refuses what is no JSON, or not of that type.
+  const message = fromJsonString(schema, quoted, { ...options, registry });
+  if (quoted === text) return message;
+  const json = withPlainStructs(schema, JSON.parse(quoted), JSON.parse(text), registry) as JsonValue;
+  return fromJson(schema, json, { ...options, registry });
 }
 
 /** With the names of the .proto file, as brpc writes them. */
