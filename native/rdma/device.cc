@@ -12,7 +12,6 @@
 namespace farlane {
 namespace {
 
-// A made-up address must lie at the same place in its page as the real one, and does best to in a huge page too.
 constexpr size_t kMaxKeptEvents = 4096;
 // IBV_ACCESS_RELAXED_ORDERING, which headers before rdma-core 28 lack.
 constexpr int kRelaxedOrdering = 1 << 20;
